@@ -1,0 +1,61 @@
+//! What each CPU counts.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::rule::MAX_RULES;
+
+/// What a rule made of a packet.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum Verdict {
+    Passed,
+    Delayed,
+    Dropped,
+    Rejected,
+    WouldRefuse,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 5] =
+        [Self::Passed, Self::Delayed, Self::Dropped, Self::Rejected, Self::WouldRefuse];
+}
+
+/// Something that the kernel program could not do.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum Failure {
+    /// A key got no bucket, so its packet passed.
+    BucketInsert,
+}
+
+impl Failure {
+    pub const ALL: [Self; 1] = [Self::BucketInsert];
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Traffic {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// Nothing but `u64` counts, so that sums need not know the fields.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counters {
+    pub seen: u64,
+    pub keys_added: u64,
+    pub failures: [u64; Failure::ALL.len()],
+    /// By [`Slot`](crate::rule::Slot), then by [`Verdict`].
+    pub rules: [[Traffic; Verdict::ALL.len()]; MAX_RULES],
+}
+
+/// One CPU's counters and private notes, behind one lookup.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct PerCpu {
+    pub counters: Counters,
+    pub keys_in_mark_epoch: u64,
+    pub quiet_until: crate::time::Moment,
+}
+crate::assert_size!(PerCpu = 5160);

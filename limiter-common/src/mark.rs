@@ -1,0 +1,109 @@
+//! "Refused until" marks, which answer a repeat refusal from one cache line.
+//!
+//! A mark is one word: a keyed 64-bit tag of the rule, key and charge, plus the time at which the mark
+//! ends. Taking away the tag and the time now leaves a small number only if the mark is the right one
+//! and has not ended. Any other word does so with a chance of [`HORIZON`] in 2^64. The buckets remain
+//! the truth: losing a mark costs time and changes no verdict.
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+
+use crate::{
+    state::Address,
+    time::{Moment, Span},
+};
+
+pub const WAYS: usize = 8;
+
+/// The most steps of its clock for which a mark lasts.
+pub const HORIZON: u64 = 1024;
+
+/// When the CPU that keeps `jiffies` stalls, another takes over after five ticks.
+const JIFFIES_LAG: u64 = 6;
+
+/// For shorter waits, so much falls within [`JIFFIES_LAG`] that reading the fine clock is cheaper.
+const FEWEST_JIFFIES: u64 = 24;
+
+/// 2^64 divided by the golden ratio: multiplying by it spreads any bits over the high ones.
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Random odd multipliers, chosen at start so that senders cannot aim at a line.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Seeds {
+    pub address: [u64; 4],
+    pub units: u64,
+}
+
+impl Seeds {
+    /// The tag of an address, starting from its rule's and family's `salt`.
+    #[inline(always)]
+    pub fn tag(&self, salt: u64, Address([first, second]): Address) -> u64 {
+        // In 32-bit pieces, because differences in the top bits of whole words would cancel.
+        let weigh = |word: u64, low: u64, high: u64| {
+            u64::from(word as u32).wrapping_mul(low).wrapping_add((word >> 32).wrapping_mul(high))
+        };
+        let [a, b, c, d] = self.address;
+        let tag = salt.wrapping_add(weigh(first, a, b));
+        if second == 0 { tag } else { tag.wrapping_add(weigh(second, c, d)) }
+    }
+}
+
+/// Where a tag belongs in a table of `len` entries. Nearby tags land far apart.
+#[inline(always)]
+pub fn place(tag: u64, len: u32) -> u32 {
+    let mixed = (tag ^ (tag >> 32)).wrapping_mul(SPREAD) >> 32;
+    ((mixed * u64::from(len)) >> 32) as u32
+}
+
+/// The marks of one cache line, newest first.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Line(pub [u64; WAYS]);
+crate::assert_size!(Line = 64);
+
+#[inline(always)]
+pub fn mark(tag: u64, ends_at_step: u64) -> u64 {
+    tag.wrapping_add(ends_at_step)
+}
+
+/// Whether `word` is a mark for `tag` that ends after `step`.
+#[inline(always)]
+pub fn holds(word: u64, tag: u64, step: u64) -> bool {
+    word.wrapping_sub(mark(tag, step + 1)) < HORIZON
+}
+
+/// The clock in which a rule's marks are written. Its steps are sized so that the rule's usual wait
+/// fills most of the horizon.
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
+#[repr(C)]
+pub struct MarkClock {
+    /// Counts `jiffies`, which cost one load, and not the fine clock, which costs a call.
+    pub in_jiffies: bool,
+    shift: u8,
+}
+
+impl MarkClock {
+    pub fn for_wait(wait: Span, jiffy: Span) -> Self {
+        let in_jiffies = wait.0 / jiffy.0 >= FEWEST_JIFFIES;
+        let length = if in_jiffies { wait.0 / jiffy.0 } else { wait.0 };
+        Self { in_jiffies, shift: (u64::BITS - (length / HORIZON).leading_zeros()) as u8 }
+    }
+
+    /// The step of a reading: `jiffies`, or a [`Moment`]'s ticks.
+    #[inline(always)]
+    pub fn step(&self, reading: u64) -> u64 {
+        reading >> (self.shift & 63)
+    }
+
+    /// The last step that surely begins by `until`. `reading` must be taken no later than `now`.
+    #[inline(always)]
+    pub fn last_step(&self, reading: u64, now: Moment, until: Moment, jiffy: Span) -> u64 {
+        let end = if self.in_jiffies {
+            let jiffies = (until - now).0.checked_div(jiffy.0).unwrap_or(0);
+            reading + jiffies.saturating_sub(JIFFIES_LAG)
+        } else {
+            until.0
+        };
+        self.step(end).min(self.step(reading) + HORIZON)
+    }
+}

@@ -1,0 +1,168 @@
+//! One rule as the kernel applies it, and sets of rules as bits.
+
+use core::ops::{BitAnd, BitOr, BitOrAssign, Not};
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+
+use crate::{
+    mark::MarkClock,
+    meter::Meter,
+    state::{Address, RuleId},
+    time::Span,
+};
+
+pub const MAX_RULES: usize = 64;
+
+/// A bit for each rule, the lowest for the first. Matching is the AND of a few of these.
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct RuleSet(pub u64);
+
+impl RuleSet {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub const fn only(position: usize) -> Self {
+        Self(1 << position)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The slot of the first rule in the set.
+    #[inline(always)]
+    pub fn first(self) -> Slot {
+        Slot::of_lowest_bit(self.0)
+    }
+
+    #[inline(always)]
+    pub fn without_first(self) -> Self {
+        Self(self.0 & self.0.wrapping_sub(1))
+    }
+}
+
+impl BitAnd for RuleSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for RuleSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for RuleSet {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl Not for RuleSet {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+/// Where a bit's entry sits in a table of 64.
+///
+/// BPF cannot count trailing zeros. Multiplying the bit by a de Bruijn sequence gives each one a
+/// different index, and filling the tables in that order saves translating it back.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Slot(u64);
+
+impl Slot {
+    pub fn of_position(position: usize) -> Self {
+        Self::of_lowest_bit(1 << position)
+    }
+
+    #[inline(always)]
+    pub fn of_lowest_bit(bits: u64) -> Self {
+        const DE_BRUIJN: u64 = 0x0218_a392_cd3d_5dbf;
+        Self((bits & bits.wrapping_neg()).wrapping_mul(DE_BRUIJN) >> 58)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize % MAX_RULES
+    }
+}
+
+/// What a rule charges for a packet.
+#[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Charge {
+    Segments = 0,
+    /// For rules that see every fragment.
+    PacketBytes,
+    /// For rules that see only a datagram's first fragment.
+    DatagramBytes,
+}
+
+/// Who shares a bucket.
+#[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Subject {
+    Source = 0,
+    Destination,
+    Group,
+    Everyone,
+}
+
+/// The first cache line holds all that a repeat refusal reads.
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
+#[repr(C)]
+pub struct Rule {
+    /// How much of an address is the key, by family.
+    pub masks: [Address; 2],
+    /// Where the tags of this rule's keys start, by family.
+    pub salts: [u64; 2],
+    pub id: RuleId,
+    /// Its index among the [`Budget`](crate::state::Budget)s.
+    pub budget: u16,
+    pub mark_clock: MarkClock,
+    pub charge: Charge,
+    pub subject: Subject,
+    pub dry_run: bool,
+    pub caps_newcomers: bool,
+    pub padding: [u8; 4],
+
+    pub meter: Meter,
+    pub penalty: Span,
+    /// For [`Subject::Group`]: a bit for each group that has a bucket here.
+    pub groups: u64,
+    pub newcomers: Meter,
+    pub cache_line_padding: [u64; 4],
+}
+crate::assert_size!(Rule = 192);
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn every_position_has_its_own_slot() {
+        let slots: BTreeSet<_> = (0..MAX_RULES).map(|at| Slot::of_position(at).index()).collect();
+        assert_eq!(slots.len(), MAX_RULES);
+    }
+
+    #[test]
+    fn a_set_yields_its_rules_in_order() {
+        let set = RuleSet::only(63) | RuleSet::only(5);
+        assert_eq!(set.first(), Slot::of_position(5));
+        assert_eq!(set.without_first().first(), Slot::of_position(63));
+        assert!(set.without_first().without_first().is_empty());
+    }
+}

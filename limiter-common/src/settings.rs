@@ -1,0 +1,63 @@
+//! The part of a policy that is not one rule's. The kernel holds it read-only, so the verifier
+//! removes the code of every feature that it leaves off.
+
+use bytemuck::{NoUninit, Zeroable};
+
+use crate::{mark::Seeds, rule::RuleSet, time::Span};
+
+/// What matching needs to know of a packet, besides its addresses and port.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Kind {
+    Udp = 0,
+    /// A SYN without ACK, or a segment that shows its port and hides its flags.
+    TcpOpening,
+    Tcp,
+    /// Its port is cut off, or behind too many headers.
+    Hidden,
+    UdpLaterFragment,
+    TcpLaterFragment,
+    /// A later fragment whose protocol is named only in the first.
+    UnknownLaterFragment,
+    /// Neither TCP nor UDP: only lists judge it.
+    Other,
+    /// Neighbour discovery or a path-MTU error: nothing judges it.
+    Essential,
+}
+
+impl Kind {
+    /// Rounded up to a power of two, so that the verifier can see that an index is in range.
+    pub const TABLE_LEN: usize = 16;
+
+    #[inline(always)]
+    pub fn shows_port(self) -> bool {
+        matches!(self, Self::Udp | Self::TcpOpening | Self::Tcp)
+    }
+}
+
+/// The rules that name each destination port.
+pub type Ports = [RuleSet; 1 << 16];
+
+#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub seeds: Seeds,
+    /// Part of every mark's tag, so that no mark outlives its policy.
+    pub generation_salt: u64,
+    /// The length of one of the kernel's `jiffies`.
+    pub jiffy: Span,
+    /// Zero turns marks off.
+    pub mark_lines: u32,
+    /// The most rules that one packet can match, which bounds the verifier's work.
+    pub most_matches: u32,
+    /// A CPU voids the marks each time that it has added this many keys. Keys that were refused
+    /// through marks then touch their buckets again, before the table can evict them.
+    pub keys_per_mark_epoch: u32,
+    /// Take the time from the [`Simulation`](crate::state::Simulation).
+    pub simulated: bool,
+    pub diagnostics: bool,
+    pub padding: [u8; 2],
+    /// The rules that judge each [`Kind`].
+    pub rules_by_kind: [RuleSet; Kind::TABLE_LEN],
+}
+crate::assert_size!(Settings = 200);
