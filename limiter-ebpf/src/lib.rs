@@ -1,1 +1,19 @@
-//! .
+//! The kernel programs. A packet goes one way: [`parse`], [`matching`], [`charge`], then a hook acts
+//! and [`count`] counts. [`judge`] strings those together, and [`raw`] holds all the unsafe code.
+//!
+//! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
+//! may panic, because the verifier rejects a program that can.
+#![no_std]
+#![cfg(target_arch = "bpf")]
+#![expect(internal_features, reason = "this target has no atomic compare-and-swap in `core`")]
+#![feature(core_intrinsics, asm_experimental_arch)]
+
+mod charge;
+mod count;
+mod diagnostics;
+mod hooks;
+mod judge;
+mod matching;
+mod orders;
+mod parse;
+mod raw;

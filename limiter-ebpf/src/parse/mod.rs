@@ -1,0 +1,99 @@
+//! From a frame to the one [`Packet`] that every later step works on.
+//!
+//! The parser is written once and compiled twice. [`Quick`] reads common packets in place. Whatever
+//! it cannot see through goes to [`Thorough`], which reads any buffer and follows longer chains.
+
+mod ip;
+mod link;
+mod transport;
+
+use bytemuck::Zeroable;
+use limiter_common::{
+    settings::Kind,
+    state::{Address, Family},
+};
+
+use crate::raw::frame::{Frame, Wire};
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Packet {
+    pub source: Address,
+    pub destination: Address,
+    pub family: Family,
+    /// Of the IP packet, by its header.
+    pub length: u32,
+    /// For a first fragment, the length after reassembly. Otherwise `length`.
+    pub datagram_length: u32,
+    /// How many packets on the wire this stands for.
+    pub segments: u32,
+    /// The destination port, if `kind` shows one.
+    pub port: u16,
+    pub kind: Kind,
+}
+
+pub trait Reader: Copy {
+    const MOST_VLAN_TAGS: u32;
+    const MOST_EXTENSION_HEADERS: u32;
+
+    fn read<T: Wire>(self, offset: u32) -> Option<T>;
+
+    /// The frame's length, if this reader may ask for it.
+    fn frame_length(self) -> Option<u32>;
+
+    /// Whether a failed read means that the bytes are not there at all.
+    #[inline(always)]
+    fn is_thorough(self) -> bool {
+        Self::MOST_EXTENSION_HEADERS > 0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Quick<F>(pub F);
+
+impl<F: Frame> Reader for Quick<F> {
+    const MOST_VLAN_TAGS: u32 = 2;
+    const MOST_EXTENSION_HEADERS: u32 = 0;
+
+    #[inline(always)]
+    fn read<T: Wire>(self, offset: u32) -> Option<T> {
+        self.0.peek(offset)
+    }
+
+    #[inline(always)]
+    fn frame_length(self) -> Option<u32> {
+        None
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Thorough<F>(pub F);
+
+impl<F: Frame> Reader for Thorough<F> {
+    const MOST_VLAN_TAGS: u32 = 16;
+    const MOST_EXTENSION_HEADERS: u32 = 8;
+
+    #[inline(always)]
+    fn read<T: Wire>(self, offset: u32) -> Option<T> {
+        self.0.copy(offset)
+    }
+
+    #[inline(always)]
+    fn frame_length(self) -> Option<u32> {
+        Some(self.0.len())
+    }
+}
+
+/// `None` for anything that is not IP, or that the reader cannot reach.
+#[inline(always)]
+pub fn packet(reader: impl Reader) -> Option<Packet> {
+    let (payload, offset) = link::ethernet(reader)?;
+    match payload {
+        link::Payload::Ipv4 => ip::v4(reader, offset),
+        link::Payload::Ipv6 => ip::v6(reader, offset),
+        // Linux strips any number of priority tags, so there may be a real packet in there.
+        link::Payload::MoreTags => {
+            Some(Packet { kind: Kind::Hidden, segments: 1, ..Packet::zeroed() })
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Words that several CPUs share.
+
+use core::{
+    cell::UnsafeCell,
+    intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd},
+};
+
+#[repr(transparent)]
+pub struct Word(UnsafeCell<u64>);
+
+impl Word {
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        // SAFETY: BPF reads an aligned word in one piece.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        // SAFETY: BPF writes an aligned word in one piece.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+
+    /// Stores `new` if the word is `old`, and returns what it was.
+    #[inline(always)]
+    pub fn compare_and_swap(&self, old: u64, new: u64) -> u64 {
+        // SAFETY: the pointer is to a live, aligned word.
+        unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.get(), old, new).0 }
+    }
+
+    /// Adds with wrapping, and returns what the word was.
+    #[inline(always)]
+    pub fn fetch_add(&self, amount: u64) -> u64 {
+        // SAFETY: the pointer is to a live, aligned word.
+        unsafe { atomic_xadd::<u64, u64, { SeqCst }>(self.0.get(), amount) }
+    }
+}

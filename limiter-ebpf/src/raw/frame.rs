@@ -1,0 +1,83 @@
+//! Access to a packet's bytes.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::{
+    bindings::xdp_md,
+    helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+};
+use limiter_common::order::Order;
+use network_types::{
+    eth::EthHdr,
+    ip::{Ipv4Hdr, Ipv6Hdr},
+    udp::UdpHdr,
+    vlan::VlanHdr,
+};
+
+/// A type that can be read from a packet.
+///
+/// # Safety
+///
+/// Any bytes must be a valid value of it.
+pub unsafe trait Wire {}
+
+macro_rules! wire {
+    ($($header:ty),+) => {
+        // SAFETY: these hold only integers.
+        $(unsafe impl Wire for $header {})+
+    };
+}
+wire!(u8, EthHdr, VlanHdr, Ipv4Hdr, Ipv6Hdr, UdpHdr, Order);
+
+// SAFETY: bytes are bytes.
+unsafe impl<const N: usize> Wire for [u8; N] {}
+
+/// A packet at some hook. Offsets count from its first byte.
+pub trait Frame: Copy {
+    /// The addresses of the start and end of the part that can be read in place.
+    fn first_buffer(self) -> (usize, usize);
+
+    /// Its length over all buffers.
+    fn len(self) -> u32;
+
+    /// Reads from any buffer, at the price of a call.
+    fn copy<T: Wire>(self, offset: u32) -> Option<T>;
+
+    /// Reads from the first buffer.
+    #[inline(always)]
+    fn peek<T: Wire>(self, offset: u32) -> Option<T> {
+        let (start, end) = self.first_buffer();
+        let at = start + offset as usize;
+        // SAFETY: the bytes are within the packet, and any bytes are a `T`.
+        (at + size_of::<T>() <= end).then(|| unsafe { (at as *const T).read_unaligned() })
+    }
+}
+
+/// Made only from the context that the kernel passed to an XDP program.
+#[derive(Clone, Copy)]
+pub struct XdpFrame(pub *mut xdp_md);
+
+impl Frame for XdpFrame {
+    #[inline(always)]
+    fn first_buffer(self) -> (usize, usize) {
+        // SAFETY: the context is live while the program runs.
+        unsafe { ((*self.0).data as usize, (*self.0).data_end as usize) }
+    }
+
+    #[inline(always)]
+    fn len(self) -> u32 {
+        // SAFETY: the context is live while the program runs.
+        unsafe { bpf_xdp_get_buff_len(self.0) as u32 }
+    }
+
+    #[inline(always)]
+    fn copy<T: Wire>(self, offset: u32) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the helper fills the whole value or fails, and any bytes are a `T`.
+        unsafe {
+            let to = value.as_mut_ptr().cast();
+            (bpf_xdp_load_bytes(self.0, offset, to, size_of::<T>() as u32) == 0)
+                .then(|| value.assume_init())
+        }
+    }
+}

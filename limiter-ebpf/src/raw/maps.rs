@@ -1,0 +1,91 @@
+//! The maps that the program writes. The agent sets the sizes that depend on the configuration.
+
+use core::mem::offset_of;
+
+use aya_ebpf::{
+    bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
+    macros::map,
+    maps::{Array, LruHashMap, PerCpuArray},
+};
+use limiter_common::{
+    counters::PerCpu,
+    mark::{Line, WAYS},
+    state::{self, Bucket, Budget, Key, Signals, Simulation},
+};
+
+use super::atomic::Word;
+
+/// Only a mappable array starts on a page, and so has its entries on whole cache lines.
+const ALIGNED: u32 = BPF_F_MMAPABLE;
+
+#[map]
+static BUCKETS: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
+#[map]
+static BUDGETS: Array<Budget> = Array::with_max_entries(state::BUDGETS, ALIGNED);
+#[map]
+static MARKS: Array<Line> = Array::with_max_entries(1, ALIGNED);
+#[map]
+static SIGNALS: Array<Signals> = Array::with_max_entries(1, ALIGNED);
+#[map]
+static SIMULATION: Array<Simulation> = Array::with_max_entries(1, 0);
+#[map]
+static PER_CPU: PerCpuArray<PerCpu> = PerCpuArray::with_max_entries(1, 0);
+
+/// Declares the view of a shared type in which each field is a [`Word`].
+macro_rules! shared_view {
+    ($view:ident of $plain:ident { $($field:ident: $type:ty),+ }) => {
+        #[repr(C)]
+        pub struct $view {
+            $(pub $field: $type),+
+        }
+        const _: () = assert!(size_of::<$view>() <= size_of::<$plain>());
+        $(const _: () = assert!(offset_of!($view, $field) == offset_of!($plain, $field));)+
+    };
+}
+shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word });
+shared_view!(LiveBudget of Budget { everyone: LiveBucket, newcomers: Word });
+shared_view!(LiveSignals of Signals { mark_epoch: Word });
+
+#[inline(always)]
+fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
+    // SAFETY: map values stay in memory while a program runs, and each view has its value's layout.
+    value.map(|value| unsafe { &*value.cast() })
+}
+
+#[inline(always)]
+pub fn bucket(key: &Key) -> Option<&'static LiveBucket> {
+    view(BUCKETS.get_ptr_mut(key))
+}
+
+/// False if another CPU added the key first, or the kernel could not.
+#[inline(always)]
+pub fn add_bucket(key: &Key, bucket: &Bucket) -> bool {
+    BUCKETS.insert(key, bucket, BPF_NOEXIST.into()).is_ok()
+}
+
+#[inline(always)]
+pub fn budget(index: u32) -> Option<&'static LiveBudget> {
+    view(BUDGETS.get_ptr_mut(index))
+}
+
+#[inline(always)]
+pub fn marks(line: u32) -> Option<&'static [Word; WAYS]> {
+    view(MARKS.get_ptr_mut(line))
+}
+
+#[inline(always)]
+pub fn signals() -> Option<&'static LiveSignals> {
+    view(SIGNALS.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn simulation() -> Option<&'static mut Simulation> {
+    // SAFETY: a simulation runs one packet at a time, and no caller keeps the reference.
+    SIMULATION.get_ptr_mut(0).map(|simulation| unsafe { &mut *simulation })
+}
+
+#[inline(always)]
+pub fn this_cpu() -> Option<&'static mut PerCpu> {
+    // SAFETY: network programs do not interrupt each other on a CPU, and each hook calls this once.
+    PER_CPU.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
+}

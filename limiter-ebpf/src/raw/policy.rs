@@ -1,0 +1,57 @@
+//! The read-only maps that the agent fills before it loads a generation of the program.
+
+use core::{cell::UnsafeCell, mem::MaybeUninit};
+
+use limiter_common::{
+    rule::{MAX_RULES, Rule, RuleSet, Slot},
+    settings::{Ports, Settings},
+};
+
+use super::opaque;
+
+/// The cell keeps the compiler from assuming that the value stays zero.
+#[repr(transparent)]
+struct Loaded<T>(UnsafeCell<T>);
+
+// SAFETY: the kernel freezes these maps before any program runs.
+unsafe impl<T> Sync for Loaded<T> {}
+
+impl<T: bytemuck::Zeroable> Loaded<T> {
+    const fn new() -> Self {
+        // SAFETY: zero is a valid `T`.
+        Self(UnsafeCell::new(unsafe { MaybeUninit::zeroed().assume_init() }))
+    }
+
+    #[inline(always)]
+    fn get(&self) -> &T {
+        // SAFETY: the agent wrote a valid `T`, and nothing writes it again.
+        unsafe { &*self.0.get() }
+    }
+}
+
+#[unsafe(link_section = ".rodata.policy")]
+#[unsafe(no_mangle)]
+static SETTINGS: Loaded<Settings> = Loaded::new();
+
+#[unsafe(link_section = ".rodata.rules")]
+#[unsafe(no_mangle)]
+static RULES: Loaded<[Rule; MAX_RULES]> = Loaded::new();
+
+#[unsafe(link_section = ".rodata.ports")]
+#[unsafe(no_mangle)]
+static PORTS: Loaded<Ports> = Loaded::new();
+
+#[inline(always)]
+pub fn settings() -> &'static Settings {
+    SETTINGS.get()
+}
+
+#[inline(always)]
+pub fn rule(slot: Slot) -> &'static Rule {
+    &RULES.get()[slot.index()]
+}
+
+#[inline(always)]
+pub fn rules_for_port(port: u16) -> RuleSet {
+    PORTS.get()[opaque(port.into()) as usize & 0xffff]
+}
