@@ -1,1 +1,12 @@
-//! .
+//! The agent. A setting goes one way: text, then a validated [`policy`], then the [`datapath`]'s maps.
+//!
+//! This library exists for the binary and its tests, and its items are internal. The product's
+//! interface is its commands, its configuration file, its routes and its metrics.
+
+mod agent;
+pub mod commands;
+pub mod datapath;
+mod interfaces;
+mod metrics;
+pub mod policy;
+mod text;

@@ -1,0 +1,68 @@
+//! The short log line about what is being refused, and the totals at exit.
+
+use std::{sync::Arc, time::Duration};
+
+use limiter_common::counters::{Failure, Verdict};
+use tokio::time::{Instant, sleep};
+
+use super::Agent;
+use crate::{
+    datapath::{RuleStats, Stats, failure_name, verdict_name},
+    text::Printable,
+};
+
+const QUIET: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_secs(1);
+const REFUSALS: [Verdict; 3] = [Verdict::Dropped, Verdict::Rejected, Verdict::WouldRefuse];
+
+/// `api: 10 passed, 15 dropped`, counting from `earlier`.
+pub fn rule_line(rule: &RuleStats, earlier: Option<&RuleStats>) -> String {
+    let counts = Verdict::ALL.into_iter().filter_map(|verdict| {
+        let count = packets_since(rule, earlier, verdict);
+        let shown = count > 0 || matches!(verdict, Verdict::Passed | Verdict::Dropped);
+        shown.then(|| {
+            format!("{count} {}", verdict_name(verdict).replace("would_refuse", "would be refused"))
+        })
+    });
+    format!("{}: {}", Printable(&rule.name), counts.collect::<Vec<_>>().join(", "))
+}
+
+fn packets_since(rule: &RuleStats, earlier: Option<&RuleStats>, verdict: Verdict) -> u64 {
+    rule.packets(verdict).saturating_sub(earlier.map_or(0, |earlier| earlier.packets(verdict)))
+}
+
+/// What was refused or went wrong since `earlier`.
+fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
+    let refusing = stats.rules.iter().filter_map(|rule| {
+        let earlier = earlier.rule(&rule.name);
+        let refused = REFUSALS.iter().any(|&verdict| packets_since(rule, earlier, verdict) > 0);
+        refused.then(|| rule_line(rule, earlier))
+    });
+    let failing = Failure::ALL.into_iter().filter_map(|failure| {
+        let count = stats.failures[failure as usize] - earlier.failures[failure as usize];
+        (count > 0).then(|| format!("{count} failed ({})", failure_name(failure)))
+    });
+    refusing.chain(failing).collect()
+}
+
+pub async fn log_refusals(agent: Arc<Agent>) {
+    let (mut earlier, mut since, mut pause) = (Stats::default(), Instant::now(), POLL);
+    loop {
+        sleep(pause).await;
+        pause = QUIET;
+        match agent.datapath.stats() {
+            Ok(stats) => {
+                match news(&stats, &earlier).as_slice() {
+                    [] => pause = POLL,
+                    news => log::info!(
+                        "in the last {} s, {}",
+                        since.elapsed().as_secs(),
+                        news.join("; ")
+                    ),
+                }
+                (earlier, since) = (stats, Instant::now());
+            }
+            Err(error) => log::error!("cannot read the counters: {error:#}"),
+        }
+    }
+}

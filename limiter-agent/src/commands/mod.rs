@@ -1,0 +1,41 @@
+//! The command line.
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+
+use crate::policy::{ConfigError, Flags};
+
+/// Limits the rate of incoming traffic at the network card.
+#[derive(Parser)]
+#[command(
+    name = "limiter-agent",
+    version,
+    arg_required_else_help = true,
+    after_help = "Example:\n  sudo limiter-agent --iface eth0 --port 8080 --rate 10"
+)]
+struct Cli {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = env_logger::Env::default().default_filter_or("info");
+    env_logger::Builder::from_env(filter).format_target(false).init();
+    match crate::agent::run(cli.flags) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading the output has what it wanted.
+        Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Every other write adds context to its errors.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    let broken = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    error.chain().count() == 1 && error.downcast_ref().is_some_and(broken)
+}

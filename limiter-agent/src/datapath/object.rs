@@ -1,0 +1,87 @@
+//! One load of the embedded kernel object.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result, bail};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::Map,
+    programs::{Program, ProgramError},
+};
+use bytemuck::Pod;
+
+use super::sys::{self, Table};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/limiter.o"));
+
+pub struct Object(Ebpf);
+
+impl Object {
+    /// Creates the maps. Programs are verified when they are first asked for.
+    pub fn load(sizes: &[(&str, u32)], globals: &[(&str, &[u8])]) -> Result<Self> {
+        let mut loader = EbpfLoader::new();
+        // The programs read no kernel structures, so the kernel's own types can be freed.
+        loader.btf(None);
+        for &(map, entries) in sizes {
+            loader.map_max_entries(map, entries);
+        }
+        for &(name, bytes) in globals {
+            loader.override_global(name, bytes, true);
+        }
+        loader.load(OBJECT).map(Self).context("cannot create the kernel's maps")
+    }
+
+    pub fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        match self.0.map(name) {
+            Some(
+                Map::Array(map)
+                | Map::LpmTrie(map)
+                | Map::LruHashMap(map)
+                | Map::PerCpuArray(map)
+                | Map::RingBuf(map),
+            ) => Ok(map.fd().as_fd()),
+            _ => bail!("the kernel program has no map {name}"),
+        }
+    }
+
+    pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
+        Table::new(self.map(name)?.try_clone_to_owned()?).with_context(|| format!("map {name}"))
+    }
+
+    /// Has the programs use `map` in place of the one that was created for them.
+    pub fn share(&self, name: &str, map: BorrowedFd) -> Result<()> {
+        Ok(sys::substitute(self.map(name)?, map)?)
+    }
+
+    pub fn program(&mut self, name: &str) -> Result<OwnedFd> {
+        let program = self.0.program_mut(name).with_context(|| format!("no program {name}"))?;
+        let loaded = match program {
+            Program::Xdp(program) => program.load(),
+            Program::SchedClassifier(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        match loaded {
+            Ok(()) | Err(ProgramError::AlreadyLoaded) => {
+                Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+            }
+            Err(error) => Err(refusal(name, error)),
+        }
+    }
+
+    pub fn take_logger(&mut self) -> Result<super::Diagnostics> {
+        Ok(aya_log::EbpfLogger::init(&mut self.0)?)
+    }
+}
+
+/// The verifier's log runs to megabytes, and its reason is at the end.
+fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
+    const LINES_SHOWN: usize = 12;
+    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
+    let log = verifier_log.to_string();
+    log::trace!("{log}");
+    let lines: Vec<_> = log.lines().collect();
+    let end = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
+    anyhow::anyhow!(
+        "the kernel refused {name} ({io_error}); limiter needs Linux 6.1 or later\n{end}"
+    )
+}

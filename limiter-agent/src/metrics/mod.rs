@@ -1,0 +1,6 @@
+//! `/metrics` and `/healthz`.
+
+mod render;
+mod server;
+
+pub use self::server::{bind, serve};

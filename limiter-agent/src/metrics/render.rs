@@ -1,0 +1,87 @@
+//! The metrics' names and meanings.
+
+use anyhow::Result;
+use limiter_common::counters::{Failure, Verdict};
+use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use crate::{
+    agent::Agent,
+    datapath::{failure_name, verdict_name},
+};
+
+/// Filled afresh for each scrape, because the kernel keeps the counts.
+#[derive(Default)]
+struct Page(Registry);
+
+impl Page {
+    fn counters<'a, const LABELS: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; LABELS],
+        series: impl IntoIterator<Item = ([&'a str; LABELS], u64)>,
+    ) -> Result<()> {
+        let family = IntCounterVec::new(Opts::new(name, help), &labels)?;
+        for (values, count) in series {
+            family.with_label_values(&values).inc_by(count);
+        }
+        Ok(self.0.register(Box::new(family))?)
+    }
+
+    fn gauges<'a, const LABELS: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; LABELS],
+        series: impl IntoIterator<Item = ([&'a str; LABELS], u64)>,
+    ) -> Result<()> {
+        let family = IntGaugeVec::new(Opts::new(name, help), &labels)?;
+        for (values, level) in series {
+            family.with_label_values(&values).set(level as i64);
+        }
+        Ok(self.0.register(Box::new(family))?)
+    }
+
+    fn gauge(&self, about: (&str, &str), level: impl Into<u64>) -> Result<()> {
+        self.gauges(about, [], [([], level.into())])
+    }
+}
+
+pub fn render(agent: &Agent) -> Result<String> {
+    let stats = agent.datapath.stats()?;
+    let max_keys = u64::from(agent.datapath.options.max_keys);
+    let traffic = || {
+        stats.rules.iter().flat_map(|rule| {
+            Verdict::ALL
+                .map(|verdict| ([&*rule.name, verdict_name(verdict)], rule.traffic(verdict)))
+        })
+    };
+    let page = Page::default();
+    page.counters(
+        ("limiter_packets_total", "Packets that a rule judged, by its verdict."),
+        ["rule", "verdict"],
+        traffic().map(|(labels, traffic)| (labels, traffic.packets)),
+    )?;
+    page.counters(
+        ("limiter_bytes_total", "Bytes of the IP packets that a rule judged, by its verdict."),
+        ["rule", "verdict"],
+        traffic().map(|(labels, traffic)| (labels, traffic.bytes)),
+    )?;
+    page.counters(
+        ("limiter_seen_packets_total", "Packets that arrived on the protected interfaces."),
+        [],
+        [([], stats.seen)],
+    )?;
+    page.counters(
+        ("limiter_failures_total", "Things that the limiter could not do, by cause."),
+        ["cause"],
+        Failure::ALL.map(|cause| ([failure_name(cause)], stats.failures[cause as usize])),
+    )?;
+    let modes: Vec<_> = agent.links.iter().map(|link| link.mode.to_string()).collect();
+    page.gauges(
+        ("limiter_attached", "1 while the interface is protected."),
+        ["iface", "mode"],
+        agent.links.iter().zip(&modes).map(|(link, mode)| ([&*link.interface.name, mode], 1)),
+    )?;
+    page.gauge(("limiter_keys", "Buckets in the table."), stats.keys_added.min(max_keys))?;
+    page.gauge(("limiter_keys_max", "Buckets that the table can hold."), max_keys)?;
+    Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
+}

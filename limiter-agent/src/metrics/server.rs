@@ -1,0 +1,92 @@
+//! The HTTP server. A client can hold one connection for a few seconds, and nothing else.
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use http_body_util::Full;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    header::CONTENT_TYPE,
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
+
+use super::render::render;
+use crate::{agent::Agent, policy::Metrics};
+
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
+const LARGEST_REQUEST: usize = 16 * 1024;
+
+/// Beyond this the oldest is closed, so that idle clients cannot keep a scraper out.
+const MOST_CONNECTIONS: usize = 128;
+
+pub async fn bind(metrics: Metrics) -> Result<Option<TcpListener>> {
+    const REMEDY: &str = "choose another address with --metrics, or use --metrics off";
+    let (Metrics::Default(address) | Metrics::Chosen(address)) = metrics else { return Ok(None) };
+    match TcpListener::bind(address).await {
+        Ok(listener) => Ok(Some(listener)),
+        Err(error) if metrics == Metrics::Default(address) => {
+            log::warn!(
+                "carrying on without metrics: cannot listen on {address} ({error}); {REMEDY}"
+            );
+            Ok(None)
+        }
+        Err(error) => bail!("cannot serve metrics on {address} ({error}); {REMEDY}"),
+    }
+}
+
+pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
+    let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                connections.retain(|connection| !connection.is_finished());
+                if connections.len() == MOST_CONNECTIONS {
+                    connections.pop_front().inspect(|oldest| oldest.abort());
+                }
+                connections.push_back(tokio::spawn(converse(stream, agent.clone())));
+            }
+            Err(error) => {
+                log::warn!("cannot accept a metrics connection: {error}");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, agent: Arc<Agent>) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &agent))));
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(LARGEST_REQUEST)
+        .serve_connection(TokioIo::new(stream), service);
+    if let Ok(Err(error)) = timeout(CONNECTION_LIFETIME, connection).await {
+        log::debug!("a metrics connection failed: {error}");
+    }
+}
+
+fn answer(request: &Request<Incoming>, agent: &Agent) -> Response<Full<Bytes>> {
+    let (status, body) = match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/metrics") => match render(agent) {
+            Ok(metrics) => (StatusCode::OK, metrics),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
+        },
+        (&Method::GET | &Method::HEAD, "/healthz") => (StatusCode::OK, "ok\n".into()),
+        (_, "/metrics" | "/healthz") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
+        _ => (StatusCode::NOT_FOUND, "try /metrics or /healthz\n".into()),
+    };
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .body(body.into())
+        .expect("the status and header are valid")
+}

@@ -1,0 +1,51 @@
+//! Every key. Each is also a flag, with `-` for `_`.
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Arity {
+    /// True or false; a flag that takes no value.
+    Switch,
+    One,
+    /// A list, a repeated flag, or values with commas between them.
+    Many,
+}
+
+#[derive(Debug)]
+pub struct Key {
+    pub name: &'static str,
+    pub arity: Arity,
+    /// Stands for the value in `--help`.
+    pub placeholder: &'static str,
+    pub help: &'static str,
+}
+
+impl Key {
+    pub fn flag(&self) -> String {
+        self.name.replace('_', "-")
+    }
+}
+
+macro_rules! keys {
+    ($table:ident: $($constant:ident = $name:literal $arity:ident $placeholder:literal $help:literal;)+) => {
+        $(pub const $constant: &Key =
+            &Key { name: $name, arity: Arity::$arity, placeholder: $placeholder, help: $help };)+
+        pub const $table: &[&Key] = &[$($constant),+];
+    };
+}
+
+keys! { OF_RULE:
+    NAME = "name" One "NAME" "Labels the rule in metrics and logs [default: default]";
+    PORT = "port" Many "PORTS" "Destination ports, before any NAT: 8080, 80,443,8000-8099, or any";
+    RATE = "rate" One "RATE" "The limit: 10, 0.5, 600/min, 10/20min, 20MB/s, 100Mbit/s";
+    BURST = "burst" One "N" "How many pass at once [default: the amount in the rate]";
+    PROTO = "proto" One "PROTO" "tcp, udp or both [default: both]";
+    IPV4_PREFIX = "ipv4_prefix" One "BITS" "How much of an IPv4 address is the key [default: 32]";
+    IPV6_PREFIX = "ipv6_prefix" One "BITS" "How much of an IPv6 address is the key [default: 64]";
+    DRY_RUN = "dry_run" Switch "" "Count and report, but refuse nothing";
+}
+
+keys! { OF_AGENT:
+    IFACE = "iface" Many "NAME" "An interface to protect; repeat it for more, which share the buckets";
+    MODE = "mode" One "MODE" "auto, native or generic [default: auto]";
+    MAX_KEYS = "max_keys" One "N" "How many buckets are kept [default: 262144]";
+    METRICS = "metrics" One "ADDR:PORT" "Where to serve /metrics and /healthz, or off [default: 127.0.0.1:9747]";
+}

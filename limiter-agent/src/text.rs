@@ -1,0 +1,62 @@
+//! Putting values into words for people.
+
+use std::{
+    fmt::{self, Display, Write},
+    time::Duration,
+};
+
+/// Users' text, with whatever a terminal would obey spelled out.
+pub struct Printable<'a>(pub &'a str);
+
+impl Display for Printable<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut shown = String::new();
+        for character in self.0.chars() {
+            match character {
+                '"' | '\'' | '\\' => shown.push(character),
+                _ => write!(shown, "{}", character.escape_debug())?,
+            }
+        }
+        formatter.pad(&shown)
+    }
+}
+
+/// Users' text in quotes, cut short if it would swamp a message.
+pub fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let start = &text[..text.floor_char_boundary(LONGEST)];
+    format!("\"{}{}\"", Printable(start), if start.len() < text.len() { "…" } else { "" })
+}
+
+/// `a`, `a and b`, or `a, b and c`.
+pub fn listed(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => {
+            format!("{} {conjunction} {last}", rest.join(", "))
+        }
+        _ => items.concat(),
+    }
+}
+
+/// `1 packet`, `2 packets`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match (count, noun.ends_with('x')) {
+        (1, _) => "",
+        (_, true) => "es",
+        (_, false) => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
+pub fn duration(duration: Duration) -> impl Display {
+    humantime::format_duration(duration)
+}
+
+/// The choice that `typed` most likely stands for, if any is close.
+pub fn nearest<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let scored = choices.into_iter().map(|choice| (strsim::jaro_winkler(&typed, choice), choice));
+    let (score, choice) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score > 0.8).then_some(choice)
+}
