@@ -1,0 +1,35 @@
+//! What other limiters answered, verdict for verdict.
+
+use std::time::Duration;
+
+use limiter_agent::datapath::{Options, Outcome, Simulator};
+
+use crate::{
+    MAX_KEYS, START,
+    packets::*,
+    policy,
+    recorded::{self, Trace},
+};
+
+fn check(trace: &Trace, marks: bool) {
+    let policy = policy(&format!("--port 80 {}", trace.flags()));
+    let limiter = Simulator::new(policy, Options { marks, ..Options::new(MAX_KEYS) }).unwrap();
+    let frame = udp(80, 0).from(CLIENT);
+    let verdicts = trace.arrivals_ms.iter().map(|&arrival| {
+        let outcome = limiter.judge(&frame, START + Duration::from_millis(arrival)).unwrap();
+        u8::from(outcome == Outcome::Passed)
+    });
+    assert_eq!(verdicts.collect::<Vec<_>>(), trace.admitted, "{}, marks: {marks}", trace.id);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn every_trace_matches_with_marks_and_without() {
+    let traces: Vec<_> =
+        recorded::all().into_iter().filter(|trace| trace.token_bucket.is_some()).collect();
+    assert_eq!(traces.len(), 22);
+    for trace in &traces {
+        check(trace, true);
+        check(trace, false);
+    }
+}
