@@ -39,23 +39,38 @@ pub struct Traffic {
     pub bytes: u64,
 }
 
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum List {
+    Allow,
+    Deny,
+}
+
+impl List {
+    pub const ALL: [Self; 2] = [Self::Allow, Self::Deny];
+}
+
 /// Nothing but `u64` counts, so that sums need not know the fields.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Counters {
+pub struct Totals {
     pub seen: u64,
     pub keys_added: u64,
+    pub lists: [u64; List::ALL.len()],
     pub failures: [u64; Failure::ALL.len()],
-    /// By [`Slot`](crate::rule::Slot), then by [`Verdict`].
-    pub rules: [[Traffic; Verdict::ALL.len()]; MAX_RULES],
 }
+
+/// By [`Verdict`].
+pub type RuleTraffic = [Traffic; Verdict::ALL.len()];
 
 /// One CPU's counters and private notes, behind one lookup.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct PerCpu {
-    pub counters: Counters,
+    pub totals: Totals,
+    /// By [`Slot`](crate::rule::Slot).
+    pub rules: [RuleTraffic; MAX_RULES],
     pub keys_in_mark_epoch: u64,
     pub quiet_until: crate::time::Moment,
 }
-crate::assert_size!(PerCpu = 5160);
+crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 5136);

@@ -8,6 +8,7 @@ pub mod counters;
 pub mod mark;
 pub mod meter;
 pub mod order;
+pub mod ranges;
 pub mod rule;
 pub mod settings;
 pub mod state;

@@ -5,36 +5,61 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{meter::State, state::Key};
+use crate::state::Key;
 
 /// As many as fit in the one page that a test run takes.
-pub const MAX_ORDERS: usize = 64;
+pub const MAX_ORDERS: usize = 60;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Operation(u32);
+pub struct Operation(u64);
 
 impl Operation {
     /// Set the state to `new`, if it still is `old`.
-    pub const REPLACE: Self = Self(1);
+    pub const REPLACE_STATE: Self = Self(1);
+    /// Likewise for the end of the penalty.
+    pub const REPLACE_PENALTY: Self = Self(4);
     /// Fill the bucket and end its penalty.
     pub const REFILL: Self = Self(2);
     /// Void every mark. Due after anything that gives tokens back.
     pub const VOID_MARKS: Self = Self(3);
 }
 
+/// The bucket that an order is about.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Target {
+    pub key: Key,
+    /// The index of a [`Budget`](crate::state::Budget), or [`Target::KEYED`] to use `key`.
+    pub budget: u64,
+}
+
+impl Target {
+    pub const KEYED: u64 = u64::MAX;
+
+    pub const fn key(key: Key) -> Self {
+        Self { key, budget: Self::KEYED }
+    }
+
+    pub const fn budget(index: u16) -> Self {
+        Self { key: Key::NOBODY, budget: index as u64 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Order {
     pub operation: Operation,
-    /// The index of a [`Budget`](crate::state::Budget), or [`Order::KEYED`] to use `key`.
-    pub budget: u32,
-    pub key: Key,
-    pub old: State,
-    pub new: State,
+    pub target: Target,
+    pub old: u64,
+    pub new: u64,
 }
-crate::assert_size!(Order = 48);
+crate::assert_size!(Order = 56);
 
 impl Order {
-    pub const KEYED: u32 = u32::MAX;
+    pub const VOID_MARKS: Self = Self::new(Operation::VOID_MARKS, Target::budget(0), 0, 0);
+
+    pub const fn new(operation: Operation, target: Target, old: u64, new: u64) -> Self {
+        Self { operation, target, old, new }
+    }
 }

@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub const MAX_RULES: usize = 64;
+pub const MAX_GROUPS: usize = 64;
 
 /// A bit for each rule, the lowest for the first. Matching is the AND of a few of these.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq, Pod, Zeroable)]
@@ -128,7 +129,7 @@ pub struct Rule {
     /// Where the tags of this rule's keys start, by family.
     pub salts: [u64; 2],
     pub id: RuleId,
-    /// Its index among the [`Budget`](crate::state::Budget)s.
+    /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for newcomers.
     pub budget: u16,
     pub mark_clock: MarkClock,
     pub charge: Charge,

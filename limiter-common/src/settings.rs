@@ -3,7 +3,11 @@
 
 use bytemuck::{NoUninit, Zeroable};
 
-use crate::{mark::Seeds, rule::RuleSet, time::Span};
+use crate::{
+    mark::Seeds,
+    rule::{MAX_GROUPS, RuleSet},
+    time::Span,
+};
 
 /// What matching needs to know of a packet, besides its addresses and port.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Zeroable)]
@@ -48,16 +52,27 @@ pub struct Settings {
     pub jiffy: Span,
     /// Zero turns marks off.
     pub mark_lines: u32,
-    /// The most rules that one packet can match, which bounds the verifier's work.
-    pub most_matches: u32,
+    /// Bounds the verifier's work.
+    pub rule_count: u32,
     /// A CPU voids the marks each time that it has added this many keys. Keys that were refused
     /// through marks then touch their buckets again, before the table can evict them.
     pub keys_per_mark_epoch: u32,
     /// Take the time from the [`Simulation`](crate::state::Simulation).
     pub simulated: bool,
     pub diagnostics: bool,
-    pub padding: [u8; 2],
+    pub has_lists: bool,
+    pub lists_dry_run: bool,
+    pub only_source_keys: bool,
+    pub padding: [u8; 7],
+    /// The rules that depend on the source address.
+    pub rules_by_source: RuleSet,
+    pub rules_by_destination: RuleSet,
+    /// How many [`Range`](crate::ranges::Range)s there are, by family.
+    pub source_ranges: [u32; 2],
+    pub destination_ranges: [u32; 2],
     /// The rules that judge each [`Kind`].
     pub rules_by_kind: [RuleSet; Kind::TABLE_LEN],
+    /// What stands for each group in a key, by [`Slot`](crate::rule::Slot).
+    pub group_keys: [u64; MAX_GROUPS],
 }
-crate::assert_size!(Settings = 200);
+crate::assert_size!(Settings = 752);

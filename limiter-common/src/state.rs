@@ -79,6 +79,10 @@ pub struct Key {
     pub family: Family,
 }
 
+impl Key {
+    pub const NOBODY: Self = Self { address: Address([0; 2]), rule: RuleId(0), family: Family::V4 };
+}
+
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Bucket {
@@ -86,19 +90,17 @@ pub struct Bucket {
     pub penalty_ends: Moment,
 }
 
-/// A rule's own buckets. They sit in an array, where nothing can evict them.
+/// A bucket that belongs to no key. It sits in an array, where nothing can evict it.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Budget {
-    /// For `key = "all"`.
-    pub everyone: Bucket,
-    /// For `new_key_rate`.
-    pub newcomers: State,
-    cache_line_padding: [u64; 5],
+    pub bucket: Bucket,
+    cache_line_padding: [u64; 6],
 }
 
-/// Room for every rule of two generations, which overlap during a reload.
-pub const BUDGETS: u32 = 2 * crate::rule::MAX_RULES as u32;
+/// Two for every rule of two generations, which overlap during a reload.
+pub const RULE_BUDGETS: u16 = 4 * crate::rule::MAX_RULES as u16;
+pub const BUDGETS: u32 = RULE_BUDGETS as u32;
 
 /// Words that every CPU reads and that seldom change.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -1,6 +1,9 @@
 //! The core that every hook shares: from a parsed packet to its fate.
 
-use limiter_common::counters::{PerCpu, Verdict};
+use limiter_common::{
+    counters::{List, PerCpu, Verdict},
+    ranges::Listing,
+};
 
 use crate::{
     charge, count, diagnostics, matching,
@@ -15,14 +18,25 @@ pub enum Fate {
 
 #[inline(always)]
 pub fn judge(packet: &Packet, cpu: &mut PerCpu) -> Fate {
-    let mut rules = matching::rules(packet);
-    for _ in 0..settings().most_matches {
+    let class = matching::classify(packet);
+    if class.listing == Listing::ALLOWED {
+        count::listed(cpu, List::Allow, packet);
+        return Fate::Pass;
+    }
+    if class.listing == Listing::DENIED {
+        count::listed(cpu, List::Deny, packet);
+        if !settings().lists_dry_run {
+            return Fate::Drop;
+        }
+    }
+    let mut rules = class.rules;
+    for _ in 0..settings().rule_count {
         if rules.is_empty() {
             break;
         }
         let slot = rules.first();
         let rule = policy::rule(slot);
-        if charge::admits(slot, rule, packet, cpu) {
+        if charge::admits(slot, rule, packet, class.groups, cpu) {
             count::verdict(cpu, slot, Verdict::Passed, packet);
         } else if rule.dry_run {
             count::verdict(cpu, slot, Verdict::WouldRefuse, packet);

@@ -1,17 +1,77 @@
-//! Which rules judge a packet.
+//! Which lists and rules judge a packet.
 
-use limiter_common::{rule::RuleSet, settings::Kind};
+use limiter_common::{
+    ranges::{Class, Listing, Range},
+    rule::RuleSet,
+    settings::Kind,
+    state::{Address, Family},
+};
 
 use crate::{
     parse::Packet,
     raw::{
         opaque,
-        policy::{rules_for_port, settings},
+        policy::{self, Ranges, rules_for_port, settings},
+        verified_once,
     },
 };
 
+/// The class of the packet's source, with its rules narrowed to those that fit the whole packet.
 #[inline(always)]
-pub fn rules(packet: &Packet) -> RuleSet {
-    let by_kind = settings().rules_by_kind[opaque(packet.kind as u64) as usize % Kind::TABLE_LEN];
-    if packet.kind.shows_port() { by_kind & rules_for_port(packet.port) } else { by_kind }
+pub fn classify(packet: &Packet) -> Class {
+    let mut rules = settings().rules_by_kind[opaque(packet.kind as u64) as usize % Kind::TABLE_LEN];
+    if packet.kind.shows_port() {
+        rules = rules & rules_for_port(packet.port);
+    }
+    let family = packet.family.index() as u32;
+    if !(rules & settings().rules_by_destination).is_empty() {
+        let [first, second] = packet.destination.0;
+        let class = policy::class(destination_class(first, second, family));
+        rules = rules & class.map_or(RuleSet::NONE, |class| class.rules);
+    }
+    let listable = settings().has_lists && packet.kind != Kind::Essential;
+    if listable || !(rules & settings().rules_by_source).is_empty() {
+        let [first, second] = packet.source.0;
+        if let Some(class) = policy::class(source_class(first, second, family)) {
+            return Class { rules: rules & class.rules, ..*class };
+        }
+    }
+    Class { rules, groups: 0, listing: Listing::UNLISTED }
+}
+
+verified_once! {
+    fn source_class(first: u64, second: u64, family: u32) -> u32 {
+        let (address, [v4, v6]) = (Address([first, second]), settings().source_ranges);
+        if family == Family::V4.index() as u32 {
+            search(&policy::SOURCES_V4, v4, &address)
+        } else {
+            search(&policy::SOURCES_V6, v6, &address)
+        }
+    }
+}
+
+verified_once! {
+    fn destination_class(first: u64, second: u64, family: u32) -> u32 {
+        let (address, [v4, v6]) = (Address([first, second]), settings().destination_ranges);
+        if family == Family::V4.index() as u32 {
+            search(&policy::TARGETS_V4, v4, &address)
+        } else {
+            search(&policy::TARGETS_V6, v6, &address)
+        }
+    }
+}
+
+/// The verifier knows `len`, so it knows when the loop ends.
+#[inline(always)]
+fn search<R: Range>(ranges: &Ranges<R>, mut len: u32, address: &Address) -> u32 {
+    // Zero, but read from the map: a verifier that knew the index would follow every path.
+    let mut index = ranges.get(0).map_or(0, R::low_start);
+    while len > 1 {
+        let half = len / 2;
+        if ranges.get(index + half).is_some_and(|range| range.starts_by(address)) {
+            index += half;
+        }
+        len -= half;
+    }
+    ranges.get(index).map_or(0, R::class)
 }

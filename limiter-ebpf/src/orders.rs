@@ -4,7 +4,7 @@
 use aya_ebpf::{bindings::xdp_action::XDP_PASS, macros::xdp, programs::XdpContext};
 use limiter_common::{
     meter::State,
-    order::{MAX_ORDERS, Operation, Order},
+    order::{MAX_ORDERS, Operation, Order, Target},
 };
 
 use crate::{
@@ -27,14 +27,17 @@ pub fn limiter_orders(context: XdpContext) -> u32 {
 
 verified_once! {
     fn carry_out(order: &Order) -> u32 {
-        let bucket = match order.budget {
-            Order::KEYED => maps::bucket(&order.key),
-            index => maps::budget(index).map(|budget| &budget.everyone),
+        let bucket = match order.target.budget {
+            Target::KEYED => maps::bucket(&order.target.key),
+            index => maps::budget(index as u32),
         };
         match (order.operation, bucket) {
             (Operation::VOID_MARKS, _) => marks::void_all(),
-            (Operation::REPLACE, Some(bucket)) => {
-                bucket.state.compare_and_swap(order.old.0, order.new.0);
+            (Operation::REPLACE_STATE, Some(bucket)) => {
+                bucket.state.compare_and_swap(order.old, order.new);
+            }
+            (Operation::REPLACE_PENALTY, Some(bucket)) => {
+                bucket.penalty_ends.compare_and_swap(order.old, order.new);
             }
             (Operation::REFILL, Some(bucket)) => {
                 bucket.state.set(State::FRESH.0);

@@ -1,25 +1,25 @@
-//! Charging a bucket exactly, however many CPUs do so at once.
+//! Finding a key's bucket, or making it, and charging it.
 
 use limiter_common::{
     counters::{Failure, PerCpu},
-    meter::{Decision, Meter, State},
-    rule::{Rule, Slot},
+    meter::{Decision, State},
+    rule::{Rule, Slot, Subject},
     state::{Bucket, Key},
-    time::Moment,
+    time::{Moment, Span},
 };
 
-use super::marks::{self, Probe};
+use super::{
+    marks::{self, Probe},
+    spend::spend,
+};
 use crate::raw::{
-    atomic::Word,
-    maps,
+    maps::{self, LiveBucket},
     policy::{self, settings},
     verified_once,
 };
 
 pub const ADMITTED: u32 = 0;
 const REFUSED: u32 = 1;
-
-const SWAP_ATTEMPTS: u32 = 4;
 
 #[repr(C)]
 pub struct Claim {
@@ -45,67 +45,64 @@ verified_once! {
 
 #[inline(always)]
 fn decide(rule: &Rule, claim: &Claim, now: Moment, cpu: &mut PerCpu) -> Decision {
-    let bucket = match maps::bucket(&claim.key) {
+    let known = match rule.subject {
+        Subject::Everyone => maps::budget(rule.budget.into()),
+        _ => maps::bucket(&claim.key),
+    };
+    let bucket = match known {
         Some(bucket) => bucket,
         None => {
             // The bucket goes in already charged, so no other CPU can find it full.
             let first = rule.meter.charge(State::FRESH, claim.units, now);
             let Decision::Admit { next, .. } = first else { return first };
+            if !admits_newcomer(rule, now) {
+                // No mark: strangers would push out the marks of keys that come back.
+                return Decision::Refuse { until: now };
+            }
             if maps::add_bucket(&claim.key, &Bucket { state: next, ..Bucket::default() }) {
                 note_new_key(cpu);
                 return first;
             }
             let Some(winner) = maps::bucket(&claim.key) else {
-                cpu.counters.failures[Failure::BucketInsert as usize] += 1;
+                cpu.totals.failures[Failure::BucketInsert as usize] += 1;
                 return first;
             };
             winner
         }
     };
-    spend(&rule.meter, &bucket.state, claim.units, now)
+    charge_known(rule, bucket, claim.units, now)
+}
+
+#[inline(always)]
+fn charge_known(rule: &Rule, bucket: &LiveBucket, units: u32, now: Moment) -> Decision {
+    let penalises = rule.penalty != Span::ZERO;
+    if penalises && now < Moment(bucket.penalty_ends.get()) {
+        return Decision::Refuse { until: Moment(bucket.penalty_ends.get()) };
+    }
+    match spend(&rule.meter, &bucket.state, units, now) {
+        Decision::Refuse { .. } if penalises => {
+            let until = now + rule.penalty;
+            bucket.penalty_ends.set(until.0);
+            Decision::Refuse { until }
+        }
+        decision => decision,
+    }
+}
+
+#[inline(always)]
+fn admits_newcomer(rule: &Rule, now: Moment) -> bool {
+    !rule.caps_newcomers
+        || maps::budget(u32::from(rule.budget) + 1).is_none_or(|budget| {
+            matches!(spend(&rule.newcomers, &budget.state, 1, now), Decision::Admit { .. })
+        })
 }
 
 #[inline(always)]
 fn note_new_key(cpu: &mut PerCpu) {
-    cpu.counters.keys_added += 1;
+    cpu.totals.keys_added += 1;
     cpu.keys_in_mark_epoch += 1;
     if cpu.keys_in_mark_epoch >= settings().keys_per_mark_epoch.into() {
         cpu.keys_in_mark_epoch = 0;
         marks::void_all();
-    }
-}
-
-#[inline(always)]
-pub fn spend(meter: &Meter, word: &Word, units: u32, now: Moment) -> Decision {
-    let mut seen = word.get();
-    for _ in 0..SWAP_ATTEMPTS {
-        let decision = meter.charge(State(seen), units, now);
-        let Decision::Admit { next, .. } = decision else { return decision };
-        let found = word.compare_and_swap(seen, next.0);
-        if found == seen {
-            return decision;
-        }
-        seen = found;
-    }
-    spend_contended(meter, word, State(seen), units, now)
-}
-
-/// Other CPUs keep winning the swap. An addition cannot lose, so add first and judge by the result.
-#[inline(always)]
-fn spend_contended(meter: &Meter, word: &Word, seen: State, units: u32, now: Moment) -> Decision {
-    let hoped = meter.charge(seen, units, now);
-    let Decision::Admit { next, .. } = hoped else { return hoped };
-    let added = if meter.is_window() { units.into() } else { next.0.wrapping_sub(seen.0) };
-    match meter.charge(State(word.fetch_add(added)), units, now) {
-        admitted @ Decision::Admit { .. } => admitted,
-        Decision::Refuse { .. } => {
-            // A full window stays full, and by now it may be the next window.
-            if !meter.is_window() {
-                word.fetch_add(added.wrapping_neg());
-                // Another CPU may have left a mark by the amount just given back.
-                marks::void_all();
-            }
-            Decision::Refuse { until: now }
-        }
     }
 }

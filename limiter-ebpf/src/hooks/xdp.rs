@@ -17,7 +17,7 @@ use crate::{
 #[xdp(frags)]
 pub fn limiter_xdp(context: XdpContext) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
-    cpu.counters.seen += 1;
+    cpu.totals.seen += 1;
     let packet = match parse::packet(Quick(XdpFrame(context.ctx))) {
         Some(packet) if packet.kind != Kind::Hidden => packet,
         _ => {

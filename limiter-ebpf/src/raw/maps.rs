@@ -43,7 +43,6 @@ macro_rules! shared_view {
     };
 }
 shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word });
-shared_view!(LiveBudget of Budget { everyone: LiveBucket, newcomers: Word });
 shared_view!(LiveSignals of Signals { mark_epoch: Word });
 
 #[inline(always)]
@@ -64,7 +63,7 @@ pub fn add_bucket(key: &Key, bucket: &Bucket) -> bool {
 }
 
 #[inline(always)]
-pub fn budget(index: u32) -> Option<&'static LiveBudget> {
+pub fn budget(index: u32) -> Option<&'static LiveBucket> {
     view(BUDGETS.get_ptr_mut(index))
 }
 

@@ -2,7 +2,9 @@
 
 use core::{cell::UnsafeCell, mem::MaybeUninit};
 
+use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
+    ranges::{Class, RangeV4, RangeV6},
     rule::{MAX_RULES, Rule, RuleSet, Slot},
     settings::{Ports, Settings},
 };
@@ -40,6 +42,24 @@ static RULES: Loaded<[Rule; MAX_RULES]> = Loaded::new();
 #[unsafe(link_section = ".rodata.ports")]
 #[unsafe(no_mangle)]
 static PORTS: Loaded<Ports> = Loaded::new();
+
+pub type Ranges<R> = Array<R>;
+
+#[map]
+pub static SOURCES_V4: Ranges<RangeV4> = Array::with_max_entries(1, 0);
+#[map]
+pub static SOURCES_V6: Ranges<RangeV6> = Array::with_max_entries(1, 0);
+#[map]
+pub static TARGETS_V4: Ranges<RangeV4> = Array::with_max_entries(1, 0);
+#[map]
+pub static TARGETS_V6: Ranges<RangeV6> = Array::with_max_entries(1, 0);
+#[map]
+static CLASSES: Array<Class> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn class(index: u32) -> Option<&'static Class> {
+    CLASSES.get(index)
+}
 
 #[inline(always)]
 pub fn settings() -> &'static Settings {
