@@ -49,6 +49,12 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{ending}")
 }
 
+/// Without the length if it is one address.
+pub fn prefix(prefix: &ipnet::IpNet) -> String {
+    let single = prefix.prefix_len() == prefix.max_prefix_len();
+    if single { prefix.addr().to_string() } else { prefix.to_string() }
+}
+
 pub fn duration(duration: Duration) -> impl Display {
     humantime::format_duration(duration)
 }

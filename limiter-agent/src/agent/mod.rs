@@ -1,63 +1,112 @@
 //! The running agent: start, serve, stop.
 
+mod pressure;
+mod reload;
 mod summary;
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{
+    io::Write,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+    time::Duration,
+};
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::spawn_blocking,
+};
 
+use self::pressure::Pressure;
 use crate::{
-    datapath::{Datapath, Diagnostics, Link, Options},
+    datapath::{Datapath, Diagnostics, Options, Stats, failure_name},
     interfaces::Interface,
     metrics,
-    policy::{Config, ConfigError, Flags},
+    policy::{AgentSettings, Config, ConfigError, Flags},
     text::listed,
 };
 
 pub struct Agent {
     pub datapath: Datapath,
-    pub links: Vec<Link>,
+    pub settings: AgentSettings,
+    pub reload_ok: AtomicBool,
+    flags: Flags,
+    reloading: Mutex<()>,
+    pressure: Mutex<Pressure>,
+}
+
+impl Agent {
+    pub fn stats(&self) -> Result<Stats> {
+        let mut pressure = self.pressure.lock().unwrap();
+        let stats = self.datapath.stats()?;
+        pressure.observe(&stats, &self.datapath.policy(), self.settings.max_keys);
+        Ok(stats)
+    }
+
+    /// What the kernel and the agent could not do, by cause.
+    pub fn failures(&self, stats: &Stats) -> Vec<(&'static str, u64)> {
+        let kernel = limiter_common::counters::Failure::ALL
+            .map(|failure| (failure_name(failure), stats.totals.failures[failure as usize]));
+        kernel
+            .into_iter()
+            .chain([("table_full", self.pressure.lock().unwrap().evictions)])
+            .collect()
+    }
 }
 
 /// Everything that can fail comes before the first attach, so a failed start changes nothing.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(flags: Flags) -> Result<()> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let hangup = signal(SignalKind::hangup())?;
+
     let Config { agent: settings, policy } = Config::load(&flags)?;
     if settings.interfaces.is_empty() {
         return Err(ConfigError::new("name the interface to protect with --iface").into());
     }
     let interfaces: Vec<_> =
         settings.interfaces.iter().map(|name| Interface::named(name)).collect::<Result<_>>()?;
-    let policy = Arc::new(policy);
-    let (datapath, diagnostics) = Datapath::load(policy.clone(), Options::new(settings.max_keys))?;
+    let (datapath, diagnostics) =
+        Datapath::load(Arc::new(policy), Options::new(settings.max_keys))?;
     let listener = metrics::bind(settings.metrics).await?;
-    let links = interfaces.iter().map(|interface| datapath.attach(interface, settings.mode));
-    let agent = Arc::new(Agent { links: links.collect::<Result<_>>()?, datapath });
+    interfaces.iter().try_for_each(|interface| datapath.attach(interface, settings.mode))?;
+    let agent = Arc::new(Agent {
+        datapath,
+        settings,
+        reload_ok: true.into(),
+        flags,
+        reloading: ().into(),
+        pressure: Pressure::new().into(),
+    });
 
     tokio::spawn(relay_diagnostics(diagnostics));
     tokio::spawn(summary::log_refusals(agent.clone()));
+    tokio::spawn(reload_on(hangup, agent.clone()));
     if let Some(listener) = listener {
         log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         tokio::spawn(metrics::serve(listener, agent.clone()));
     }
-    for rule in &policy.rules {
-        log::info!("{rule}");
-    }
-    let places =
-        agent.links.iter().map(|link| format!("{} ({} mode)", link.interface.name, link.mode));
+    reload::announce(&agent.datapath.policy());
+    let links = agent.datapath.links();
+    let places = links.iter().map(|link| format!("{} ({} mode)", link.interface.name, link.mode));
     log::info!("ready on {}", listed(places, "and"));
 
     tokio::select! {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
-    for rule in &agent.datapath.stats()?.rules {
-        writeln!(std::io::stdout(), "{}", summary::rule_line(rule, None))?;
+    for line in summary::totals(&agent.stats()?) {
+        writeln!(std::io::stdout(), "{line}")?;
     }
     Ok(())
+}
+
+async fn reload_on(mut hangup: Signal, agent: Arc<Agent>) {
+    while hangup.recv().await.is_some() {
+        let agent = agent.clone();
+        // The outcome is in the log and the metrics.
+        let _ = spawn_blocking(move || agent.reload()).await;
+    }
 }
 
 /// The kernel writes at most a line a second from each CPU.

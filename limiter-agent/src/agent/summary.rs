@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use limiter_common::counters::{Failure, Verdict};
+use limiter_common::counters::{Failure, List, Verdict};
 use tokio::time::{Instant, sleep};
 
 use super::Agent;
 use crate::{
-    datapath::{RuleStats, Stats, failure_name, verdict_name},
-    text::Printable,
+    datapath::{RuleStats, Stats, failure_name, list_name, verdict_name},
+    text::{Printable, counted},
 };
 
 const QUIET: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_secs(1);
 const REFUSALS: [Verdict; 3] = [Verdict::Dropped, Verdict::Rejected, Verdict::WouldRefuse];
 
 /// `api: 10 passed, 15 dropped`, counting from `earlier`.
-pub fn rule_line(rule: &RuleStats, earlier: Option<&RuleStats>) -> String {
+fn rule_line(rule: &RuleStats, earlier: Option<&RuleStats>) -> String {
     let counts = Verdict::ALL.into_iter().filter_map(|verdict| {
         let count = packets_since(rule, earlier, verdict);
         let shown = count > 0 || matches!(verdict, Verdict::Passed | Verdict::Dropped);
@@ -31,6 +31,18 @@ fn packets_since(rule: &RuleStats, earlier: Option<&RuleStats>, verdict: Verdict
     rule.packets(verdict).saturating_sub(earlier.map_or(0, |earlier| earlier.packets(verdict)))
 }
 
+fn list_lines(stats: &Stats, earlier: &Stats, lists: &[List]) -> impl Iterator<Item = String> {
+    lists.iter().filter_map(|&list| {
+        let count = stats.listed(list) - earlier.listed(list);
+        (count > 0).then(|| format!("{} list: {}", list_name(list), counted(count, "packet")))
+    })
+}
+
+pub fn totals(stats: &Stats) -> Vec<String> {
+    let rules = stats.rules.iter().map(|rule| rule_line(rule, None));
+    list_lines(stats, &Stats::default(), &List::ALL).chain(rules).collect()
+}
+
 /// What was refused or went wrong since `earlier`.
 fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
     let refusing = stats.rules.iter().filter_map(|rule| {
@@ -39,10 +51,11 @@ fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
         refused.then(|| rule_line(rule, earlier))
     });
     let failing = Failure::ALL.into_iter().filter_map(|failure| {
-        let count = stats.failures[failure as usize] - earlier.failures[failure as usize];
+        let count =
+            stats.totals.failures[failure as usize] - earlier.totals.failures[failure as usize];
         (count > 0).then(|| format!("{count} failed ({})", failure_name(failure)))
     });
-    refusing.chain(failing).collect()
+    list_lines(stats, earlier, &List::ALL[1..]).chain(refusing).chain(failing).collect()
 }
 
 pub async fn log_refusals(agent: Arc<Agent>) {
@@ -50,7 +63,7 @@ pub async fn log_refusals(agent: Arc<Agent>) {
     loop {
         sleep(pause).await;
         pause = QUIET;
-        match agent.datapath.stats() {
+        match agent.stats() {
             Ok(stats) => {
                 match news(&stats, &earlier).as_slice() {
                     [] => pause = POLL,

@@ -1,8 +1,11 @@
 //! The command line.
 
+mod check;
+mod output;
+
 use std::{io, process::ExitCode};
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 use crate::policy::{ConfigError, Flags};
 
@@ -12,18 +15,36 @@ use crate::policy::{ConfigError, Flags};
     name = "limiter-agent",
     version,
     arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
     after_help = "Example:\n  sudo limiter-agent --iface eth0 --port 8080 --rate 10"
 )]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
     #[command(flatten)]
     flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate the rules and say each in words; needs no root
+    Check(check::Check),
+}
+
+impl Cli {
+    fn run(self) -> anyhow::Result<()> {
+        match self.command {
+            None => crate::agent::run(self.flags),
+            Some(Command::Check(check)) => check.run(),
+        }
+    }
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let filter = env_logger::Env::default().default_filter_or("info");
     env_logger::Builder::from_env(filter).format_target(false).init();
-    match crate::agent::run(cli.flags) {
+    match cli.run() {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever was reading the output has what it wanted.
         Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,

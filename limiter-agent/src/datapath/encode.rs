@@ -1,23 +1,58 @@
 //! From a policy to the contents of its read-only maps.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{
+    hash::Hasher,
+    net::{Ipv4Addr, Ipv6Addr},
+};
 
+use anyhow::Result;
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use limiter_common::{
-    mark::MarkClock,
-    rule::{self as kernel, Charge, MAX_RULES, RuleSet, Slot},
-    settings::Kind,
-    state::{Address, RuleId},
+    mark::{MarkClock, SPREAD, Seeds},
+    rule::{self as kernel, Charge, MAX_GROUPS, MAX_RULES, RuleSet, Slot, Subject},
+    settings::{Kind, Settings},
+    state::Address,
     time::Span,
 };
+use nix::time::{ClockId, clock_getres};
 
-use crate::policy::{Policy, Protocol, Rule};
+use super::{Options, ranges::RangeTables, roster::Roster, tables::Tables};
+use crate::policy::{Addresses, KeyBy, Policy, Protocol, Rule, Unit};
 
 /// Sizes the marks of a byte rule, since big packets wait longest.
 const FULL_PACKET: u32 = 1500;
 
-fn rules_where(policy: &Policy, holds: impl Fn(&Rule) -> bool) -> RuleSet {
+/// Marks are voided this many times while the table turns over once.
+const MARK_EPOCHS_PER_TURNOVER: u32 = 8;
+
+/// The settings that every generation of one agent has in common.
+pub struct Constants {
+    settings: Settings,
+    rule_seed: u64,
+}
+
+impl Constants {
+    pub fn new(options: &Options, tables: &Tables) -> Result<Self> {
+        let random = || getrandom::u64().map(|word| word | 1).map_err(anyhow::Error::msg);
+        let settings = Settings {
+            seeds: Seeds {
+                address: [random()?, random()?, random()?, random()?],
+                units: random()?,
+            },
+            jiffy: Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
+            mark_lines: if options.marks { tables.mark_lines } else { 0 },
+            keys_per_mark_epoch: options.max_keys
+                / (MARK_EPOCHS_PER_TURNOVER * super::cpu_count()?),
+            simulated: options.simulated,
+            diagnostics: log::log_enabled!(target: "limiter_ebpf", log::Level::Debug),
+            ..Settings::zeroed()
+        };
+        Ok(Self { settings, rule_seed: random()? })
+    }
+}
+
+pub fn rules_where(policy: &Policy, holds: impl Fn(&Rule) -> bool) -> RuleSet {
     let chosen = policy.rules.iter().enumerate().filter(|(_, rule)| holds(rule));
     chosen.fold(RuleSet::NONE, |set, (position, _)| set | RuleSet::only(position))
 }
@@ -32,42 +67,91 @@ pub fn ports(policy: &Policy) -> Vec<RuleSet> {
     table
 }
 
-pub fn rules_by_kind(policy: &Policy) -> [RuleSet; Kind::TABLE_LEN] {
+pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) -> Settings {
+    let mut group_keys = [0; MAX_GROUPS];
+    for (position, group) in policy.groups.iter().enumerate() {
+        group_keys[Slot::of_position(position).index()] = group_key(&group.name);
+    }
+    Settings {
+        generation_salt: fastrand::u64(..),
+        rule_count: policy.rules.len() as u32,
+        has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
+        lists_dry_run: policy.dry_run,
+        only_source_keys: policy.rules.iter().all(|rule| rule.key == KeyBy::Source),
+        rules_by_source: rules_where(policy, |rule| {
+            rule.from.is_some() || rule.except != Addresses::default()
+        }),
+        rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
+        source_ranges: ranges.sources.lengths(),
+        destination_ranges: ranges.destinations.lengths(),
+        rules_by_kind: rules_by_kind(policy),
+        group_keys,
+        ..constants.settings
+    }
+}
+
+/// From the name, so that a group keeps its bucket when groups are reordered.
+pub fn group_key(name: &str) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(name.as_bytes());
+    hasher.finish()
+}
+
+fn rules_by_kind(policy: &Policy) -> [RuleSet; Kind::TABLE_LEN] {
     let tcp = rules_where(policy, |rule| rule.protocol != Protocol::Udp);
     let udp = rules_where(policy, |rule| rule.protocol != Protocol::Tcp);
-    let any_port = rules_where(policy, |rule| rule.ports.is_any());
+    let connections = rules_where(policy, |rule| rule.limit.unit == Unit::Connections);
+    let every_fragment = rules_where(policy, |rule| rule.ports.is_any()) & !connections;
     let mut table = [RuleSet::NONE; Kind::TABLE_LEN];
     for (kind, rules) in [
         (Kind::Udp, udp),
         (Kind::TcpOpening, tcp),
-        (Kind::Tcp, tcp),
+        (Kind::Tcp, tcp & !connections),
         (Kind::Hidden, tcp | udp),
-        (Kind::UdpLaterFragment, udp & any_port),
-        (Kind::TcpLaterFragment, tcp & any_port),
-        (Kind::UnknownLaterFragment, any_port),
+        (Kind::UdpLaterFragment, udp & every_fragment),
+        (Kind::TcpLaterFragment, tcp & every_fragment),
+        (Kind::UnknownLaterFragment, every_fragment),
     ] {
         table[kind as usize] = rules;
     }
     table
 }
 
-pub fn rules(policy: &Policy, jiffy: Span) -> Vec<kernel::Rule> {
+pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<kernel::Rule> {
     let mut table = vec![kernel::Rule::zeroed(); MAX_RULES];
-    for (position, rule) in policy.rules.iter().enumerate() {
-        let charge = match (rule.rate.amount.is_size, rule.ports.is_any()) {
-            (false, _) => Charge::Segments,
-            (true, true) => Charge::PacketBytes,
-            (true, false) => Charge::DatagramBytes,
+    for (position, (rule, member)) in policy.rules.iter().zip(&roster.members).enumerate() {
+        let (charge, usual_units) = match (rule.limit.unit, rule.ports.is_any()) {
+            (Unit::Bytes, true) => (Charge::PacketBytes, FULL_PACKET),
+            (Unit::Bytes, false) => (Charge::DatagramBytes, FULL_PACKET),
+            _ => (Charge::Segments, 1),
         };
-        let usual_units = if charge == Charge::Segments { 1 } else { FULL_PACKET };
+        let usual_wait = if rule.penalty.is_some() {
+            member.penalty
+        } else {
+            member.meter.longest_wait(usual_units)
+        };
+        let mut salts =
+            fastrand::Rng::with_seed(constants.rule_seed ^ SPREAD.wrapping_mul(member.id.0.into()));
+        let groups = rule.from.iter().flat_map(|from| &from.groups);
         table[Slot::of_position(position).index()] = kernel::Rule {
             masks: masks(rule),
-            salts: [fastrand::u64(..), fastrand::u64(..)],
-            id: RuleId(position as u32),
-            mark_clock: MarkClock::for_wait(rule.meter.longest_wait(usual_units), jiffy),
+            salts: [salts.u64(..), salts.u64(..)],
+            id: member.id,
+            budget: member.budget,
+            mark_clock: MarkClock::for_wait(usual_wait, constants.settings.jiffy),
             charge,
+            subject: match rule.key {
+                KeyBy::Source => Subject::Source,
+                KeyBy::Destination => Subject::Destination,
+                KeyBy::Group => Subject::Group,
+                KeyBy::All => Subject::Everyone,
+            },
             dry_run: rule.dry_run,
-            meter: rule.meter,
+            caps_newcomers: member.newcomers.is_some(),
+            meter: member.meter,
+            penalty: member.penalty,
+            groups: groups.fold(0, |bits, group| bits | 1 << group),
+            newcomers: member.newcomers.unwrap_or(Zeroable::zeroed()),
             ..Zeroable::zeroed()
         };
     }
@@ -75,7 +159,6 @@ pub fn rules(policy: &Policy, jiffy: Span) -> Vec<kernel::Rule> {
 }
 
 fn masks(rule: &Rule) -> [Address; 2] {
-    let v4 = IpNet::new_assert(Ipv4Addr::UNSPECIFIED.into(), rule.ipv4_prefix);
-    let v6 = IpNet::new_assert(Ipv6Addr::UNSPECIFIED.into(), rule.ipv6_prefix);
-    [v4.netmask().into(), v6.netmask().into()]
+    let families = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    families.map(|zero| IpNet::new_assert(zero, rule.key_length(zero)).netmask().into())
 }

@@ -6,51 +6,59 @@ use std::{
 };
 
 use anyhow::Result;
-use bytemuck::{Zeroable, bytes_of, cast_slice};
-use limiter_common::{counters::PerCpu, mark::Seeds, settings::Settings, time::Span};
-use nix::time::{ClockId, clock_getres};
+use bytemuck::{Pod, bytes_of, cast_slice};
+use limiter_common::counters::PerCpu;
 
-use super::{Options, Stats, encode, object::Object, sys::Table, tables::Tables};
+use super::{
+    Stats,
+    encode::{self, Constants},
+    object::Object,
+    ranges::RangeTables,
+    roster::Roster,
+    sys::Table,
+    tables::Tables,
+};
 use crate::policy::Policy;
-
-/// Marks are voided this many times while the table turns over once.
-const MARK_EPOCHS_PER_TURNOVER: u32 = 8;
 
 pub struct Generation {
     pub policy: Arc<Policy>,
+    pub roster: Roster,
     object: Mutex<Object>,
     per_cpu: Table<u32, PerCpu>,
 }
 
 impl Generation {
-    pub fn load(policy: Arc<Policy>, tables: &Tables, options: &Options) -> Result<Self> {
-        let jiffy = Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into());
-        let diagnostics = log::log_enabled!(target: "limiter_ebpf", log::Level::Debug);
-        let mut seeds = Seeds::zeroed();
-        getrandom::fill(bytemuck::bytes_of_mut(&mut seeds)).map_err(anyhow::Error::msg)?;
-        let epochs = MARK_EPOCHS_PER_TURNOVER * super::cpu_count()?;
-        let settings = Settings {
-            seeds,
-            generation_salt: fastrand::u64(..),
-            jiffy,
-            mark_lines: if options.marks { tables.mark_lines } else { 0 },
-            most_matches: policy.rules.len() as u32,
-            keys_per_mark_epoch: options.max_keys / epochs,
-            simulated: options.simulated,
-            diagnostics,
-            rules_by_kind: encode::rules_by_kind(&policy),
-            ..Settings::zeroed()
-        };
+    pub fn load(
+        policy: Arc<Policy>,
+        roster: Roster,
+        tables: &Tables,
+        constants: &Constants,
+    ) -> Result<Self> {
+        let (ranges, ports) = (RangeTables::of(&policy), encode::ports(&policy));
+        let settings = encode::settings(&policy, &ranges, constants);
+        let rules = encode::rules(&policy, &roster, constants);
+        let RangeTables { sources, destinations, classes } = &ranges;
         let object = Object::load(
-            &[],
+            &[
+                ("SOURCES_V4", sources.v4.len() as u32),
+                ("SOURCES_V6", sources.v6.len() as u32),
+                ("TARGETS_V4", destinations.v4.len() as u32),
+                ("TARGETS_V6", destinations.v6.len() as u32),
+                ("CLASSES", classes.len() as u32),
+            ],
             &[
                 ("SETTINGS", bytes_of(&settings)),
-                ("RULES", cast_slice(&encode::rules(&policy, jiffy))),
-                ("PORTS", cast_slice(&encode::ports(&policy))),
+                ("RULES", cast_slice(&rules)),
+                ("PORTS", cast_slice(&ports)),
             ],
         )?;
+        fill(&object, "SOURCES_V4", &sources.v4)?;
+        fill(&object, "SOURCES_V6", &sources.v6)?;
+        fill(&object, "TARGETS_V4", &destinations.v4)?;
+        fill(&object, "TARGETS_V6", &destinations.v6)?;
+        fill(&object, "CLASSES", classes)?;
         tables.share_with(&object)?;
-        Ok(Self { policy, per_cpu: object.table("PER_CPU")?, object: Mutex::new(object) })
+        Ok(Self { policy, roster, per_cpu: object.table("PER_CPU")?, object: Mutex::new(object) })
     }
 
     pub fn program(&self, name: &str) -> Result<OwnedFd> {
@@ -60,4 +68,8 @@ impl Generation {
     pub fn stats(&self) -> Result<Stats> {
         Ok(Stats::sum(&self.policy, &self.per_cpu.values(&0)?))
     }
+}
+
+fn fill<T: Pod>(object: &Object, array: &str, entries: &[T]) -> Result<()> {
+    Ok(object.table::<u32, T>(array)?.set_all((0..).zip(entries.iter().copied()))?)
 }

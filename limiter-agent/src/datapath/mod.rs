@@ -1,24 +1,37 @@
 //! The kernel's side, as the agent sees it. No other module touches aya or the `bpf` call.
+//!
+//! Each policy is a [`Generation`]: its own programs and read-only maps, sharing the [`Tables`] of
+//! buckets. A reload builds the next one completely, and then swaps it into the links.
 
 mod encode;
 mod generation;
+mod handover;
 mod link;
 mod object;
+mod ranges;
+mod roster;
 mod simulator;
 mod stats;
 mod sys;
 mod tables;
 
-use std::{os::fd::AsFd, sync::Arc};
+use std::{
+    io,
+    os::fd::AsFd,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
-use rustix::thread::CapabilitySet;
+use limiter_common::time::Moment;
+use nix::time::{ClockId, clock_gettime};
+use rustix::thread::{CapabilitySet, MembarrierCommand, membarrier};
 
-use self::{generation::Generation, tables::Tables};
+use self::{encode::Constants, generation::Generation, roster::Roster, tables::Tables};
 pub use self::{
     link::Link,
     simulator::{Outcome, Simulator},
-    stats::{RuleStats, Stats, failure_name, verdict_name},
+    stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
 };
 use crate::{
     interfaces::Interface,
@@ -42,26 +55,132 @@ impl Options {
     }
 }
 
+/// Locked only briefly, so that a slow reload holds up no scrape.
+struct Live {
+    generation: Arc<Generation>,
+    /// The one before, while packets may still be in it.
+    draining: Option<Arc<Generation>>,
+    /// What earlier generations counted.
+    retired: Stats,
+    /// Keys that were added and then found gone.
+    keys_gone: i64,
+    links: Vec<Arc<Link>>,
+}
+
 pub struct Datapath {
     pub options: Options,
     tables: Tables,
-    generation: Generation,
+    constants: Constants,
+    live: Mutex<Live>,
+    /// Held through a reload or an attach, so that no link is left with an old program.
+    changing: Mutex<()>,
 }
 
 impl Datapath {
     pub fn load(policy: Arc<Policy>, options: Options) -> Result<(Self, Diagnostics)> {
         check_privileges()?;
         let (tables, diagnostics) = Tables::create(options.max_keys)?;
-        let generation = Generation::load(policy, &tables, &options)?;
-        Ok((Self { options, tables, generation }, diagnostics))
+        let constants = Constants::new(&options, &tables)?;
+        let roster = Roster::default().next(&policy);
+        let generation = Arc::new(Generation::load(policy, roster, &tables, &constants)?);
+        let live = Live {
+            generation,
+            draining: None,
+            retired: Stats::default(),
+            keys_gone: 0,
+            links: Vec::new(),
+        };
+        Ok((
+            Self { options, tables, constants, live: live.into(), changing: ().into() },
+            diagnostics,
+        ))
     }
 
-    pub fn attach(&self, interface: &Interface, mode: Mode) -> Result<Link> {
-        Link::attach(self.generation.program("limiter_xdp")?.as_fd(), interface, mode)
+    fn live(&self) -> MutexGuard<'_, Live> {
+        self.live.lock().unwrap()
+    }
+
+    fn generation(&self) -> Arc<Generation> {
+        self.live().generation.clone()
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.generation().policy.clone()
+    }
+
+    pub fn links(&self) -> Vec<Arc<Link>> {
+        self.live().links.clone()
+    }
+
+    pub fn attach(&self, interface: &Interface, mode: Mode) -> Result<()> {
+        let _changing = self.changing.lock().unwrap();
+        let link =
+            Link::attach(self.generation().program("limiter_xdp")?.as_fd(), interface, mode)?;
+        self.live().links.push(Arc::new(link));
+        Ok(())
+    }
+
+    /// If this fails, the old policy is still in force on every interface.
+    pub fn reload(&self, policy: Arc<Policy>) -> Result<()> {
+        let _changing = self.changing.lock().unwrap();
+        let old = self.generation();
+        let roster = old.roster.next(&policy);
+        handover::clear_new_budgets(&self.tables, &old.roster, &roster)?;
+        let new = Arc::new(Generation::load(policy, roster, &self.tables, &self.constants)?);
+        link::switch_all(&self.links(), &old, &new)?;
+        {
+            let mut live = self.live();
+            (live.generation, live.draining) = (new.clone(), Some(old.clone()));
+        }
+        if let Err(error) = self.retire(&old, &new) {
+            log::error!("the new rules are in force, but old buckets may be too strict: {error:#}");
+        }
+        Ok(())
+    }
+
+    fn retire(&self, old: &Generation, new: &Generation) -> Result<()> {
+        if !self.options.simulated {
+            wait_for_running_programs();
+        }
+        {
+            let mut live = self.live();
+            live.retired = new.stats()?.zeroed().plus(&old.stats()?).plus(&live.retired);
+            live.draining = None;
+        }
+        if handover::is_needed(&old.roster, &new.roster) {
+            let keys = handover::run(&self.tables, &old.roster, &new.roster, || self.now())?;
+            let added = self.stats()?.totals.keys_added;
+            self.live().keys_gone = added as i64 - keys as i64;
+        }
+        Ok(())
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        self.generation.stats()
+        let live = self.live();
+        let mut stats = live.generation.stats()?.plus(&live.retired);
+        if let Some(draining) = &live.draining {
+            stats = stats.plus(&draining.stats()?);
+        }
+        let keys = stats.totals.keys_added.saturating_sub_signed(live.keys_gone);
+        stats.keys = keys.min(self.options.max_keys.into());
+        Ok(stats)
+    }
+
+    /// The clock that the kernel program reads.
+    fn now(&self) -> io::Result<Moment> {
+        if self.options.simulated {
+            return Ok(self.tables.simulation.get(&0)?.unwrap_or_default().now);
+        }
+        let uptime = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
+        Ok(Moment::from_nanos(uptime.as_nanos() as u64))
+    }
+}
+
+/// Waits out an RCU grace period, which no run of a network program outlasts.
+fn wait_for_running_programs() {
+    // Kernels with tickless CPUs refuse the call.
+    if membarrier(MembarrierCommand::Global).is_err() {
+        std::thread::sleep(Duration::from_millis(50));
     }
 }
 

@@ -30,8 +30,14 @@ impl Simulator {
     pub fn new(policy: Policy, options: Options) -> Result<Self> {
         let (datapath, _) =
             Datapath::load(Arc::new(policy), Options { simulated: true, ..options })?;
-        let program = datapath.generation.program("limiter_xdp")?;
+        let program = datapath.generation().program("limiter_xdp")?;
         Ok(Self { datapath, program })
+    }
+
+    pub fn reload(&mut self, policy: Policy) -> Result<()> {
+        self.datapath.reload(Arc::new(policy))?;
+        self.program = self.datapath.generation().program("limiter_xdp")?;
+        Ok(())
     }
 
     /// Judges an Ethernet frame that arrives when the clock reads `time`.

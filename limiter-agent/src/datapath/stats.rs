@@ -1,7 +1,7 @@
 //! Counters summed over CPUs, under the names that users see.
 
 use limiter_common::{
-    counters::{Counters, Failure, PerCpu, Traffic, Verdict},
+    counters::{Failure, List, PerCpu, RuleTraffic, Totals, Traffic, Verdict},
     rule::Slot,
 };
 
@@ -17,6 +17,13 @@ pub fn verdict_name(verdict: Verdict) -> &'static str {
     }
 }
 
+pub fn list_name(list: List) -> &'static str {
+    match list {
+        List::Allow => "allow",
+        List::Deny => "deny",
+    }
+}
+
 pub fn failure_name(failure: Failure) -> &'static str {
     match failure {
         Failure::BucketInsert => "bucket_insert",
@@ -26,7 +33,7 @@ pub fn failure_name(failure: Failure) -> &'static str {
 #[derive(Clone, Debug, Default)]
 pub struct RuleStats {
     pub name: String,
-    traffic: [Traffic; Verdict::ALL.len()],
+    traffic: RuleTraffic,
 }
 
 impl RuleStats {
@@ -41,39 +48,61 @@ impl RuleStats {
 
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
-    pub seen: u64,
-    pub keys_added: u64,
-    pub failures: [u64; Failure::ALL.len()],
+    pub totals: Totals,
+    /// How many keys the table holds.
+    pub keys: u64,
     pub rules: Vec<RuleStats>,
 }
 
 impl Stats {
     pub(super) fn sum(policy: &Policy, cpus: &[PerCpu]) -> Self {
-        let mut sum: Counters = bytemuck::Zeroable::zeroed();
-        for cpu in cpus {
-            add(std::slice::from_mut(&mut sum), &[cpu.counters]);
-        }
-        let rules = policy.rules.iter().enumerate().map(|(position, rule)| RuleStats {
-            name: rule.name.clone(),
-            traffic: sum.rules[Slot::of_position(position).index()],
+        let rules = policy.rules.iter().enumerate().map(|(position, rule)| {
+            let slot = Slot::of_position(position).index();
+            RuleStats {
+                name: rule.name.clone(),
+                traffic: sum(cpus.iter().map(|cpu| cpu.rules[slot])),
+            }
         });
-        Self {
-            seen: sum.seen,
-            keys_added: sum.keys_added,
-            failures: sum.failures,
-            rules: rules.collect(),
+        Self { totals: sum(cpus.iter().map(|cpu| cpu.totals)), keys: 0, rules: rules.collect() }
+    }
+
+    /// The same rules, with nothing counted.
+    pub(super) fn zeroed(mut self) -> Self {
+        self.rules.iter_mut().for_each(|rule| rule.traffic = RuleTraffic::default());
+        Self { rules: self.rules, ..Self::default() }
+    }
+
+    /// Adds `other`'s counts, leaving out the rules that only it has.
+    pub(super) fn plus(mut self, other: &Self) -> Self {
+        self.totals = sum([self.totals, other.totals]);
+        for rule in &mut self.rules {
+            rule.traffic = sum(other
+                .rule(&rule.name)
+                .map(|same| same.traffic)
+                .into_iter()
+                .chain([rule.traffic]));
         }
+        self
     }
 
     pub fn rule(&self, name: &str) -> Option<&RuleStats> {
         self.rules.iter().find(|rule| rule.name == name)
     }
+
+    pub fn listed(&self, list: List) -> u64 {
+        self.totals.lists[list as usize]
+    }
 }
 
-/// Adds values that hold nothing but counts.
-fn add<T: bytemuck::Pod>(sums: &mut [T], terms: &[T]) {
-    let terms: &[u64] = bytemuck::cast_slice(terms);
-    for (sum, term) in bytemuck::cast_slice_mut::<T, u64>(sums).iter_mut().zip(terms) {
-        *sum += term;
+/// Adds up values that hold nothing but counts.
+fn sum<T: bytemuck::Pod>(terms: impl IntoIterator<Item = T>) -> T {
+    let mut total = [T::zeroed()];
+    for term in terms {
+        let counts = bytemuck::cast_slice_mut::<T, u64>(&mut total);
+        counts
+            .iter_mut()
+            .zip(bytemuck::cast_slice::<T, u64>(&[term]))
+            .for_each(|(count, more)| *count += more);
     }
+    total[0]
 }

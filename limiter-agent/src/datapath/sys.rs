@@ -130,10 +130,6 @@ impl<K: Pod, V: Pod> Table<K, V> {
         Ok(Self { descriptor, values_per_key, capacity: info.max_entries, types: PhantomData })
     }
 
-    pub fn capacity(&self) -> u32 {
-        self.capacity
-    }
-
     fn element(&self, command: bpf_cmd, key: &K, values: &mut [V]) -> io::Result<bool> {
         assert!(values.is_empty() || values.len() == self.values_per_key);
         // SAFETY: the key and values have the map's sizes, or the value is null.

@@ -1,12 +1,14 @@
 //! The metrics' names and meanings.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyhow::Result;
-use limiter_common::counters::{Failure, Verdict};
+use limiter_common::counters::{List, Verdict};
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::{
     agent::Agent,
-    datapath::{failure_name, verdict_name},
+    datapath::{list_name, verdict_name},
 };
 
 /// Filled afresh for each scrape, because the kernel keeps the counts.
@@ -46,7 +48,7 @@ impl Page {
 }
 
 pub fn render(agent: &Agent) -> Result<String> {
-    let stats = agent.datapath.stats()?;
+    let stats = agent.stats()?;
     let max_keys = u64::from(agent.datapath.options.max_keys);
     let traffic = || {
         stats.rules.iter().flat_map(|rule| {
@@ -68,20 +70,30 @@ pub fn render(agent: &Agent) -> Result<String> {
     page.counters(
         ("limiter_seen_packets_total", "Packets that arrived on the protected interfaces."),
         [],
-        [([], stats.seen)],
+        [([], stats.totals.seen)],
     )?;
     page.counters(
         ("limiter_failures_total", "Things that the limiter could not do, by cause."),
         ["cause"],
-        Failure::ALL.map(|cause| ([failure_name(cause)], stats.failures[cause as usize])),
+        agent.failures(&stats).into_iter().map(|(cause, count)| ([cause], count)),
     )?;
-    let modes: Vec<_> = agent.links.iter().map(|link| link.mode.to_string()).collect();
+    page.counters(
+        ("limiter_list_packets_total", "Packets that a list decided."),
+        ["list"],
+        List::ALL.map(|list| ([list_name(list)], stats.listed(list))),
+    )?;
+    page.gauge(
+        ("limiter_reload_ok", "0 if the last reload failed."),
+        agent.reload_ok.load(Relaxed),
+    )?;
+    let links = agent.datapath.links();
+    let modes: Vec<_> = links.iter().map(|link| link.mode.to_string()).collect();
     page.gauges(
         ("limiter_attached", "1 while the interface is protected."),
         ["iface", "mode"],
-        agent.links.iter().zip(&modes).map(|(link, mode)| ([&*link.interface.name, mode], 1)),
+        links.iter().zip(&modes).map(|(link, mode)| ([&*link.interface.name, mode], 1)),
     )?;
-    page.gauge(("limiter_keys", "Buckets in the table."), stats.keys_added.min(max_keys))?;
+    page.gauge(("limiter_keys", "Buckets in the table."), stats.keys)?;
     page.gauge(("limiter_keys_max", "Buckets that the table can hold."), max_keys)?;
     Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
 }

@@ -44,6 +44,18 @@ pub struct AgentSettings {
 }
 
 impl AgentSettings {
+    /// The name of a key that `other` sets differently.
+    pub fn first_difference(&self, other: &Self) -> Option<&'static str> {
+        let Self { interfaces, mode, max_keys, metrics } = other;
+        let comparisons = [
+            (keys::IFACE, self.interfaces == *interfaces),
+            (keys::MODE, self.mode == *mode),
+            (keys::MAX_KEYS, self.max_keys == *max_keys),
+            (keys::METRICS, self.metrics == *metrics),
+        ];
+        comparisons.into_iter().find(|(_, same)| !same).map(|(key, _)| key.name)
+    }
+
     pub(super) fn parse(section: &Section) -> Result<Self, ConfigError> {
         let mut interfaces = section.many(keys::IFACE, |name| Ok(name.to_owned()))?;
         interfaces.sort();

@@ -1,27 +1,96 @@
-//! Rules in words.
+//! A policy in words.
 
-use std::fmt::{self, Display};
+use ipnet::IpNet;
 
-use super::{Protocol, Rule};
-use crate::text::quoted;
+use super::{Addresses, Algorithm, KeyBy, Policy, Protocol, Rule};
+use crate::text::{self, counted, listed, quoted};
 
-impl Display for Rule {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let protocol = match self.protocol {
+/// Longer lists of prefixes are only counted.
+const MOST_SPELLED_OUT: usize = 4;
+
+impl Policy {
+    /// A line for each list and rule, in the order in which they apply.
+    pub fn in_words(&self) -> Vec<String> {
+        let fate = if self.dry_run { "counted but not dropped (dry run)" } else { "dropped" };
+        let lists = [("allow", &self.allow, "passed"), ("deny", &self.deny, fate)];
+        let lists =
+            lists.into_iter().filter(|(_, list, _)| !list.is_empty()).map(|(name, list, fate)| {
+                format!("{name}: everything from {} is {fate}", listed(prefixes(list), "and"))
+            });
+        let rules = self
+            .rules
+            .iter()
+            .map(|rule| format!("rule {}: {}", quoted(&rule.name), self.describe(rule)));
+        lists.chain(rules).collect()
+    }
+
+    pub fn describe(&self, rule: &Rule) -> String {
+        let mut clauses =
+            vec![format!("{} {}{}", subject(rule), allowance(rule), self.scope(rule))];
+        clauses.push(match rule.dry_run {
+            true => "the excess is counted but not refused (dry run)".to_owned(),
+            false => "the excess is dropped".to_owned(),
+        });
+        clauses.extend(rule.penalty.map(|penalty| {
+            format!("a key that goes over stays refused for {}", text::duration(penalty))
+        }));
+        clauses.extend(rule.new_keys.map(|limit| {
+            format!("at most {} may come from new keys", limit.rate.in_words("packet"))
+        }));
+        clauses.join("; ")
+    }
+
+    fn scope(&self, rule: &Rule) -> String {
+        let protocol = match rule.protocol {
             Protocol::Tcp => "TCP",
             Protocol::Udp => "UDP",
             Protocol::Both => "TCP and UDP",
         };
-        write!(
-            formatter,
-            "rule {}: each source (IPv4 /{}, IPv6 /{}) may send {} to {} ({protocol}), with a burst of {}; the excess is {}",
-            quoted(&self.name),
-            self.ipv4_prefix,
-            self.ipv6_prefix,
-            self.rate.in_words(if self.rate.amount.is_size { "byte" } else { "packet" }),
-            self.ports,
-            self.meter.capacity(),
-            if self.dry_run { "only counted (dry run)" } else { "dropped" }
-        )
+        let mut scope = format!(" to {} ({protocol})", rule.ports);
+        if let Some(to) = &rule.to {
+            scope += &format!(" of {}", listed(prefixes(to), "or"));
+        }
+        if let Some(from) = &rule.from {
+            scope += &format!(", from {} only", self.addresses(from));
+        }
+        if rule.except != Addresses::default() {
+            scope += &format!(", except from {}", self.addresses(&rule.except));
+        }
+        scope
+    }
+
+    fn addresses(&self, addresses: &Addresses) -> String {
+        let groups = addresses
+            .groups
+            .iter()
+            .map(|&group| format!("group {}", quoted(&self.groups[group].name)));
+        let spelled = addresses.groups.is_empty() || !addresses.prefixes.is_empty();
+        listed(groups.chain(prefixes(&addresses.prefixes).into_iter().filter(|_| spelled)), "and")
+    }
+}
+
+fn subject(rule: &Rule) -> String {
+    let lengths = format!("(IPv4 /{}, IPv6 /{})", rule.ipv4_prefix, rule.ipv6_prefix);
+    match rule.key {
+        KeyBy::Source => format!("each source {lengths} may send"),
+        KeyBy::Destination => format!("each destination {lengths} may be sent"),
+        KeyBy::All => "all sources together may send".to_owned(),
+        KeyBy::Group => "each group may send".to_owned(),
+    }
+}
+
+fn allowance(rule: &Rule) -> String {
+    let limit = &rule.limit;
+    let rate = limit.rate.in_words(limit.unit.noun());
+    match limit.algorithm {
+        Algorithm::TokenBucket => format!("{rate}, with a burst of {},", limit.meter.capacity()),
+        Algorithm::FixedWindow => format!("{rate}, in fixed windows,"),
+    }
+}
+
+fn prefixes(list: &[IpNet]) -> Vec<String> {
+    match list.len() {
+        1..=MOST_SPELLED_OUT => list.iter().map(text::prefix).collect(),
+        count => vec![counted(count as u64, "prefix")],
     }
 }

@@ -1,5 +1,7 @@
 //! Settings from the command line.
 
+use std::path::PathBuf;
+
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 
 use super::{
@@ -7,8 +9,11 @@ use super::{
     section::{Item, Section},
 };
 
+const CONFIG: &str = "config";
+
 #[derive(Clone, Debug)]
 pub struct Flags {
+    pub(super) config: Option<PathBuf>,
     pub(super) agent: Section,
     pub(super) rule: Section,
 }
@@ -32,6 +37,7 @@ fn section(keys: &[&Key], matches: &ArgMatches) -> Section {
         let items = texts.map(|text| Item {
             text: text.to_string_lossy().into_owned(),
             place: format!("--{}", key.flag()),
+            file: None,
         });
         (key.name, items.collect())
     });
@@ -40,7 +46,12 @@ fn section(keys: &[&Key], matches: &ArgMatches) -> Section {
 
 impl Args for Flags {
     fn augment_args(command: Command) -> Command {
+        let config = Arg::new(CONFIG)
+            .long(CONFIG)
+            .value_name("FILE")
+            .value_parser(clap::value_parser!(PathBuf));
         command
+            .arg(config.help("A TOML file with any number of rules; the agent's flags override it"))
             .args(keys::OF_RULE.iter().map(|key| argument(key, "The rule")))
             .args(keys::OF_AGENT.iter().map(|key| argument(key, "The agent")))
     }
@@ -52,7 +63,11 @@ impl Args for Flags {
 
 impl FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self { agent: section(keys::OF_AGENT, matches), rule: section(keys::OF_RULE, matches) })
+        Ok(Self {
+            config: matches.get_one(CONFIG).cloned(),
+            agent: section(keys::OF_AGENT, matches),
+            rule: section(keys::OF_RULE, matches),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

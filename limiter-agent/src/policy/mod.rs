@@ -4,38 +4,40 @@
 //! so a setting means the same wherever it is written.
 
 mod agent;
+mod config;
 mod describe;
 mod error;
+mod file;
 mod flags;
 mod keys;
+mod limit;
 mod ports;
+mod prefixes;
 mod rate;
 mod rule;
 mod section;
 mod values;
+mod warnings;
+
+use ipnet::IpNet;
 
 pub use self::{
     agent::{AgentSettings, Metrics, Mode},
+    config::Config,
     error::ConfigError,
     flags::Flags,
-    rule::{Protocol, Rule},
+    limit::{Algorithm, Limit, Unit},
+    prefixes::{Addresses, Group},
+    rule::{KeyBy, Protocol, Rule},
 };
 
 /// What the kernel enforces.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Policy {
+    pub allow: Vec<IpNet>,
+    pub deny: Vec<IpNet>,
+    pub groups: Vec<Group>,
     pub rules: Vec<Rule>,
-}
-
-#[derive(Debug)]
-pub struct Config {
-    pub agent: AgentSettings,
-    pub policy: Policy,
-}
-
-impl Config {
-    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
-        let rules = vec![Rule::parse(&flags.rule, "default")?];
-        Ok(Self { agent: AgentSettings::parse(&flags.agent)?, policy: Policy { rules } })
-    }
+    /// Lists and bans drop nothing. Each rule has its own switch.
+    pub dry_run: bool,
 }

@@ -1,18 +1,21 @@
 //! One validated rule.
 
-use limiter_common::meter::Meter;
-use strum::{EnumString, VariantNames};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use strum::{Display, EnumString, VariantNames};
 
 use super::{
-    ConfigError, keys,
+    ConfigError,
+    keys::{self, Key},
+    limit::Limit,
     ports::Ports,
-    rate::{Amount, Rate},
-    section::Section,
+    prefixes::{Addresses, Reader},
+    section::{Item, Section},
     values::{self, Parsed, choice},
 };
 
 const LONGEST_NAME: usize = 64;
-const SMALLEST_DEFAULT_BYTE_BURST: u64 = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
@@ -22,55 +25,114 @@ pub enum Protocol {
     Both,
 }
 
+/// Who shares a bucket.
+#[derive(Clone, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum KeyBy {
+    Source,
+    Destination,
+    All,
+    Group,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: String,
     pub ports: Ports,
     pub protocol: Protocol,
-    pub rate: Rate,
-    pub meter: Meter,
+    /// `None` is every address.
+    pub to: Option<Vec<IpNet>>,
+    pub from: Option<Addresses>,
+    pub except: Addresses,
+    pub key: KeyBy,
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
+    pub limit: Limit,
+    pub penalty: Option<Duration>,
+    pub new_keys: Option<Limit>,
     pub dry_run: bool,
 }
 
 impl Rule {
-    pub(super) fn parse(section: &Section, default_name: &str) -> Result<Self, ConfigError> {
+    /// The name is empty if the section gives none.
+    pub(super) fn parse(section: &Section, reader: &mut Reader) -> Result<Self, ConfigError> {
         let ports = section.many(keys::PORT, Ports::parse_range)?;
         if ports.is_empty() {
             return Err(section.error(keys::PORT, "a rule needs the port to protect, such as 8080"));
         }
-        let rate = section.one(keys::RATE, Rate::parse)?;
-        let rate =
-            rate.ok_or_else(|| section.error(keys::RATE, "a rule needs a rate, such as 10/s"))?;
-        let burst = section.one(keys::BURST, Amount::parse)?.map(Amount::rounded_up);
-        let (amount, period) = rate.as_whole();
-        let meter = if rate.amount.is_size {
-            Meter::byte_bucket(
-                amount,
-                period,
-                burst.unwrap_or(rate.amount.rounded_up().max(SMALLEST_DEFAULT_BYTE_BURST)),
-            )
-        } else {
-            Meter::bucket(amount, period, burst.unwrap_or(rate.amount.rounded_up()))
-        };
+        let limit = Limit::parse(section)?;
+        let key = section.one(keys::KEY, choice)?.unwrap_or(KeyBy::Source);
+        let new_keys = section.one(keys::NEW_KEY_RATE, Limit::of_packets)?;
+        if new_keys.is_some() && key == KeyBy::All {
+            return Err(
+                section.error(keys::NEW_KEY_RATE, "a rule with one bucket for all has no new keys")
+            );
+        }
         let prefix = |key, most| section.one(key, |text| prefix_length(text, most));
         Ok(Self {
-            name: section.one(keys::NAME, name)?.unwrap_or_else(|| default_name.to_owned()),
+            name: section.one(keys::NAME, name)?.unwrap_or_default(),
             ports: Ports::new(ports),
-            protocol: section.one(keys::PROTO, choice)?.unwrap_or(Protocol::Both),
-            rate,
-            meter: meter.ok_or_else(|| {
-                section.error(keys::RATE, "the bucket would take over 9 years to fill")
-            })?,
+            protocol: protocol(section, &limit)?,
+            to: narrowing(section, keys::TO)?.map(|items| reader.prefixes(items)).transpose()?,
+            from: from(section, &key, reader)?,
+            except: reader.addresses(section.items(keys::EXCEPT))?,
+            key,
             ipv4_prefix: prefix(keys::IPV4_PREFIX, 32)?.unwrap_or(32),
             ipv6_prefix: prefix(keys::IPV6_PREFIX, 128)?.unwrap_or(64),
+            limit,
+            penalty: section.one(keys::PENALTY, values::duration)?,
+            new_keys,
             dry_run: section.switch(keys::DRY_RUN)?,
         })
     }
+
+    /// The length of the prefix that is the key for `address`'s family.
+    pub fn key_length(&self, address: std::net::IpAddr) -> u8 {
+        if address.is_ipv4() { self.ipv4_prefix } else { self.ipv6_prefix }
+    }
 }
 
-fn name(text: &str) -> Parsed<String> {
+fn protocol(section: &Section, limit: &Limit) -> Result<Protocol, ConfigError> {
+    match (section.one(keys::PROTO, choice)?, limit.unit.implies_tcp()) {
+        (Some(Protocol::Udp), true) => Err(section
+            .error(keys::PROTO, format!("only TCP has {}; count packets for UDP", limit.unit))),
+        (_, true) => Ok(Protocol::Tcp),
+        (protocol, false) => Ok(protocol.unwrap_or(Protocol::Both)),
+    }
+}
+
+/// The items of a key that narrows a rule, if it is there.
+fn narrowing<'a>(section: &'a Section, key: &Key) -> Result<Option<&'a [Item]>, ConfigError> {
+    let items = section.items(key);
+    if section.has(key) && items.iter().all(|item| item.parts().next().is_none()) {
+        return Err(
+            section.error(key, "an empty list would match nothing; leave the key out to match all")
+        );
+    }
+    Ok(section.has(key).then_some(items))
+}
+
+fn from(
+    section: &Section,
+    key: &KeyBy,
+    reader: &mut Reader,
+) -> Result<Option<Addresses>, ConfigError> {
+    let from = narrowing(section, keys::FROM)?.map(|items| reader.addresses(items)).transpose()?;
+    if *key != KeyBy::Group {
+        return Ok(from);
+    }
+    let every_group =
+        || Addresses { prefixes: Vec::new(), groups: (0..reader.groups.len()).collect() };
+    match from.unwrap_or_else(every_group) {
+        from if from.prefixes.is_empty() && !from.groups.is_empty() => Ok(Some(from)),
+        _ => Err(section.error(
+            keys::KEY,
+            "a bucket for each group needs [groups], and only their names in from",
+        )),
+    }
+}
+
+pub(super) fn name(text: &str) -> Parsed<String> {
     let fits = (1..=LONGEST_NAME).contains(&text.chars().count());
     fits.then(|| text.to_owned()).ok_or(format!("a name has from 1 to {LONGEST_NAME} characters"))
 }

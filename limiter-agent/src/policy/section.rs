@@ -1,6 +1,11 @@
 //! Settings as text, each with the place where it was written.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
     ConfigError,
@@ -13,9 +18,21 @@ pub struct Item {
     pub text: String,
     /// `--rate`, or `limiter.toml:7: rate`.
     pub place: String,
+    /// The file that it is in.
+    pub file: Option<Arc<Path>>,
 }
 
 impl Item {
+    /// The values between its commas.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.text.split(',').map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    /// A relative path in a file starts from that file's folder.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    }
+
     pub fn error(&self, cause: impl Display) -> ConfigError {
         ConfigError::at(&self.place, cause)
     }
@@ -54,7 +71,7 @@ impl Section {
     ) -> Result<Vec<T>, ConfigError> {
         let mut parsed = Vec::new();
         for item in self.items(key) {
-            for text in item.text.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+            for text in item.parts() {
                 parsed.push(parse(text).map_err(|cause| item.error(cause))?);
             }
         }

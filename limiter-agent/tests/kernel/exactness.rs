@@ -45,7 +45,7 @@ fn racing_cpus_share_one_burst_and_every_packet_is_counted() {
     let half = Traffic { packets: EACH as u64, bytes: 28 * EACH as u64 };
     let counted =
         [Verdict::Passed, Verdict::Dropped].map(|verdict| stats.rules[0].traffic(verdict));
-    assert_eq!((counted, stats.seen), ([half; 2], 2 * half.packets));
+    assert_eq!((counted, stats.totals.seen), ([half; 2], 2 * half.packets));
 }
 
 #[test]

@@ -25,9 +25,8 @@ fn check(trace: &Trace, marks: bool) {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn every_trace_matches_with_marks_and_without() {
-    let traces: Vec<_> =
-        recorded::all().into_iter().filter(|trace| trace.token_bucket.is_some()).collect();
-    assert_eq!(traces.len(), 22);
+    let traces = recorded::all();
+    assert_eq!(traces.len(), 27);
     for trace in &traces {
         check(trace, true);
         check(trace, false);

@@ -3,14 +3,14 @@
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-pub struct TokenBucket {
+struct TokenBucket {
     capacity: u64,
     /// Tokens, and seconds.
     rate_fraction: (u64, u64),
 }
 
 #[derive(Deserialize)]
-pub struct FixedWindow {
+struct FixedWindow {
     limit: u64,
     window_ms: u64,
 }
@@ -18,7 +18,7 @@ pub struct FixedWindow {
 #[derive(Deserialize)]
 pub struct Trace {
     pub id: String,
-    pub token_bucket: Option<TokenBucket>,
+    token_bucket: Option<TokenBucket>,
     fixed_window: Option<FixedWindow>,
     pub arrivals_ms: Vec<u64>,
     pub admitted: Vec<u8>,

@@ -1,0 +1,68 @@
+//! Which state belongs to which rule. Buckets follow a rule's name for as long as they keep their
+//! meaning.
+
+use limiter_common::{
+    meter::Meter,
+    state::{RULE_BUDGETS, RuleId},
+    time::Span,
+};
+
+use crate::policy::{Policy, Rule};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    /// What a bucket of the rule counts, and for whom.
+    pub meaning: String,
+    pub id: RuleId,
+    /// The first of its two budgets.
+    pub budget: u16,
+    pub meter: Meter,
+    pub newcomers: Option<Meter>,
+    pub penalty: Span,
+}
+
+/// In the order of the policy's rules.
+#[derive(Clone, Debug, Default)]
+pub struct Roster {
+    pub members: Vec<Member>,
+    pub last_id: RuleId,
+}
+
+impl Roster {
+    pub fn member(&self, id: RuleId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    /// The roster for `policy`. New members get budgets that this roster's are not using.
+    pub fn next(&self, policy: &Policy) -> Self {
+        let mut last_id = self.last_id;
+        let mut free_budgets = (0..RULE_BUDGETS)
+            .step_by(2)
+            .filter(|&budget| self.members.iter().all(|old| old.budget != budget));
+        let members = policy.rules.iter().map(|rule| {
+            let (meaning, meter) = (meaning(rule), rule.limit.meter);
+            let same = self.members.iter().find(|old| {
+                old.name == rule.name && old.meaning == meaning && meter.reads_states_of(&old.meter)
+            });
+            let (id, budget) = same.map(|old| (old.id, old.budget)).unwrap_or_else(|| {
+                last_id.0 += 1;
+                (last_id, free_budgets.next().expect("there are budgets for two rosters"))
+            });
+            Member {
+                name: rule.name.clone(),
+                meaning,
+                id,
+                budget,
+                meter,
+                newcomers: rule.new_keys.map(|limit| limit.meter),
+                penalty: Span::saturating_from(rule.penalty.unwrap_or_default()),
+            }
+        });
+        Self { members: members.collect(), last_id }
+    }
+}
+
+fn meaning(rule: &Rule) -> String {
+    format!("{} by {} /{} /{}", rule.limit.unit, rule.key, rule.ipv4_prefix, rule.ipv6_prefix)
+}

@@ -1,0 +1,104 @@
+//! Joining flags and the file into one value.
+
+use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
+
+use super::{
+    AgentSettings, ConfigError, Flags, Policy, Rule,
+    file::{self, Document},
+    keys,
+    prefixes::{Group, Reader, parse_prefix},
+    rule,
+    section::{Item, Section},
+};
+use crate::text::quoted;
+
+#[derive(Debug)]
+pub struct Config {
+    pub agent: AgentSettings,
+    pub policy: Policy,
+}
+
+impl Config {
+    /// Reads the file and its lists afresh.
+    pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
+        let document = document(flags)?;
+        let mut reader = Reader::default();
+        read_groups(&document.groups, &mut reader)?;
+        let dry_run = flags.rule.switch(keys::DRY_RUN)?;
+        let mut rules = read_rules(&document.rules, &mut reader)?;
+        rules.iter_mut().for_each(|rule| rule.dry_run |= dry_run);
+        let policy = Policy {
+            rules,
+            allow: reader.prefixes(document.agent.items(keys::ALLOW))?,
+            deny: reader.prefixes(document.agent.items(keys::DENY))?,
+            groups: reader.groups,
+            dry_run,
+        };
+        Ok(Self { agent: AgentSettings::parse(&document.agent)?, policy })
+    }
+}
+
+fn document(flags: &Flags) -> Result<Document, ConfigError> {
+    let rule_flag =
+        keys::OF_RULE.iter().find(|key| key.name != keys::DRY_RUN.name && flags.rule.has(key));
+    let mut document = match (&flags.config, rule_flag) {
+        (Some(_), Some(key)) => {
+            return Err(flags.rule.error(key, "with --config, rules go in the file"));
+        }
+        (Some(path), None) => file::read(path)?,
+        (None, None) if flags.agent.has(keys::DENY) => Document::default(),
+        (None, _) => Document { rules: vec![flags.rule.clone()], ..Document::default() },
+    };
+    document.agent.items.extend(flags.agent.items.clone());
+    Ok(document)
+}
+
+fn read_groups(groups: &[(Item, Vec<Item>)], reader: &mut Reader) -> Result<(), ConfigError> {
+    if let Some((title, _)) = groups.get(MAX_GROUPS) {
+        return Err(title.error(format!("that is over the limit of {MAX_GROUPS} groups")));
+    }
+    for (title, members) in groups {
+        let name = rule::name(&title.text).map_err(|cause| title.error(cause))?;
+        if parse_prefix(&name).is_ok() || name.starts_with('@') || title.parts().ne([&*name]) {
+            return Err(title.error(format!("{} would not be read as a name", quoted(&name))));
+        }
+        let prefixes = reader.prefixes(members)?;
+        reader.groups.push(Group { name, prefixes });
+    }
+    Ok(())
+}
+
+fn read_rules(sections: &[Section], reader: &mut Reader) -> Result<Vec<Rule>, ConfigError> {
+    if let Some(extra) = sections.get(MAX_RULES) {
+        let place = extra.place.as_deref().unwrap_or_default();
+        return Err(ConfigError::at(place, format!("that is over the limit of {MAX_RULES} rules")));
+    }
+    let mut rules: Vec<Rule> = Vec::new();
+    for section in sections {
+        let rule = Rule::parse(section, reader)?;
+        if !rule.name.is_empty() && rules.iter().any(|earlier| earlier.name == rule.name) {
+            return Err(
+                section.error(keys::NAME, format!("another rule is named {}", quoted(&rule.name)))
+            );
+        }
+        rules.push(rule);
+    }
+    for (position, section) in sections.iter().enumerate() {
+        if rules[position].name.is_empty() {
+            rules[position].name = match section.place {
+                None => "default".to_owned(),
+                Some(_) => name_after_port(&rules[position], &rules),
+            };
+        }
+    }
+    Ok(rules)
+}
+
+/// Not after its position, because a rule's buckets follow its name when rules are reordered.
+fn name_after_port(rule: &Rule, rules: &[Rule]) -> String {
+    let first = rule.ports.iter().next().filter(|_| !rule.ports.is_any());
+    let stem = first.map_or("port-any".to_owned(), |port| format!("port-{port}"));
+    let mut names =
+        std::iter::once(stem.clone()).chain((2..).map(|count| format!("{stem}-{count}")));
+    names.find(|name| rules.iter().all(|rule| rule.name != *name)).expect("the names never end")
+}

@@ -1,0 +1,72 @@
+//! Rules that are valid and may not do what was meant.
+
+use std::{collections::BTreeSet, fs, ops::RangeInclusive};
+
+use super::{KeyBy, Policy, Protocol, Rule, Unit};
+use crate::text::quoted;
+
+const USUAL_EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
+const FULL_PACKET: u64 = 1500;
+
+impl Policy {
+    /// Depends on what is listening in this network namespace now.
+    pub fn warnings(&self) -> Vec<String> {
+        let (listening, ephemeral) = (listening_tcp_ports(), ephemeral_ports());
+        let about_rules = self.rules.iter().flat_map(|rule| {
+            let warnings = about(rule, &listening, &ephemeral).into_iter();
+            warnings.map(|warning| format!("rule {}: {warning}", quoted(&rule.name)))
+        });
+        let idle = self.rules.is_empty() && self.deny.is_empty();
+        about_rules
+            .chain(idle.then(|| "there are no rules, so nothing is limited".to_owned()))
+            .collect()
+    }
+}
+
+fn about(rule: &Rule, listening: &BTreeSet<u16>, ephemeral: &RangeInclusive<u16>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let limit = &rule.limit;
+    if limit.unit == Unit::Packets
+        && rule.protocol != Protocol::Udp
+        && let Some(port) = rule.ports.iter().find(|port| listening.contains(port))
+    {
+        warnings.push(format!(
+            "TCP listens on port {port}, and every packet counts, each ACK too; \
+             to limit new connections, use unit = \"connections\""
+        ));
+    }
+    if !limit.unit.implies_tcp() && rule.ports.iter().any(|port| ephemeral.contains(&port)) {
+        warnings.push(format!(
+            "it covers ephemeral ports ({}-{}), so it also limits replies to this host's own connections",
+            ephemeral.start(),
+            ephemeral.end()
+        ));
+    }
+    if rule.penalty.is_some() && matches!(rule.key, KeyBy::Source | KeyBy::Group) {
+        warnings.push(
+            "a source can be forged, so anyone can bring the penalty on someone else".to_owned(),
+        );
+    }
+    if limit.unit == Unit::Bytes && limit.meter.capacity() < FULL_PACKET {
+        warnings.push("a packet that is larger than the burst can never pass".to_owned());
+    }
+    warnings
+}
+
+fn listening_tcp_ports() -> BTreeSet<u16> {
+    const LISTENING: &str = "0A";
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .map(|path| fs::read_to_string(path).unwrap_or_default());
+    let ports = tables.iter().flat_map(|table| table.lines()).filter_map(|line| {
+        let mut fields = line.split_whitespace();
+        let (local, state) = (fields.nth(1)?, fields.nth(1)?);
+        u16::from_str_radix(local.rsplit(':').next()?, 16).ok().filter(|_| state == LISTENING)
+    });
+    ports.collect()
+}
+
+fn ephemeral_ports() -> RangeInclusive<u16> {
+    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let mut ends = text.split_whitespace().flat_map(str::parse);
+    ends.next().zip(ends.next()).map_or(USUAL_EPHEMERAL_PORTS, |(first, last)| first..=last)
+}
