@@ -1,1 +1,28 @@
-//! .
+//! Network namespaces, traffic and agent processes for the tests, the demo and the benchmark.
+//! Internal to this workspace.
+//!
+//! Namespaces are held only by file descriptors, and children die with this process, so even
+//! SIGKILL leaves no interface or process behind. No namespace has a route out.
+
+mod agent;
+pub mod cpus;
+pub mod frames;
+mod link;
+mod namespace;
+mod process;
+mod sandbox;
+mod sender;
+mod sink;
+mod sys;
+mod wait;
+pub mod xdp;
+
+pub use agent::Agent;
+pub use link::{Family, Link, Pair};
+pub use namespace::Namespace;
+pub use nix::sys::signal::Signal;
+pub use process::{Outcome, Process};
+pub use sandbox::Sandbox;
+pub use sender::PacketSender;
+pub use sink::UdpSink;
+pub use wait::{PATIENCE, wait_until};

@@ -1,0 +1,125 @@
+//! A client and a server joined by veth.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::Result;
+
+use crate::frames::{CLIENT_MAC, SERVER_MAC};
+use crate::{Namespace, wait_until};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
+}
+
+/// Two namespaces and a link between them, whose ends are `client0` and `server0`.
+pub struct Pair {
+    pub client: Namespace,
+    pub server: Namespace,
+    pub link: Link,
+}
+
+impl Pair {
+    pub fn new() -> Result<Self> {
+        let (client, server) = (Namespace::new()?, Namespace::new()?);
+        let link = Link::connect(&client, &server, 0)?;
+        Ok(Self { client, server, link })
+    }
+
+    /// Sends `count` small datagrams from the client's address number `client` to the server.
+    pub fn send_udp(&self, family: Family, client: u8, port: u16, count: u64) -> Result<()> {
+        let (from, to) = (self.link.client_ip(family, client), self.link.server(family, port));
+        self.client.send_udp(from, to, count, 32)
+    }
+}
+
+/// A veth pair with IPv4 and IPv6 addresses. Neighbours are static and duplicate detection is off,
+/// so the first packet sent is delivered at once.
+pub struct Link {
+    pub client_iface: String,
+    pub server_iface: String,
+    number: u8,
+}
+
+impl Link {
+    /// How many addresses of each family the client has.
+    pub const CLIENTS: u8 = 4;
+
+    /// Joins two namespaces. `number` tells apart the names and subnets of a namespace's links.
+    pub fn connect(client: &Namespace, server: &Namespace, number: u8) -> Result<Self> {
+        let (near, far) = (format!("client{number}"), format!("server{number}"));
+        // When both ends have the same index, the kernel takes up to a second to notice carrier.
+        let index = 1000 + 2 * u32::from(number);
+        client.ip(&format!(
+            "link add {near} index {index} address {} type veth \
+             peer name {far} index {} address {} netns {}",
+            mac_text(CLIENT_MAC),
+            index + 1,
+            mac_text(SERVER_MAC),
+            server.path(),
+        ))?;
+
+        let link = Self { client_iface: near.clone(), server_iface: far.clone(), number };
+        let servers = Family::BOTH.map(|family| link.server_ip(family));
+        let clients: Vec<_> = (0..Self::CLIENTS)
+            .flat_map(|client| Family::BOTH.map(|family| link.client_ip(family, client)))
+            .collect();
+        configure(client, &near, &clients, &servers, SERVER_MAC)?;
+        configure(server, &far, &servers, &clients, CLIENT_MAC)?;
+        for (namespace, iface) in [(client, near), (server, far)] {
+            let show = format!("link show dev {iface}");
+            wait_until("carrier", || Ok(namespace.ip(&show)?.contains("state UP")))?;
+        }
+        Ok(link)
+    }
+
+    /// One of the client's addresses. Numbers 0 and 1 share a /24 or a /64; 2 and 3 share another.
+    pub fn client_ip(&self, family: Family, client: u8) -> IpAddr {
+        assert!(client < Self::CLIENTS, "the client has no address number {client}");
+        self.address(family, 1 + client / 2, 1 + client % 2)
+    }
+
+    pub fn server_ip(&self, family: Family) -> IpAddr {
+        self.address(family, 0, 1)
+    }
+
+    pub fn server(&self, family: Family, port: u16) -> SocketAddr {
+        SocketAddr::new(self.server_ip(family), port)
+    }
+
+    fn address(&self, family: Family, subnet: u8, host: u8) -> IpAddr {
+        let [number, wide_subnet, wide_host] = [self.number, subnet, host].map(u16::from);
+        match family {
+            Family::V4 => Ipv4Addr::new(10, self.number, subnet, host).into(),
+            Family::V6 => Ipv6Addr::new(0xfd00, 0, number, wide_subnet, 0, 0, 0, wide_host).into(),
+        }
+    }
+}
+
+fn configure(
+    namespace: &Namespace,
+    iface: &str,
+    own: &[IpAddr],
+    peers: &[IpAddr],
+    peer_mac: [u8; 6],
+) -> Result<()> {
+    let mut commands =
+        vec![format!("link set {iface} addrgenmode none"), format!("link set {iface} up")];
+    commands.extend(own.iter().map(|address| match address {
+        IpAddr::V4(_) => format!("address add {address}/16 dev {iface}"),
+        IpAddr::V6(_) => format!("address add {address}/48 dev {iface} nodad"),
+    }));
+    let mac = mac_text(peer_mac);
+    let neighbour = |peer| format!("neighbour add {peer} lladdr {mac} dev {iface} nud permanent");
+    commands.extend(peers.iter().map(neighbour));
+    namespace.ip(&commands.join("\n")).map(drop)
+}
+
+fn mac_text(mac: [u8; 6]) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
+}

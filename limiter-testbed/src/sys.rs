@@ -1,0 +1,170 @@
+//! The calls that have no safe wrapper: hooks between fork and exec, packet sockets, and `bpf`.
+#![expect(unsafe_code, reason = "raw system calls, kept together behind safe functions")]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, setns};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use nix::unistd::{Gid, Uid, getpid, getppid, setgid, setgroups, setuid};
+
+/// Makes the child join `namespace`, of whichever kind it is.
+pub fn join_before_exec(command: &mut Command, namespace: Arc<OwnedFd>) {
+    // SAFETY: the hook makes one system call and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(setns(&*namespace, CloneFlags::empty())?)) };
+}
+
+/// `Command::uid` would act before the hooks that join namespaces, which need root.
+pub fn become_nobody_before_exec(command: &mut Command) {
+    const NOBODY: u32 = 65534;
+    let hook = || {
+        setgroups(&[])?;
+        setgid(Gid::from_raw(NOBODY))?;
+        Ok(setuid(Uid::from_raw(NOBODY))?)
+    };
+    // SAFETY: the hook only makes system calls, in a child that has a single thread.
+    unsafe { command.pre_exec(hook) };
+}
+
+/// Has the kernel kill the child when the thread that spawns it ends.
+pub fn die_with_parent(command: &mut Command) {
+    let parent = getpid();
+    let hook = move || {
+        set_pdeathsig(Signal::SIGKILL)?;
+        if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH.into()) }
+    };
+    // SAFETY: the hook only makes system calls and neither allocates nor locks.
+    unsafe { command.pre_exec(hook) };
+}
+
+/// Binds a packet socket for sending only: with protocol 0 it is handed no traffic.
+pub fn bind_packet_socket(socket: BorrowedFd, ifindex: u32) -> nix::Result<()> {
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: 0,
+        sll_ifindex: ifindex as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let length = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the pointer and the length describe `address`, which outlives the call.
+    let result = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) };
+    Errno::result(result).map(drop)
+}
+
+/// Sends frames with one `sendmmsg`, and returns how many of the first ones were taken.
+pub fn send_many(socket: BorrowedFd, frames: &[Vec<u8>]) -> nix::Result<usize> {
+    let mut buffers: Vec<_> = frames
+        .iter()
+        .map(|frame| libc::iovec {
+            iov_base: frame.as_ptr().cast_mut().cast(),
+            iov_len: frame.len(),
+        })
+        .collect();
+    // SAFETY: all zeros is a valid `mmsghdr`: null pointers with lengths of zero.
+    let mut messages = vec![unsafe { std::mem::zeroed::<libc::mmsghdr>() }; frames.len()];
+    for (message, buffer) in messages.iter_mut().zip(&mut buffers) {
+        message.msg_hdr.msg_iov = buffer;
+        message.msg_hdr.msg_iovlen = 1;
+    }
+    let count = messages.len() as u32;
+    // SAFETY: each message points to one buffer, and each buffer to a frame that is only read.
+    // All of them outlive the call.
+    let sent = unsafe { libc::sendmmsg(socket.as_raw_fd(), messages.as_mut_ptr(), count, 0) };
+    Errno::result(sent).map(|sent| sent as usize)
+}
+
+const BPF_PROG_LOAD: i32 = 5;
+const BPF_PROG_TEST_RUN: i32 = 10;
+const BPF_PROG_GET_FD_BY_ID: i32 = 13;
+const BPF_LINK_CREATE: i32 = 28;
+const BPF_PROG_TYPE_XDP: u32 = 6;
+const BPF_ATTACH_XDP: u32 = 37;
+
+/// # Safety
+/// `attr` must be laid out as the start of `union bpf_attr` for `command`, with live pointers.
+unsafe fn bpf<T>(command: i32, attr: &mut T) -> io::Result<i32> {
+    // SAFETY: the kernel touches at most `size_of::<T>()` bytes; the caller vouches for them.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *attr, size_of::<T>()) };
+    Ok(Errno::result(result)? as i32)
+}
+
+/// # Safety
+/// As for [`bpf`], and `command` must be one that returns a new descriptor.
+unsafe fn bpf_open<T>(command: i32, mut attr: T) -> io::Result<OwnedFd> {
+    // SAFETY: the caller vouches for `attr`, and nothing else owns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(command, &mut attr)?)) }
+}
+
+/// The kernel's `struct bpf_insn`.
+#[repr(C)]
+pub struct Instruction {
+    pub opcode: u8,
+    pub registers: u8,
+    pub offset: i16,
+    pub immediate: i32,
+}
+
+pub fn load_xdp_program(instructions: &[Instruction]) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Load {
+        program_type: u32,
+        instruction_count: u32,
+        instructions: u64,
+        license: u64,
+    }
+    let attr = Load {
+        program_type: BPF_PROG_TYPE_XDP,
+        instruction_count: instructions.len() as u32,
+        instructions: instructions.as_ptr() as u64,
+        license: c"Dual MIT/GPL".as_ptr() as u64,
+    };
+    // SAFETY: the layout is the kernel's, and both pointers outlive the call.
+    unsafe { bpf_open(BPF_PROG_LOAD, attr) }
+}
+
+pub fn open_program(id: u32) -> io::Result<OwnedFd> {
+    // SAFETY: this command's attributes start with the id, and hold no pointer.
+    unsafe { bpf_open(BPF_PROG_GET_FD_BY_ID, id) }
+}
+
+/// Attaches `program` for as long as the returned link is open.
+pub fn link_xdp_program(program: BorrowedFd, ifindex: u32, flags: u32) -> io::Result<OwnedFd> {
+    let attr = [program.as_raw_fd() as u32, ifindex, BPF_ATTACH_XDP, flags];
+    // SAFETY: this command's attributes start with these four words, and hold no pointer.
+    unsafe { bpf_open(BPF_LINK_CREATE, attr) }
+}
+
+/// Runs `program` on `frame` `repeat` times, and returns the mean time of a run.
+pub fn test_run(program: BorrowedFd, frame: &[u8], repeat: u32) -> io::Result<Duration> {
+    #[repr(C)]
+    #[derive(Default)]
+    struct TestRun {
+        program: u32,
+        verdict: u32,
+        size_in: u32,
+        size_out: u32,
+        data_in: u64,
+        data_out: u64,
+        repeat: u32,
+        nanoseconds: u32,
+    }
+    let mut attr = TestRun {
+        program: program.as_raw_fd() as u32,
+        size_in: frame.len() as u32,
+        data_in: frame.as_ptr() as u64,
+        repeat,
+        ..TestRun::default()
+    };
+    // SAFETY: the layout is the kernel's, `frame` outlives the call, and no output is asked for.
+    unsafe { bpf(BPF_PROG_TEST_RUN, &mut attr) }?;
+    Ok(Duration::from_nanos(attr.nanoseconds.into()))
+}
