@@ -1,1 +1,100 @@
-fn main() {}
+//! `cargo xtask`: everything that is done to this project other than `cargo build`.
+
+mod bench;
+mod demo;
+mod host;
+mod lint;
+mod setup;
+mod test;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser};
+
+use crate::setup::Purpose;
+
+/// Each command first installs what it needs and is missing, and says so.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what `cargo build` needs
+    Setup,
+    /// Build the agent and run it as root
+    Run {
+        /// The agent's flags, after `--`
+        #[arg(last = true)]
+        flags: Vec<OsString>,
+    },
+    /// Run every test, including those that need root
+    Test {
+        /// A filter and other arguments for the test binaries, after `--`
+        #[arg(last = true)]
+        filter: Vec<OsString>,
+    },
+    /// Check formatting and run clippy, on the kernel program too
+    Lint,
+    /// Show an abuser being limited while a polite client loses nothing
+    Demo(AgentChoice),
+    /// Measure what a packet costs here, in nftables and in hashlimit
+    Bench {
+        #[command(flatten)]
+        agent: AgentChoice,
+        #[command(flatten)]
+        options: bench::Options,
+    },
+}
+
+#[derive(Args)]
+struct AgentChoice {
+    /// Use this limiter-agent instead of building one
+    #[arg(long, value_name = "PATH")]
+    agent: Option<PathBuf>,
+}
+
+impl AgentChoice {
+    /// Returns the agent's path once this process is root. Building comes first, as the user; then
+    /// the same command starts again under sudo, and is told what was built.
+    fn build_then_become_root(self, purpose: Purpose) -> Result<PathBuf> {
+        setup::install_packages(purpose)?;
+        let was_given = self.agent.is_some();
+        let agent = self.agent.map_or_else(build_agent, Ok)?;
+        if host::is_root() {
+            return Ok(agent);
+        }
+        let mut again = host::as_root(std::env::current_exe()?);
+        again.args(std::env::args_os().skip(1));
+        if !was_given {
+            again.arg("--agent").arg(agent);
+        }
+        Err(again.exec()).context("running sudo")
+    }
+}
+
+fn build_agent() -> Result<PathBuf> {
+    setup::install_toolchain()?;
+    host::run(&mut host::cargo("build --release --package limiter-agent"))?;
+    Ok(host::target_folder()?.join("release/limiter-agent"))
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Setup => {
+            setup::install_toolchain()?;
+            eprintln!("Set-up is complete: `cargo build --release` builds the agent.");
+            Ok(())
+        }
+        // Replacing this process leaves signals and the exit status to the agent.
+        Task::Run { flags } => {
+            Err(host::as_root(build_agent()?).args(flags).exec()).context("starting the agent")
+        }
+        Task::Test { filter } => test::run(&filter),
+        Task::Lint => lint::run(),
+        Task::Demo(agent) => demo::run(&agent.build_then_become_root(Purpose::Demo)?),
+        Task::Bench { agent, options } => {
+            bench::run(&agent.build_then_become_root(Purpose::Bench)?, &options)
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The results as Markdown.
+
+use std::fs;
+use std::process::Command;
+use std::thread::available_parallelism;
+
+use anyhow::{Context, Result};
+
+use super::footprint::Footprint;
+use super::measure::{BATCH, Cost, Measured};
+use super::netfilter::{HASHLIMIT, NFTABLES};
+use crate::host;
+
+const MOST_BYTES_A_KEY: f64 = 160.0;
+const MOST_AGENT_MEGABYTES: f64 = 30.0;
+const MOST_SECONDS_TO_READY: f64 = 1.0;
+
+pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
+    let mut parts = vec![
+        format!("{} Medians of {rounds} rounds of {BATCH} packets.\n", machine()?),
+        "Nanoseconds added to a packet:\n".to_owned(),
+        table(
+            "case | limiter | nftables | hashlimit | times cheaper | target | result | program alone",
+            results.iter().map(cost_line),
+        ),
+        "The baselines that were subtracted, in nanoseconds, and in brackets the share of the \
+         timed packets that each limiter counted as the case intends:\n"
+            .to_owned(),
+        table("case | limiter | nftables | hashlimit", results.iter().map(baseline_line)),
+    ];
+    let footprints: Vec<_> = results.iter().filter_map(|each| each.footprint.as_ref()).collect();
+    if !footprints.is_empty() {
+        parts.push("Memory and start-up:\n".to_owned());
+        let lines = footprints.into_iter().flat_map(footprint_lines);
+        parts.push(table("measure | `--max-keys` | figure | target | result", lines));
+    }
+    Ok(parts.join("\n"))
+}
+
+/// Replaces the marked part of `page` with `tables`.
+pub fn splice(page: &str, tables: &str) -> Result<String> {
+    const START: &str = "<!-- bench -->";
+    const END: &str = "<!-- /bench -->";
+    let (before, rest) = page.split_once(START).context(format!("the page has no {START}"))?;
+    let (_, after) = rest.split_once(END).context(format!("the page has no {END}"))?;
+    Ok(format!("{before}{START}\n{tables}{END}{after}"))
+}
+
+fn table(heading: &str, lines: impl Iterator<Item = String>) -> String {
+    let rule = "---|".repeat(heading.split('|').count());
+    let body: String = lines.map(|line| format!("| {line} |\n")).collect();
+    format!("| {heading} |\n|{rule}\n{body}")
+}
+
+fn cost_line(result: &Measured) -> String {
+    let (ours, target) = (result.limiter.added, result.row.times_cheaper);
+    let cheapest = result.rivals.iter().map(|cost| cost.added).fold(f64::INFINITY, f64::min);
+    // A difference of medians can come out at zero or below, where a ratio means nothing.
+    let ratio = if ours >= 1.0 { format!("{:.1}", cheapest / ours) } else { "in the noise".into() };
+    format!(
+        "{} | {} | {ratio} | {target} | {} | {:.0}",
+        result.row.name,
+        subject_cells(result, |cost| format!("{:.0}", cost.added)),
+        verdict(ours * target <= cheapest),
+        result.alone,
+    )
+}
+
+fn baseline_line(result: &Measured) -> String {
+    let cell = |cost: &Cost| format!("{:.0} ({:.2}%)", cost.baseline, 100.0 * cost.share);
+    format!("{} | {}", result.row.name, subject_cells(result, cell))
+}
+
+fn subject_cells(result: &Measured, cell: impl Fn(&Cost) -> String) -> String {
+    let rival = |name| result.rivals.iter().find(|cost| cost.subject == name);
+    let costs = [Some(&result.limiter), rival(NFTABLES), rival(HASHLIMIT)];
+    costs.map(|cost| cost.map(&cell).unwrap_or_default()).join(" | ")
+}
+
+fn footprint_lines(footprint: &Footprint) -> [String; 4] {
+    let keys = footprint.max_keys;
+    let megabytes = |bytes| bytes as f64 / 1e6;
+    let bytes_a_key = footprint.kernel_bytes as f64 / keys as f64;
+    let seconds = footprint.time_to_ready.as_secs_f64();
+    [
+        ("kernel memory for each key", bytes_a_key, MOST_BYTES_A_KEY, "bytes", 0),
+        ("agent, resident", megabytes(footprint.resident_bytes), MOST_AGENT_MEGABYTES, "MB", 1),
+        ("agent, peak", megabytes(footprint.peak_resident_bytes), MOST_AGENT_MEGABYTES, "MB", 1),
+        ("time to ready", seconds, MOST_SECONDS_TO_READY, "s", 2),
+    ]
+    .map(|(name, figure, most, unit, decimals)| {
+        let result = verdict(figure <= most);
+        format!("{name} | {keys} | {figure:.decimals$} {unit} | {most} {unit} | {result}")
+    })
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "**not met**" }
+}
+
+fn machine() -> Result<String> {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = model.map_or(std::env::consts::ARCH, |(_, model)| model);
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let version = |program| host::output(Command::new(program).arg("--version"));
+    Ok(format!(
+        "{model}, {} CPUs, Linux {}, {}, {}.",
+        available_parallelism()?,
+        kernel.trim(),
+        version("nft")?,
+        version("iptables")?,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn publishing_replaces_only_the_marked_part() {
+        let page = "intro\n<!-- bench -->\nold\n<!-- /bench -->\nmethod\n";
+        assert_eq!(splice(page, "new\n").unwrap(), page.replace("old", "new"));
+        assert!(splice("intro\n<!-- bench -->\nmethod\n", "new\n").is_err());
+    }
+}

@@ -1,0 +1,89 @@
+//! The cases that are measured, and their targets.
+
+use limiter_testbed::Family;
+
+/// The port that every rule protects.
+pub const PORT: u16 = 8080;
+
+pub struct Row {
+    pub name: &'static str,
+    pub family: Family,
+    pub sources: u32,
+    pub limit: Limit,
+    pub fate: Fate,
+    /// Added to the agent's command line.
+    pub agent_args: &'static str,
+    /// A file at [`CONFIG`] takes the place of the rule flags, and must hold a rule named `default`.
+    pub files: &'static [AgentFile],
+    /// Arguments for a second `limiter-agent` command that runs throughout.
+    pub side_command: Option<&'static str>,
+    /// The target: how many times less than in the cheapest rival a packet should cost.
+    pub times_cheaper: f64,
+    /// Whether to report this agent's memory and start-up time.
+    pub footprint: bool,
+}
+
+/// A path under `/run`, and what makes the contents.
+pub type AgentFile = (&'static str, fn() -> String);
+
+pub const CONFIG: &str = "/run/limiter.toml";
+
+pub struct Limit {
+    /// Spelled so that all three limiters read it.
+    pub rate: &'static str,
+    pub burst: u32,
+}
+
+/// What should become of the timed packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Refused,
+    Admitted,
+    /// They go to another port.
+    Ignored,
+}
+
+const OVER_LIMIT: Row = Row {
+    name: "",
+    family: Family::V4,
+    sources: 1,
+    limit: Limit { rate: "1/hour", burst: 1 },
+    fate: Fate::Refused,
+    agent_args: "",
+    files: &[],
+    side_command: None,
+    times_cheaper: 1.0,
+    footprint: false,
+};
+
+pub const ROWS: &[Row] = &[
+    Row { name: "1 source, 1/hour", times_cheaper: 5.0, ..OVER_LIMIT },
+    Row {
+        name: "1 source, 1000/s",
+        limit: Limit { rate: "1000/second", burst: 1 },
+        times_cheaper: 4.0,
+        ..OVER_LIMIT
+    },
+    Row {
+        name: "10,000 sources, 1/hour",
+        sources: 10_000,
+        times_cheaper: 3.0,
+        footprint: true,
+        ..OVER_LIMIT
+    },
+    Row {
+        name: "1,000,000 sources, 1/hour",
+        sources: 1_000_000,
+        agent_args: "--max-keys 1048576",
+        times_cheaper: 3.0,
+        footprint: true,
+        ..OVER_LIMIT
+    },
+    Row {
+        name: "admitted packet",
+        limit: Limit { rate: "10000000/second", burst: 1_000_000 },
+        fate: Fate::Admitted,
+        ..OVER_LIMIT
+    },
+    Row { name: "another port", fate: Fate::Ignored, ..OVER_LIMIT },
+];

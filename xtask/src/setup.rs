@@ -1,0 +1,81 @@
+//! Installing what is missing, and saying so.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::Purpose::{Bench, Demo, Test};
+use crate::host;
+
+/// This version borrows rustc's LLVM. Later ones need one on the system.
+const BPF_LINKER_VERSION: &str = "0.10.4";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Test,
+    Demo,
+    Bench,
+}
+
+struct Package {
+    /// Its name in Debian and Ubuntu.
+    name: &'static str,
+    /// The package counts as installed when this program is.
+    program: &'static str,
+    needed_for: &'static [Purpose],
+}
+
+const PACKAGES: &[Package] = &[
+    Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Bench] },
+    Package { name: "ethtool", program: "ethtool", needed_for: &[Test] },
+    Package { name: "nftables", program: "nft", needed_for: &[Bench] },
+    Package { name: "iptables", program: "iptables", needed_for: &[Bench] },
+];
+
+/// Installs what building the kernel program takes.
+pub fn install_toolchain() -> Result<()> {
+    let sysroot = host::output(Command::new("rustc").args(["--print", "sysroot"]))?;
+    if !Path::new(&sysroot).join("lib/rustlib/src/rust/library").is_dir() {
+        eprintln!("Installing rust-src with rustup: the kernel program needs `core` built for BPF");
+        host::run(Command::new("rustup").args(["component", "add", "rust-src"]))
+            .context("rust-src is missing; without rustup, install your distribution's package")?;
+    }
+
+    let linker = host::output(Command::new("bpf-linker").arg("--version"));
+    if !linker.is_ok_and(|version| version.split_whitespace().any(|w| w == BPF_LINKER_VERSION)) {
+        eprintln!("Installing bpf-linker {BPF_LINKER_VERSION} with cargo (about a minute)");
+        let install = format!("install bpf-linker --version {BPF_LINKER_VERSION} --locked");
+        host::run(&mut host::cargo(&install))?;
+    }
+    Ok(())
+}
+
+/// Installs the system packages that `purpose` needs and this machine lacks.
+pub fn install_packages(purpose: Purpose) -> Result<()> {
+    let missing: Vec<_> = PACKAGES
+        .iter()
+        .filter(|package| package.needed_for.contains(&purpose))
+        .filter(|package| !host::has_program(package.program))
+        .map(|package| package.name)
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(", ");
+    ensure!(
+        host::has_program("apt-get"),
+        "missing: {names} (as Debian names them). This system has no apt-get, so install them \
+         with its own package manager, then run this again"
+    );
+    eprintln!("Installing with apt-get: {names}");
+    host::run(apt_get().arg("update"))?;
+    host::run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing))
+}
+
+fn apt_get() -> Command {
+    // Through `env`, because sudo clears the environment.
+    let mut command = host::as_root("env");
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    command
+}

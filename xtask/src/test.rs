@@ -1,0 +1,22 @@
+//! `cargo xtask test`.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+
+use crate::host;
+use crate::setup::{self, Purpose};
+
+pub fn run(filter: &[OsString]) -> Result<()> {
+    setup::install_toolchain()?;
+    setup::install_packages(Purpose::Test)?;
+
+    let mut cargo = host::cargo("test --workspace --no-fail-fast");
+    if !host::is_root() {
+        // A runner elevates only the test binaries, so the build's files stay the user's.
+        eprintln!("Some tests load BPF programs, so the test binaries run under sudo");
+        cargo.args(["--config", r#"target."cfg(all())".runner = "sudo""#]);
+    }
+    // The tests that need root are marked as ignored, so that plain `cargo test` works without it.
+    host::run(cargo.args(["--", "--include-ignored"]).args(filter))
+}
