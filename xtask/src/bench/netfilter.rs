@@ -74,7 +74,8 @@ impl Subject for Nftables {
     }
 
     fn tally(&self) -> Result<Tally> {
-        let rules = self.rig.pair.server.exec("nft", "--terse list chain netdev bench arrivals")?;
+        // Listing only the chain would fetch every element of the set, which takes minutes.
+        let rules = self.rig.pair.server.exec("nft", "--terse list ruleset")?;
         let count = |verdict| counter(&rules, verdict, "counter packets ");
         Ok(Tally { refused: count(" drop")?, let_through: count(" accept")? })
     }
