@@ -1,0 +1,59 @@
+//! What most tests start from: a client, and an agent in front of a UDP server.
+
+use anyhow::{Context, Result};
+use limiter_testbed::xdp::Mode;
+use limiter_testbed::{Agent, Family, Pair, UdpSink, wait_until};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
+pub const PORT: u16 = 8080;
+/// A whole command line, for tests that start the agent themselves.
+pub const TEN_AN_HOUR: &str = "--iface server0 --port 8080 --rate 10/hour";
+
+pub struct Scene {
+    pub pair: Pair,
+    pub agent: Agent,
+    pub sink: UdpSink,
+}
+
+impl Scene {
+    /// `flags` give the rate and anything else; the interface and [`PORT`] are supplied.
+    pub fn new(mode: Mode, flags: &str) -> Result<Self> {
+        Self::on(Pair::new()?, mode, flags)
+    }
+
+    pub fn on(pair: Pair, mode: Mode, flags: &str) -> Result<Self> {
+        let sink = UdpSink::bind(&pair.server, PORT)?;
+        let args = format!("--iface server0 --mode {mode} --port {PORT} {flags}");
+        let agent = Agent::start(BINARY, &pair.server, &args)?;
+        Ok(Self { pair, agent, sink })
+    }
+
+    pub fn send(&self, family: Family, client: u8, count: u64) -> Result<()> {
+        self.pair.send_udp(family, client, PORT, count)
+    }
+
+    /// Asserts the agent's totals, and that the server got just the datagrams that passed.
+    pub fn assert_totals(&mut self, passed: u64, dropped: u64) -> Result<()> {
+        assert_eq!(verdicts(&self.agent, passed + dropped)?, (passed, dropped));
+        assert_eq!(self.sink.wait_for(passed)?, passed, "datagrams at the server");
+        Ok(())
+    }
+}
+
+/// Waits until the rule has judged `expected` packets, and returns those passed and those dropped.
+pub fn verdicts(agent: &Agent, expected: u64) -> Result<(u64, u64)> {
+    let mut counts = (0, 0);
+    let judged = wait_until(&format!("{expected} verdicts"), || {
+        counts = (agent.packets("default", "passed")?, agent.packets("default", "dropped")?);
+        Ok(counts.0 + counts.1 >= expected)
+    });
+    judged.with_context(|| format!("passed and dropped: {counts:?}"))?;
+    Ok(counts)
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+}
