@@ -46,14 +46,14 @@ fn an_unknown_interface_lists_the_known_ones() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_nonsense_value_is_bad_usage_and_is_quoted() -> Result<()> {
+fn a_nonsense_value_is_bad_usage_and_its_flag_is_named() -> Result<()> {
     let (pair, sandbox) = server()?;
     for (flags, phrases) in [
         ("--port 8080 --rate fast", ["rate", "fast"]),
         ("--port 8080 --rate 0", ["rate", "0"]),
         ("--port 8080 --rate 10/fortnight", ["rate", "fortnight"]),
         ("--port 70000 --rate 10", ["port", "70000"]),
-        ("--port 8080 --rate 10 --burst 0", ["burst", "0"]),
+        ("--port 8080 --rate 10 --burst 0", ["burst", "above zero"]),
         ("--port 8080 --rate 10 --proto sctp", ["proto", "sctp"]),
         ("--port 8080 --rate 10 --ipv4-prefix 33", ["prefix", "33"]),
         ("--port 8080 --rate 10 --ipv6-prefix 129", ["prefix", "129"]),
