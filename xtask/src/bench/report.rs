@@ -55,13 +55,18 @@ fn table(heading: &str, lines: impl Iterator<Item = String>) -> String {
 fn cost_line(result: &Measured) -> String {
     let (ours, target) = (result.limiter.added, result.row.times_cheaper);
     let cheapest = result.rivals.iter().map(|cost| cost.added).fold(f64::INFINITY, f64::min);
-    // A difference of medians can come out at zero or below, where a ratio means nothing.
-    let ratio = if ours >= 1.0 { format!("{:.1}", cheapest / ours) } else { "in the noise".into() };
+    // Noise can take a cost to zero or below, where a ratio means nothing. The target then counts
+    // as met only if the program's own time, which is far steadier, meets it.
+    let (ratio, met) = if ours >= 1.0 {
+        (format!("{:.1}", cheapest / ours), ours * target <= cheapest)
+    } else {
+        ("in the noise".to_owned(), result.alone * target <= cheapest)
+    };
     format!(
         "{} | {} | {ratio} | {target} | {} | {:.0}",
         result.row.name,
         subject_cells(result, |cost| format!("{:.0}", cost.added)),
-        verdict(ours * target <= cheapest),
+        verdict(met),
         result.alone,
     )
 }
