@@ -1,0 +1,88 @@
+//! Running a script under QEMU, with the host's files and no way out to a network.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::initramfs;
+use super::kernel::Kernel;
+
+const BOOT_LIMIT: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// `panic=-1` ends a broken guest at once. The options after it only save time.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet loglevel=3 oops=panic panic=-1 \
+    mitigations=off cryptomgr.notests no_timer_check tsc=reliable no5lvl init_on_alloc=0";
+
+/// Native XDP refuses a card that may hand it merged or unchecksummed frames. A hub gives a card
+/// one queue pair, which is enough: XDP then shares the sending queue with the stack.
+const CARD: &str = "virtio-net-pci,romfile=,guest_csum=off,guest_tso4=off,guest_tso6=off,\
+    guest_ecn=off,guest_ufo=off";
+
+/// Runs a bash script as the guest's root. It must succeed. Its output is shown as it comes, and
+/// returned.
+pub fn run(kernel: &Kernel, script: &str) -> Result<String> {
+    let share = tempfile::tempdir()?;
+    let share = share.path();
+    initramfs::write(kernel, &share.join("initramfs"))?;
+    fs::write(share.join("session"), include_str!("session.sh"))?;
+    fs::write(share.join("job"), script)?;
+
+    let mut qemu = qemu(kernel, share).spawn().context("starting QEMU")?;
+    let started = Instant::now();
+    let exit = loop {
+        if let Some(exit) = qemu.try_wait()? {
+            break exit;
+        }
+        let (activity, limit) = if share.join("output").exists() {
+            ("running", TIME_LIMIT)
+        } else {
+            ("booting", BOOT_LIMIT)
+        };
+        if started.elapsed() > limit {
+            qemu.kill()?;
+            qemu.wait()?;
+            bail!("the guest was still {activity} after {} s", limit.as_secs());
+        }
+        sleep(Duration::from_millis(50));
+    };
+    ensure!(exit.success(), "QEMU failed ({exit})");
+
+    let status = fs::read_to_string(share.join("status")).context("the guest stopped early")?;
+    ensure!(status.trim() == "0", "the guest's job failed with status {}", status.trim());
+    Ok(String::from_utf8_lossy(&fs::read(share.join("output"))?).into_owned())
+}
+
+fn qemu(kernel: &Kernel, share: &Path) -> Command {
+    let mut qemu = Command::new("qemu-system-x86_64");
+    qemu.stdin(Stdio::null()).current_dir(share);
+    if kvm_is_usable() {
+        qemu.args(["-accel", "kvm"]);
+    }
+    // QEMU takes the first accelerator that starts.
+    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2G"]);
+    qemu.args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"]);
+    qemu.arg("-kernel").arg(kernel.image());
+    qemu.args(["-initrd", "initramfs", "-append", KERNEL_OPTIONS]);
+    for export in ["path=/,mount_tag=host,readonly=on", "path=.,mount_tag=share"] {
+        qemu.args(["-virtfs", &format!("local,{export},security_model=none,multidevs=remap")]);
+    }
+    // The guest's eth0 and eth1, which reach only each other.
+    qemu.args(["-nic", "none"]);
+    for card in 0..2 {
+        qemu.args(["-netdev", &format!("hubport,id=port{card},hubid=0")]);
+        qemu.args(["-device", &format!("{CARD},netdev=port{card}")]);
+    }
+    qemu
+}
+
+/// Some sandboxes offer a /dev/kvm with no hardware behind it, on which a stock kernel hangs.
+fn kvm_is_usable() -> bool {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpus.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"))
+        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
