@@ -6,6 +6,7 @@ mod host;
 mod lint;
 mod setup;
 mod test;
+mod vm;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -34,6 +35,8 @@ enum Task {
         #[arg(last = true)]
         filter: Vec<OsString>,
     },
+    /// Run the kernel tests on Debian's 6.1 and 6.12, under QEMU
+    Vm(vm::Options),
     /// Check formatting and run clippy, on the kernel program too
     Lint,
     /// Show an abuser being limited while a polite client loses nothing
@@ -91,6 +94,7 @@ fn main() -> Result<()> {
             Err(host::as_root(build_agent()?).args(flags).exec()).context("starting the agent")
         }
         Task::Test { filter } => test::run(&filter),
+        Task::Vm(options) => vm::run(&options),
         Task::Lint => lint::run(),
         Task::Demo(agent) => demo::run(&agent.build_then_become_root(Purpose::Demo)?),
         Task::Bench { agent, options } => {

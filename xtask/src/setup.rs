@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::Purpose::{Bench, Demo, Test};
+use self::Purpose::{Bench, Demo, Test, Vm};
 use crate::host;
 
 /// This version borrows rustc's LLVM. Later ones need one on the system.
@@ -16,6 +16,7 @@ pub enum Purpose {
     Test,
     Demo,
     Bench,
+    Vm,
 }
 
 struct Package {
@@ -27,10 +28,14 @@ struct Package {
 }
 
 const PACKAGES: &[Package] = &[
-    Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Bench] },
-    Package { name: "ethtool", program: "ethtool", needed_for: &[Test] },
+    Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Bench, Vm] },
+    Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Vm] },
     Package { name: "nftables", program: "nft", needed_for: &[Bench] },
     Package { name: "iptables", program: "iptables", needed_for: &[Bench] },
+    Package { name: "qemu-system-x86", program: "qemu-system-x86_64", needed_for: &[Vm] },
+    Package { name: "busybox-static", program: "busybox", needed_for: &[Vm] },
+    Package { name: "kmod", program: "depmod", needed_for: &[Vm] },
+    Package { name: "cpio", program: "cpio", needed_for: &[Vm] },
 ];
 
 /// Installs what building the kernel program takes.

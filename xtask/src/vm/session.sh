@@ -9,6 +9,5 @@ modprobe --all virtio_net tun && ip link set lo up && bash /run/share/job 2>&1 |
 echo "${PIPESTATUS[0]}" >/run/share/status
 
 # The first process may not exit, so it waits for the power to go.
-dmesg --console-off
 echo o >/proc/sysrq-trigger
 read -r
