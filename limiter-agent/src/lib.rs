@@ -7,6 +7,7 @@ mod agent;
 pub mod commands;
 pub mod datapath;
 mod interfaces;
+mod memory;
 mod metrics;
 pub mod policy;
 mod text;

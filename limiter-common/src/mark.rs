@@ -66,10 +66,14 @@ pub fn mark(tag: u64, ends_at_step: u64) -> u64 {
     tag.wrapping_add(ends_at_step)
 }
 
-/// Whether `word` is a mark for `tag` that ends after `step`.
+/// Whether one of `words` is a mark for `tag` that ends after `step`.
+///
+/// Without branches, so that the CPU can run on past the answer while the line is being fetched.
 #[inline(always)]
-pub fn holds(word: u64, tag: u64, step: u64) -> bool {
-    word.wrapping_sub(mark(tag, step + 1)) < HORIZON
+pub fn holds(words: impl IntoIterator<Item = u64>, tag: u64, step: u64) -> bool {
+    let earliest = mark(tag, step + 1);
+    let top_bit_if_near = |word: u64| (word.wrapping_sub(earliest) / HORIZON).wrapping_sub(1);
+    words.into_iter().fold(0, |bits, word| bits | top_bit_if_near(word)) >> 63 != 0
 }
 
 /// The clock in which a rule's marks are written. Its steps are sized so that the rule's usual wait

@@ -1,7 +1,7 @@
 //! What a policy says about addresses, as sorted ranges that cover a whole family.
 //!
-//! However many prefixes overlap an address, one binary search finds all that they mean. A million
-//! ranges also load far faster than a trie, and take a fraction of its memory.
+//! However many prefixes overlap an address, one walk down a tree of cache lines finds all that they
+//! mean. A million ranges also load far faster than a trie, and take a fraction of its memory.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -30,24 +30,41 @@ pub struct Class {
 
 /// Runs from its start to the next range's. The first starts at zero.
 pub trait Range: Pod {
-    fn new(start: u128, class: u32) -> Self;
+    fn new(start: u128, leads_to: u32) -> Self;
     fn starts_by(&self, address: &Address) -> bool;
-    /// The start's low bits.
-    fn low_start(&self) -> u32;
-    /// An index among the [`Class`]es.
-    fn class(&self) -> u32;
+    /// The index of a [`Node`], or in the lowest level that of a [`Class`].
+    fn leads_to(&self) -> u32;
+}
+
+pub const FAN_OUT: usize = 8;
+
+/// Sorted. A short node repeats its last range.
+pub type Node<R> = [R; FAN_OUT];
+
+/// Where `address` goes from `node`.
+#[inline(always)]
+pub fn descend<R: Range>(node: &Node<R>, address: &Address) -> u32 {
+    let [first, later @ ..] = node;
+    later.iter().rfind(|range| range.starts_by(address)).unwrap_or(first).leads_to()
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Shape {
+    pub root: u32,
+    pub levels: u32,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct RangeV4 {
     start: u32,
-    class: u32,
+    leads_to: u32,
 }
 
 impl Range for RangeV4 {
-    fn new(start: u128, class: u32) -> Self {
-        Self { start: start as u32, class }
+    fn new(start: u128, leads_to: u32) -> Self {
+        Self { start: start as u32, leads_to }
     }
 
     #[inline(always)]
@@ -56,13 +73,8 @@ impl Range for RangeV4 {
     }
 
     #[inline(always)]
-    fn low_start(&self) -> u32 {
-        self.start
-    }
-
-    #[inline(always)]
-    fn class(&self) -> u32 {
-        self.class
+    fn leads_to(&self) -> u32 {
+        self.leads_to
     }
 }
 
@@ -71,12 +83,12 @@ impl Range for RangeV4 {
 pub struct RangeV6 {
     high: u64,
     low: u64,
-    class: u64,
+    leads_to: u64,
 }
 
 impl Range for RangeV6 {
-    fn new(start: u128, class: u32) -> Self {
-        Self { high: (start >> 64) as u64, low: start as u64, class: class.into() }
+    fn new(start: u128, leads_to: u32) -> Self {
+        Self { high: (start >> 64) as u64, low: start as u64, leads_to: leads_to.into() }
     }
 
     #[inline(always)]
@@ -86,13 +98,8 @@ impl Range for RangeV6 {
     }
 
     #[inline(always)]
-    fn low_start(&self) -> u32 {
-        self.low as u32
-    }
-
-    #[inline(always)]
-    fn class(&self) -> u32 {
-        self.class as u32
+    fn leads_to(&self) -> u32 {
+        self.leads_to as u32
     }
 }
 

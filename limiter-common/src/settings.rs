@@ -4,7 +4,7 @@
 use bytemuck::{NoUninit, Zeroable};
 
 use crate::{
-    mark::Seeds,
+    mark::Seeds, ranges::Shape,
     rule::{MAX_GROUPS, RuleSet},
     time::Span,
 };
@@ -67,12 +67,12 @@ pub struct Settings {
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,
-    /// How many [`Range`](crate::ranges::Range)s there are, by family.
-    pub source_ranges: [u32; 2],
-    pub destination_ranges: [u32; 2],
+    /// By family.
+    pub source_trees: [Shape; 2],
+    pub destination_trees: [Shape; 2],
     /// The rules that judge each [`Kind`].
     pub rules_by_kind: [RuleSet; Kind::TABLE_LEN],
     /// What stands for each group in a key, by [`Slot`](crate::rule::Slot).
     pub group_keys: [u64; MAX_GROUPS],
 }
-crate::assert_size!(Settings = 752);
+crate::assert_size!(Settings = 768);

@@ -157,8 +157,8 @@ proptest! {
         let last_step = clock.last_step(read(now, 0), now, until, jiffy);
         if last_step > clock.step(read(now, 0)) {
             let word = mark::mark(tag, last_step);
-            prop_assert!(mark::holds(word, tag, clock.step(read(now, 0))));
-            prop_assert!(!mark::holds(word, tag, clock.step(read(until + Span(late), lag))));
+            prop_assert!(mark::holds([word], tag, clock.step(read(now, 0))));
+            prop_assert!(!mark::holds([word], tag, clock.step(read(until + Span(late), lag))));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Which lists and rules judge a packet.
 
 use limiter_common::{
-    ranges::{Class, Listing, Range},
+    ranges::{Class, Listing, Range, Shape, descend},
     rule::RuleSet,
     settings::Kind,
     state::{Address, Family},
@@ -41,7 +41,7 @@ pub fn classify(packet: &Packet) -> Class {
 
 verified_once! {
     fn source_class(first: u64, second: u64, family: u32) -> u32 {
-        let (address, [v4, v6]) = (Address([first, second]), settings().source_ranges);
+        let (address, [v4, v6]) = (Address([first, second]), settings().source_trees);
         if family == Family::V4.index() as u32 {
             search(&policy::SOURCES_V4, v4, &address)
         } else {
@@ -52,7 +52,7 @@ verified_once! {
 
 verified_once! {
     fn destination_class(first: u64, second: u64, family: u32) -> u32 {
-        let (address, [v4, v6]) = (Address([first, second]), settings().destination_ranges);
+        let (address, [v4, v6]) = (Address([first, second]), settings().destination_trees);
         if family == Family::V4.index() as u32 {
             search(&policy::TARGETS_V4, v4, &address)
         } else {
@@ -61,17 +61,7 @@ verified_once! {
     }
 }
 
-/// The verifier knows `len`, so it knows when the loop ends.
 #[inline(always)]
-fn search<R: Range>(ranges: &Ranges<R>, mut len: u32, address: &Address) -> u32 {
-    // Zero, but read from the map: a verifier that knew the index would follow every path.
-    let mut index = ranges.get(0).map_or(0, R::low_start);
-    while len > 1 {
-        let half = len / 2;
-        if ranges.get(index + half).is_some_and(|range| range.starts_by(address)) {
-            index += half;
-        }
-        len -= half;
-    }
-    ranges.get(index).map_or(0, R::class)
+fn search<R: Range>(tree: &Ranges<R>, shape: Shape, address: &Address) -> u32 {
+    (0..shape.levels).fold(shape.root, |index, _| tree.get(index).map_or(0, |node| descend(node, address)))
 }

@@ -14,6 +14,7 @@ mod sandbox;
 mod sender;
 mod sink;
 mod sys;
+mod usage;
 mod wait;
 pub mod xdp;
 

@@ -87,6 +87,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         tokio::spawn(metrics::serve(listener, agent.clone()));
     }
     reload::announce(&agent.datapath.policy());
+    crate::memory::release_freed();
     let links = agent.datapath.links();
     let places = links.iter().map(|link| format!("{} ({} mode)", link.interface.name, link.mode));
     log::info!("ready on {}", listed(places, "and"));

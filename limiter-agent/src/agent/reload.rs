@@ -14,6 +14,7 @@ impl Agent {
         let _reloading = self.reloading.lock().unwrap();
         let result =
             self.try_reload().context("the reload failed, and the old rules stay in force");
+        crate::memory::release_freed();
         self.reload_ok.store(result.is_ok(), Relaxed);
         match &result {
             Ok(()) => log::info!("reloaded"),

@@ -41,6 +41,7 @@ impl Cli {
 }
 
 pub fn main() -> ExitCode {
+    crate::memory::map_large_blocks();
     let cli = Cli::parse();
     let filter = env_logger::Env::default().default_filter_or("info");
     env_logger::Builder::from_env(filter).format_target(false).init();

@@ -82,8 +82,8 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
             rule.from.is_some() || rule.except != Addresses::default()
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
-        source_ranges: ranges.sources.lengths(),
-        destination_ranges: ranges.destinations.lengths(),
+        source_trees: ranges.sources.shapes(),
+        destination_trees: ranges.destinations.shapes(),
         rules_by_kind: rules_by_kind(policy),
         group_keys,
         ..constants.settings

@@ -40,10 +40,10 @@ impl Generation {
         let RangeTables { sources, destinations, classes } = &ranges;
         let object = Object::load(
             &[
-                ("SOURCES_V4", sources.v4.len() as u32),
-                ("SOURCES_V6", sources.v6.len() as u32),
-                ("TARGETS_V4", destinations.v4.len() as u32),
-                ("TARGETS_V6", destinations.v6.len() as u32),
+                ("SOURCES_V4", sources.v4.nodes.len() as u32),
+                ("SOURCES_V6", sources.v6.nodes.len() as u32),
+                ("TARGETS_V4", destinations.v4.nodes.len() as u32),
+                ("TARGETS_V6", destinations.v6.nodes.len() as u32),
                 ("CLASSES", classes.len() as u32),
             ],
             &[
@@ -52,10 +52,10 @@ impl Generation {
                 ("PORTS", cast_slice(&ports)),
             ],
         )?;
-        fill(&object, "SOURCES_V4", &sources.v4)?;
-        fill(&object, "SOURCES_V6", &sources.v6)?;
-        fill(&object, "TARGETS_V4", &destinations.v4)?;
-        fill(&object, "TARGETS_V6", &destinations.v6)?;
+        fill(&object, "SOURCES_V4", &sources.v4.nodes)?;
+        fill(&object, "SOURCES_V6", &sources.v6.nodes)?;
+        fill(&object, "TARGETS_V4", &destinations.v4.nodes)?;
+        fill(&object, "TARGETS_V6", &destinations.v6.nodes)?;
         fill(&object, "CLASSES", classes)?;
         tables.share_with(&object)?;
         Ok(Self { policy, roster, per_cpu: object.table("PER_CPU")?, object: Mutex::new(object) })

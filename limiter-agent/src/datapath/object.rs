@@ -22,6 +22,7 @@ impl Object {
         let mut loader = EbpfLoader::new();
         // The programs read no kernel structures, so the kernel's own types can be freed.
         loader.btf(None);
+        crate::memory::release_freed();
         for &(map, entries) in sizes {
             loader.map_max_entries(map, entries);
         }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::IpAddr};
 
 use ipnet::IpNet;
 use limiter_common::{
-    ranges::{Class, Listing, Range, RangeV4, RangeV6},
+    ranges::{Class, FAN_OUT, Listing, Node, Range, RangeV4, RangeV6, Shape},
     rule::RuleSet,
 };
 
@@ -45,14 +45,37 @@ impl Mentions {
 
 type Lists<'a> = Vec<(&'a [IpNet], Mentions)>;
 
+pub struct Tree<R> {
+    pub nodes: Vec<Node<R>>,
+    shape: Shape,
+}
+
+impl<R: Range> Tree<R> {
+    /// From sorted starts and their classes, the lowest level first.
+    fn new(mut level: Vec<(u128, u32)>) -> Self {
+        let (mut nodes, mut levels) = (Vec::new(), 0);
+        while levels == 0 || level.len() > 1 {
+            let above = level.chunks(FAN_OUT).map(|ranges| {
+                nodes.push(std::array::from_fn(|place| {
+                    let (start, leads_to) = ranges[place.min(ranges.len() - 1)];
+                    R::new(start, leads_to)
+                }));
+                (ranges[0].0, nodes.len() as u32 - 1)
+            });
+            (level, levels) = (above.collect(), levels + 1);
+        }
+        Self { shape: Shape { root: level[0].1, levels }, nodes }
+    }
+}
+
 pub struct Side {
-    pub v4: Vec<RangeV4>,
-    pub v6: Vec<RangeV6>,
+    pub v4: Tree<RangeV4>,
+    pub v6: Tree<RangeV6>,
 }
 
 impl Side {
-    pub fn lengths(&self) -> [u32; 2] {
-        [self.v4.len() as u32, self.v6.len() as u32]
+    pub fn shapes(&self) -> [Shape; 2] {
+        [self.v4.shape, self.v6.shape]
     }
 }
 
@@ -134,7 +157,7 @@ fn flatten<R: Range>(
     in_family: fn(&IpAddr) -> bool,
     last_address: u128,
     index_of: &mut impl FnMut(Mentions) -> u32,
-) -> Vec<R> {
+) -> Tree<R> {
     let mut prefixes: Vec<(u128, u128, &Mentions)> = Vec::new();
     for (list, mentions) in lists {
         let own = list.iter().filter(|prefix| in_family(&prefix.addr()));
@@ -164,5 +187,5 @@ fn flatten<R: Range>(
             start_range(first, open[open.len() - 1].2);
         }
     }
-    ranges.into_iter().map(|(start, class)| R::new(start, class)).collect()
+    Tree::new(ranges)
 }

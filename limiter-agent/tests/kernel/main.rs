@@ -1,6 +1,10 @@
 //! The shipped kernel program under `BPF_PROG_TEST_RUN`, on an injected clock.
 
+mod crowds;
 mod exactness;
+mod lists;
+mod reload;
+mod rules;
 mod framing;
 mod packets;
 #[path = "../traces/recorded.rs"]
@@ -29,4 +33,19 @@ fn limiter(flags: &str) -> Simulator {
 /// How many of `count` copies of `frame` pass, all at `START + offset`.
 fn passed(limiter: &Simulator, frame: &[u8], count: usize, offset: Duration) -> usize {
     (0..count).filter(|_| limiter.judge(frame, START + offset).unwrap() == Outcome::Passed).count()
+}
+
+fn file_policy(contents: &str) -> Policy {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    policy(&format!("--config {}", file.path().display()))
+}
+
+fn configured(contents: &str) -> Simulator {
+    Simulator::new(file_policy(contents), Options::new(MAX_KEYS)).unwrap()
+}
+
+/// How many of three datagrams to port 80 pass, at the start.
+fn passes_from(limiter: &Simulator, source: &str) -> usize {
+    passed(limiter, &packets::udp(80, 0).from(source), 3, Duration::ZERO)
 }

@@ -26,5 +26,7 @@ mod framing;
 mod lifecycle;
 mod limiting;
 mod mistakes;
+mod reload;
 mod reporting;
+mod rules;
 mod scene;

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Family, Pair, UdpSink, wait_until};
+use limiter_testbed::{Agent, Family, Pair, Sandbox, UdpSink, wait_until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
 pub const PORT: u16 = 8080;
+pub const CONFIG: &str = "/run/limiter.toml";
 /// A whole command line, for tests that start the agent themselves.
 pub const TEN_AN_HOUR: &str = "--iface server0 --port 8080 --rate 10/hour";
 
@@ -26,6 +27,17 @@ impl Scene {
         let args = format!("--iface server0 --mode {mode} --port {PORT} {flags}");
         let agent = Agent::start(BINARY, &pair.server, &args)?;
         Ok(Self { pair, agent, sink })
+    }
+
+    /// With `config` at [`CONFIG`], and other files at their paths under `/run`.
+    pub fn configured(config: &str, files: &[(&str, &str)]) -> Result<Self> {
+        let pair = Pair::new()?;
+        let sandbox = Sandbox::new(BINARY, &pair.server)?;
+        for (path, contents) in files.iter().chain([&(CONFIG, config)]) {
+            std::fs::write(sandbox.host_path(path), contents)?;
+        }
+        let agent = Agent::start_in(&sandbox, &format!("--iface server0 --config {CONFIG}"))?;
+        Ok(Self { sink: UdpSink::bind(&pair.server, PORT)?, pair, agent })
     }
 
     pub fn send(&self, family: Family, client: u8, count: u64) -> Result<()> {

@@ -6,7 +6,7 @@ use limiter_common::{
     time::Moment,
 };
 
-use crate::raw::{clock, maps, policy::settings};
+use crate::raw::{atomic::Word, clock, maps, policy::settings};
 
 /// Where one charge's mark would be. Made before the bucket is read, so that a mark based on a
 /// bucket which was refilled meanwhile is void from the start.
@@ -38,7 +38,7 @@ impl Probe {
     pub fn is_marked(&self, rule: &Rule) -> bool {
         let Some(line) = maps::marks(self.line) else { return false };
         let step = rule.mark_clock.step(self.reading);
-        line.iter().any(|word| mark::holds(word.get(), self.tag, step))
+        mark::holds(line.iter().map(Word::get), self.tag, step)
     }
 
     /// The fine clock, read only if the probe has not read it already.

@@ -21,6 +21,7 @@ pub fn limiter_xdp(context: XdpContext) -> u32 {
     let packet = match parse::packet(Quick(XdpFrame(context.ctx))) {
         Some(packet) if packet.kind != Kind::Hidden => packet,
         _ => {
+            core::hint::cold_path();
             let mut packet = Packet::zeroed();
             if parse_xdp_thoroughly(XdpFrame(context.ctx), &mut packet) == 0 {
                 return XDP_PASS;

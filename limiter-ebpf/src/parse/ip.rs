@@ -30,13 +30,17 @@ pub fn v4(reader: impl Reader, start: u32) -> Option<Packet> {
     if header.version() != 4 || header_length < Ipv4Hdr::LEN as u32 {
         return None;
     }
+    let fragment = u16::from_be_bytes(header.frags);
+    let plain = header_length == Ipv4Hdr::LEN as u32 && fragment & (V4_FRAGMENT_OFFSET | V4_MORE_FRAGMENTS) == 0;
+    if !plain && !reader.is_thorough() {
+        return None;
+    }
     let length = match header.tot_len() {
         0 => oversized_length(reader, start)?,
         length => length.into(),
     };
     let packet =
         between(Family::V4, Address::v4(header.src_addr), Address::v4(header.dst_addr), length);
-    let fragment = u16::from_be_bytes(header.frags);
     if fragment & V4_FRAGMENT_OFFSET != 0 {
         return Some(later_fragment(packet, header.proto));
     }

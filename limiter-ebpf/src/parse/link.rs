@@ -24,16 +24,17 @@ pub enum Payload {
 pub fn ethernet<R: Reader>(reader: R) -> Option<(Payload, u32)> {
     let mut ether_type = reader.read::<EthHdr>(0)?.ether_type;
     let mut offset = EthHdr::LEN as u32;
-    for _ in 0..=R::MOST_VLAN_TAGS {
-        match ether_type {
-            IPV4 => return Some((Payload::Ipv4, offset)),
-            IPV6 => return Some((Payload::Ipv6, offset)),
-            CUSTOMER_TAG | SERVICE_TAG | OLD_SERVICE_TAG => {
-                ether_type = reader.read::<VlanHdr>(offset)?.ether_type;
-                offset += VlanHdr::LEN as u32;
-            }
-            _ => return None,
+    for _ in 0..R::MOST_VLAN_TAGS {
+        if !matches!(ether_type, CUSTOMER_TAG | SERVICE_TAG | OLD_SERVICE_TAG) {
+            break;
         }
+        ether_type = reader.read::<VlanHdr>(offset)?.ether_type;
+        offset += VlanHdr::LEN as u32;
     }
-    Some((Payload::MoreTags, offset))
+    match ether_type {
+        IPV4 => Some((Payload::Ipv4, offset)),
+        IPV6 => Some((Payload::Ipv6, offset)),
+        CUSTOMER_TAG | SERVICE_TAG | OLD_SERVICE_TAG => Some((Payload::MoreTags, offset)),
+        _ => None,
+    }
 }

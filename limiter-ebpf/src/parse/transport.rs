@@ -13,7 +13,8 @@ pub const UDP: u8 = IpProto::Udp as u8;
 const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 
-const TCP_FLAGS_OFFSET: u32 = 13;
+/// Of the two bytes that end with the flags.
+const TCP_FLAGS_OFFSET: u32 = 12;
 const SYN: u8 = 0x02;
 const ACK: u8 = 0x10;
 
@@ -50,8 +51,8 @@ pub fn tcp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet 
     let Some(port) = payload.read(reader, &packet, offset_of!(TcpHdr, dest) as u32) else {
         return packet;
     };
-    let kind = match payload.read::<u8>(reader, &packet, TCP_FLAGS_OFFSET) {
-        Some(flags) if flags & (SYN | ACK) != SYN => Kind::Tcp,
+    let kind = match payload.read::<[u8; 2]>(reader, &packet, TCP_FLAGS_OFFSET) {
+        Some([_, flags]) if flags & (SYN | ACK) != SYN => Kind::Tcp,
         None if !reader.is_thorough() => return packet,
         _ => Kind::TcpOpening,
     };

@@ -27,7 +27,7 @@ macro_rules! wire {
         $(unsafe impl Wire for $header {})+
     };
 }
-wire!(u8, EthHdr, VlanHdr, Ipv4Hdr, Ipv6Hdr, UdpHdr, Order);
+wire!(EthHdr, VlanHdr, Ipv4Hdr, Ipv6Hdr, UdpHdr, Order);
 
 // SAFETY: bytes are bytes.
 unsafe impl<const N: usize> Wire for [u8; N] {}
@@ -47,7 +47,9 @@ pub trait Frame: Copy {
     #[inline(always)]
     fn peek<T: Wire>(self, offset: u32) -> Option<T> {
         let (start, end) = self.first_buffer();
-        let at = start + offset as usize;
+        // The verifier must see the same pointer checked and read, and misses a check of one byte.
+        const { assert!(size_of::<T>() > 1) };
+        let at = super::opaque((start + offset as usize) as u64) as usize;
         // SAFETY: the bytes are within the packet, and any bytes are a `T`.
         (at + size_of::<T>() <= end).then(|| unsafe { (at as *const T).read_unaligned() })
     }

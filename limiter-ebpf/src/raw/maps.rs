@@ -16,7 +16,7 @@ use limiter_common::{
 use super::atomic::Word;
 
 /// Only a mappable array starts on a page, and so has its entries on whole cache lines.
-const ALIGNED: u32 = BPF_F_MMAPABLE;
+pub const ALIGNED: u32 = BPF_F_MMAPABLE;
 
 #[map]
 static BUCKETS: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
@@ -53,13 +53,14 @@ fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
 
 #[inline(always)]
 pub fn bucket(key: &Key) -> Option<&'static LiveBucket> {
-    view(BUCKETS.get_ptr_mut(key))
+    // By value, because Linux 6.1 takes a key only from the stack.
+    view(BUCKETS.get_ptr_mut(*key))
 }
 
 /// False if another CPU added the key first, or the kernel could not.
 #[inline(always)]
 pub fn add_bucket(key: &Key, bucket: &Bucket) -> bool {
-    BUCKETS.insert(key, bucket, BPF_NOEXIST.into()).is_ok()
+    BUCKETS.insert(*key, bucket, BPF_NOEXIST.into()).is_ok()
 }
 
 #[inline(always)]

@@ -4,12 +4,12 @@ use core::{cell::UnsafeCell, mem::MaybeUninit};
 
 use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
-    ranges::{Class, RangeV4, RangeV6},
+    ranges::{Class, Node, RangeV4, RangeV6},
     rule::{MAX_RULES, Rule, RuleSet, Slot},
     settings::{Ports, Settings},
 };
 
-use super::opaque;
+use super::{maps::ALIGNED, opaque};
 
 /// The cell keeps the compiler from assuming that the value stays zero.
 #[repr(transparent)]
@@ -43,14 +43,14 @@ static RULES: Loaded<[Rule; MAX_RULES]> = Loaded::new();
 #[unsafe(no_mangle)]
 static PORTS: Loaded<Ports> = Loaded::new();
 
-pub type Ranges<R> = Array<R>;
+pub type Ranges<R> = Array<Node<R>>;
 
 #[map]
-pub static SOURCES_V4: Ranges<RangeV4> = Array::with_max_entries(1, 0);
+pub static SOURCES_V4: Ranges<RangeV4> = Array::with_max_entries(1, ALIGNED);
 #[map]
 pub static SOURCES_V6: Ranges<RangeV6> = Array::with_max_entries(1, 0);
 #[map]
-pub static TARGETS_V4: Ranges<RangeV4> = Array::with_max_entries(1, 0);
+pub static TARGETS_V4: Ranges<RangeV4> = Array::with_max_entries(1, ALIGNED);
 #[map]
 pub static TARGETS_V6: Ranges<RangeV6> = Array::with_max_entries(1, 0);
 #[map]

@@ -18,6 +18,9 @@ use super::traffic;
 
 pub const BATCH: usize = 30_000;
 
+/// A round goes out in turns of this many packets, since speed drifts within a whole batch too.
+const SLICE: usize = 1000;
+
 /// A rate of 1000/s rightly admits about one timed packet in a thousand.
 const LEAST_SHARE: f64 = 0.99;
 
@@ -77,14 +80,16 @@ fn compare(
 
     let rigs: Vec<_> = subjects.iter().flat_map(|each| [each.rig(), each.baseline()]).collect();
     let mut times = vec![Vec::new(); rigs.len()];
-    for (round, batch) in batches(frames, rounds).enumerate() {
-        // Alternating the direction cancels any advantage in going first.
-        let mut order: Vec<_> = rigs.iter().zip(&mut times).collect();
-        if round % 2 == 1 {
-            order.reverse();
-        }
-        for (rig, times) in order {
-            times.push(time_batch(rig, &batch, cpu)?);
+    for batch in batches(frames, rounds) {
+        for (turn, slice) in batch.chunks(SLICE).enumerate() {
+            // Alternating the direction cancels any advantage in going first.
+            let mut order: Vec<_> = rigs.iter().zip(&mut times).collect();
+            if turn % 2 == 1 {
+                order.reverse();
+            }
+            for (rig, times) in order {
+                times.push(time_batch(rig, slice, cpu)?);
+            }
         }
     }
 

@@ -63,7 +63,7 @@ fn cost_line(result: &Measured) -> String {
         ("in the noise".to_owned(), result.alone * target <= cheapest)
     };
     format!(
-        "{} | {} | {ratio} | {target} | {} | {:.0}",
+        "{} | {} | {ratio} | {target:.1} | {} | {:.0}",
         result.row.name,
         subject_cells(result, |cost| format!("{:.0}", cost.added)),
         verdict(met),

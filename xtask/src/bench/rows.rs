@@ -2,6 +2,8 @@
 
 use limiter_testbed::Family;
 
+use super::traffic::source;
+
 /// The port that every rule protects.
 pub const PORT: u16 = 8080;
 
@@ -80,6 +82,19 @@ pub const ROWS: &[Row] = &[
         ..OVER_LIMIT
     },
     Row {
+        name: "1 source, 64 rules",
+        files: &[(CONFIG, sixty_four_rules)],
+        times_cheaper: 5.0 / 1.5,
+        ..OVER_LIMIT
+    },
+    Row {
+        name: "10,000 sources, 1,000,000 denied prefixes",
+        sources: 10_000,
+        agent_args: "--deny @/run/deny.txt",
+        files: &[("/run/deny.txt", a_million_prefixes)],
+        ..OVER_LIMIT
+    },
+    Row {
         name: "admitted packet",
         limit: Limit { rate: "10000000/second", burst: 1_000_000 },
         fate: Fate::Admitted,
@@ -87,3 +102,14 @@ pub const ROWS: &[Row] = &[
     },
     Row { name: "another port", fate: Fate::Ignored, ..OVER_LIMIT },
 ];
+
+/// The one that matches comes last.
+fn sixty_four_rules() -> String {
+    let rule = |port| format!("[[rule]]\nport = {port}\nrate = \"1/hour\"\n");
+    (PORT - 63..=PORT).map(rule).collect::<String>() + "name = \"default\"\n"
+}
+
+/// Among the sources, so that each takes its own way through the table, but holding none of them.
+fn a_million_prefixes() -> String {
+    (0..1_000_000).map(|number| format!("{}\n", source(Family::V4, (1 << 20) + number))).collect()
+}

@@ -24,7 +24,7 @@ pub fn frames(row: &Row, link: &Link) -> Vec<Vec<u8>> {
 }
 
 /// Distinct for the first 2^24 numbers, and scattered so that no table is walked in order.
-fn source(family: Family, number: u32) -> IpAddr {
+pub fn source(family: Family, number: u32) -> IpAddr {
     const ODD: u32 = 0x9e37_79b1;
     let scattered = number.wrapping_mul(ODD) & 0x00ff_ffff;
     match family {

@@ -1,0 +1,65 @@
+//! An error shows the file, the line and the cause.
+
+use crate::{Folder, RULE, assert_mentions, check};
+
+#[test]
+fn a_mistake_in_a_rule_is_shown_where_it_is() {
+    let mistakes = [
+        ("brust = 5", "did you mean burst?"),
+        ("ipv6-prefix = 48", "did you mean ipv6_prefix?"),
+        ("max_keys = 5", "move it to the top"),
+        ("burst = [1, 2]", "one value"),
+        ("burst = 1.5", "not a whole number of packets"),
+        ("burst = 5\nalgorithm = \"fixed-window\"", "takes no burst"),
+        ("unit = \"conections\"", "did you mean connections?"),
+        ("proto = \"udp\"\nunit = \"connections\"", "only TCP has connections"),
+        ("penalty = 10", "not a duration"),
+        ("from = []", "would match nothing"),
+        ("from = \"10.0.0.0/33\"", "from 0 to 32"),
+        ("except = \"partnre\"\n[groups]\npartner = []", "did you mean \"partner\"?"),
+        ("key = \"group\"", "needs [groups]"),
+        ("new_key_rate = \"1MB/s\"", "cannot be a size"),
+        ("to = \"@missing.txt\"", "missing.txt: No such file"),
+        ("penalty = 10min", "not TOML"),
+        ("port = 80", "duplicate key"),
+    ];
+    let folder = Folder::new();
+    for (lines, cause) in mistakes {
+        let error = folder.check(format!("{RULE}{lines}\n")).expect_err(lines);
+        assert_mentions(&error, &["limiter.toml:5: ", cause]);
+    }
+}
+
+#[test]
+fn a_mistake_in_the_files_shape_is_named() {
+    let mistakes = [
+        ("".to_owned(), ":1: the file has no settings"),
+        ("\nport = 80".into(), ":2: port is a rule's key"),
+        ("[[rules]]".into(), "did you mean rule?"),
+        ("\n[[rule]]\nport = 80".into(), ":2: rate: a rule needs a rate"),
+        (RULE.repeat(2), ":6: name: another rule is named \"api\""),
+        ("[[rule]]\nport = 1\nrate = \"1MB/s\"\nalgorithm = \"fixed-window\"".into(), "cannot count bytes"),
+        ("[groups]\n\"10.0.0.1\" = []".into(), "would not be read as a name"),
+    ];
+    for (file, message) in mistakes {
+        assert_mentions(&Folder::new().check(&file).expect_err(&file), &[message]);
+    }
+}
+
+#[test]
+fn rule_flags_do_not_mix_with_a_file() {
+    assert_mentions(&check(&["--config", "x", "--rate", "1"]).unwrap_err(), &["--rate", "in the file"]);
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let (folder, rule) = (Folder::new(), "[[rule]]\nport = 1\nrate = 1\n");
+    assert!(folder.check(rule.repeat(64)).is_ok());
+    assert_mentions(&folder.check(rule.repeat(65)).unwrap_err(), &[":193:", "64 rules"]);
+    assert_mentions(&check(&["--config", "/dev/zero"]).unwrap_err(), &["32 MiB"]);
+    assert_mentions(&check(&["--deny", "@/dev/zero"]).unwrap_err(), &["128 MiB"]);
+
+    folder.write("list", "::1\n".repeat(40_000));
+    let config = format!("deny = [{}]\n[groups]\nbig = \"@list\"", "\"big\",".repeat(100));
+    assert_mentions(&folder.check(config).unwrap_err(), &["4000000 prefixes"]);
+}

@@ -1,0 +1,91 @@
+//! Ordinary ways to write a thing mean the same as the clean one.
+
+use crate::{Folder, RULE, assert_mentions, check};
+
+#[test]
+fn a_rule_is_said_in_words() {
+    let said = Folder::new().check(format!("{RULE}unit = \"connections\"\nburst = 3")).unwrap();
+    assert_eq!(
+        said,
+        "rule \"api\": each source (IPv4 /32, IPv6 /64) may send 10 connections a minute, \
+         with a burst of 3, to port 8080 (TCP); the excess is dropped\n"
+    );
+}
+
+#[test]
+fn values_may_be_spelled_in_the_usual_ways() {
+    let same = [
+        ("port = 8080\nrate = \"10/s\"", "port = \"8080\"\nrate = 10"),
+        ("port = 8080\nrate = \"10/s\"", "port = [8080]\nrate = 1e1"),
+        ("port = 8080\nrate = \"10/min\"", "port = ' 8080 '\nrate = \"10 / Min\""),
+        ("port = \"80,443-444\"\nrate = 1000", "port = [444, \"80, 443\", 80]\nrate = 1_000"),
+        ("port = 1\nrate = 1\nproto = \"tcp\"", "port = 1\nrate = 1\nproto = \"TCP\""),
+        ("port = 1\nrate = 1\nfrom = [\"10.0.0.0/8\"]", "port = 1\nrate = 1\nfrom = \"10.1.2.3/8\""),
+        ("port = 1\nrate = 1\ndry_run = true", "port = 1\nrate = 1\ndry_run = \"yes\""),
+        ("port = 1\nrate = 1\nipv4_prefix = 24", "port = 1\nrate = 1\nipv4_prefix = \"/24\""),
+        ("port = 1\nrate = \"1MB/s\"", "port = 1\nrate = 1000000\nunit = \"Bytes\""),
+        ("port = 1\nrate = 1\nalgorithm = \"fixed-window\"", "port = 1\nrate = 1\nalgorithm = \"Fixed_Window\""),
+    ];
+    let folder = Folder::new();
+    for (clean, typed) in same {
+        let [clean, typed] = [clean, typed].map(|rule| folder.check(format!("[[rule]]\n{rule}")).unwrap());
+        assert_eq!(clean, typed);
+    }
+}
+
+#[test]
+fn the_way_a_file_was_saved_changes_nothing() {
+    let folder = Folder::new();
+    let utf16: Vec<u8> = format!("\u{feff}{RULE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved = [
+        format!("\u{feff}{RULE}").into_bytes(),
+        RULE.replace('\n', "\r\n").into_bytes(),
+        RULE.replace("[[rule]]", "[rule]").trim().into(),
+        [b"# caf\xe9\n", RULE.as_bytes()].concat(),
+        utf16,
+    ];
+    for file in saved {
+        assert_eq!(folder.check(file).unwrap(), folder.check(RULE).unwrap());
+    }
+}
+
+#[test]
+fn flags_and_the_file_mean_the_same() {
+    let flags = check(&["--name", "api", "--port", "8080", "--rate", "10/min", "--except", "::1"]);
+    assert_eq!(flags.unwrap(), Folder::new().check(format!("{RULE}except = \"::1\"")).unwrap());
+}
+
+#[test]
+fn the_agents_flags_override_the_file_and_dry_run_covers_everything() {
+    let folder = Folder::new();
+    let path = folder.write("limiter.toml", format!("deny = \"10.0.0.1\"\n{RULE}"));
+    let said = check(&["--config", path.to_str().unwrap(), "--deny", "10.0.0.2", "--dry-run"]).unwrap();
+    assert_mentions(&said, &["from 10.0.0.2 is counted but not dropped", "not refused (dry run)"]);
+}
+
+#[test]
+fn rules_without_names_are_named_after_their_ports() {
+    let rule = "[[rule]]\nport = 53\nrate = 1\n";
+    assert_mentions(&Folder::new().check(rule.repeat(2)).unwrap(), &["\"port-53\"", "\"port-53-2\""]);
+}
+
+#[test]
+fn a_name_cannot_steer_the_terminal() {
+    let name = "a\u{1b}[2J\n\"b";
+    let flags = ["--name", name, "--port", "1", "--rate", "1"];
+    assert_mentions(&check(&flags).unwrap(), &["a\\u{1b}[2J\\n\"b"]);
+    let json: serde_json::Value = serde_json::from_str(&check(&[&flags[..], &["--json"]].concat()).unwrap()).unwrap();
+    assert_eq!(json["rules"][0]["name"], name);
+}
+
+#[test]
+fn risky_rules_get_their_warnings() {
+    let warnings = |flags: &str| {
+        let said = check(&flags.split(' ').collect::<Vec<_>>()).unwrap();
+        said.lines().filter(|line| line.starts_with("warning")).collect::<String>()
+    };
+    assert_mentions(&warnings("--port any --rate 1 --proto udp"), &["ephemeral"]);
+    assert_mentions(&warnings("--port 9 --rate 1 --penalty 1min"), &["forged"]);
+    assert_mentions(&warnings("--port 9 --rate 1kB/s --burst 100"), &["never pass"]);
+    assert_eq!(warnings("--port any --rate 1 --unit connections"), "");
+}

@@ -1,0 +1,82 @@
+//! SIGHUP.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use limiter_testbed::{Agent, Family::V4, Signal, wait_until};
+
+use crate::scene::{CONFIG, PORT, Scene, assert_mentions, verdicts};
+
+const OTHER_RULE: &str = "[[rule]]\nport = 53\nrate = 1\n";
+
+fn rule(limit: &str) -> String {
+    format!("[[rule]]\nname = 'default'\nport = 8080\n{limit}\n")
+}
+
+fn reload(agent: &mut Agent, config: &str) -> Result<()> {
+    let outcomes = |log: String| log.matches("] reloaded").count() + log.matches("reload failed").count();
+    let before = outcomes(agent.log()?);
+    std::fs::write(agent.sandbox().host_path(CONFIG), config)?;
+    agent.signal(Signal::SIGHUP)?;
+    wait_until("the reload", || Ok(outcomes(agent.log()?) > before))
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_bad_file_changes_nothing_and_a_good_one_frees_a_source() -> Result<()> {
+    let mut scene = Scene::configured(&rule("rate = '1/day'"), &[])?;
+    scene.send(V4, 0, 3)?;
+    for (bad, cause) in [
+        (rule("rate = 100") + "[[rule]]\nprot = 1", "limiter.toml:6: unknown key"),
+        (format!("max_keys = 9\n{}", rule("rate = 100")), "max_keys changed"),
+    ] {
+        reload(&mut scene.agent, &bad)?;
+        assert_mentions(&scene.agent.log()?, &[cause]);
+        assert_eq!(scene.agent.metric("limiter_reload_ok")?, 0);
+        scene.send(V4, 0, 3)?;
+    }
+    scene.assert_totals(1, 8)?;
+
+    reload(&mut scene.agent, &rule("rate = 100"))?;
+    assert_eq!(scene.agent.metric("limiter_reload_ok")?, 1);
+    scene.send(V4, 0, 3)?;
+    scene.assert_totals(4, 8)
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn through_a_thousand_reloads_under_a_flood_the_bound_holds_and_memory_is_flat() -> Result<()> {
+    let limited = rule("rate = 50\nburst = 10");
+    let files = [format!("{OTHER_RULE}{limited}"), limited.clone()];
+    let Scene { pair, mut agent, mut sink } = Scene::configured(&limited, &[])?;
+    let (done, started) = (AtomicBool::new(false), Instant::now());
+    let (sent, usage) = thread::scope(|scope| {
+        let flood = scope.spawn(|| -> Result<u64> {
+            let mut sent = 0;
+            while !done.load(Relaxed) && started.elapsed() < Duration::from_mins(10) {
+                pair.send_udp(V4, 0, PORT, 50)?;
+                sent += 50;
+                thread::sleep(Duration::from_millis(2));
+            }
+            Ok(sent)
+        });
+        let usage = [100, 900].map(|reloads| {
+            files.iter().cycle().take(reloads).try_for_each(|file| reload(&mut agent, file))?;
+            anyhow::Ok((agent.resident_bytes()?, agent.kernel_bytes()?, agent.descriptors()?))
+        });
+        done.store(true, Relaxed);
+        (flood.join().unwrap(), usage)
+    });
+    let (sent, [early, late]) = (sent?, usage);
+    let (early, late) = (early?, late?);
+    let (passed, dropped) = verdicts(&agent, sent)?;
+    assert_eq!((passed + dropped, sink.wait_for(passed)?), (sent, passed));
+    assert!(passed as f64 <= 10.0 + 50.0 * started.elapsed().as_secs_f64());
+    assert!(late.0 < early.0 + 4_000_000, "resident memory grew from {} to {}", early.0, late.0);
+    assert_eq!((late.1, late.2), (early.1, early.2));
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! What an agent takes from the machine.
+
+use std::{collections::HashMap, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Agent;
+
+impl Agent {
+    pub fn resident_bytes(&self) -> Result<u64> {
+        self.status_bytes("VmRSS:")
+    }
+
+    pub fn peak_resident_bytes(&self) -> Result<u64> {
+        self.status_bytes("VmHWM:")
+    }
+
+    fn status_bytes(&self, name: &'static str) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        field(&status, name).map(|kibibytes| kibibytes * 1024).context(name)
+    }
+
+    /// Every map that it holds, not only the buckets.
+    pub fn kernel_bytes(&self) -> Result<u64> {
+        // By id, since one map can be open twice.
+        let mut maps = HashMap::new();
+        for descriptor in fs::read_dir(format!("/proc/{}/fdinfo", self.id()))? {
+            // The socket of a finished scrape can close between the listing and the reading.
+            let Ok(info) = fs::read_to_string(descriptor?.path()) else { continue };
+            maps.extend(field(&info, "map_id:").zip(field(&info, "memlock:")));
+        }
+        ensure!(!maps.is_empty(), "the agent holds no BPF map");
+        Ok(maps.values().sum())
+    }
+
+    /// How many it has open.
+    pub fn descriptors(&self) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.id()))?.count())
+    }
+}
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
