@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::rule::MAX_RULES;
+use crate::{mark::Reach, rule::MAX_RULES};
 
 /// What a rule made of a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -67,10 +67,11 @@ pub type RuleTraffic = [Traffic; Verdict::ALL.len()];
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct PerCpu {
+    pub reach: Reach,
     pub totals: Totals,
     /// By [`Slot`](crate::rule::Slot).
     pub rules: [RuleTraffic; MAX_RULES],
     pub keys_in_mark_epoch: u64,
     pub quiet_until: crate::time::Moment,
 }
-crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 5136);
+crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 5168);

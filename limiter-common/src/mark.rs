@@ -8,7 +8,7 @@
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
-    state::Address,
+    state::{Address, Family},
     time::{Moment, Span},
 };
 
@@ -32,19 +32,23 @@ pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 pub struct Seeds {
     pub address: [u64; 4],
     pub units: u64,
+    pub v6: u64,
 }
 
 impl Seeds {
-    /// The tag of an address, starting from its rule's and family's `salt`.
+    /// The part of a tag that comes from the address.
     #[inline(always)]
-    pub fn tag(&self, salt: u64, Address([first, second]): Address) -> u64 {
+    pub fn tag(&self, Address([first, second]): Address, family: Family) -> u64 {
         // In 32-bit pieces, because differences in the top bits of whole words would cancel.
         let weigh = |word: u64, low: u64, high: u64| {
             u64::from(word as u32).wrapping_mul(low).wrapping_add((word >> 32).wrapping_mul(high))
         };
         let [a, b, c, d] = self.address;
-        let tag = salt.wrapping_add(weigh(first, a, b));
-        if second == 0 { tag } else { tag.wrapping_add(weigh(second, c, d)) }
+        if family == Family::V4 {
+            weigh(first, a, b)
+        } else {
+            weigh(first, a, b).wrapping_add(weigh(second, c, d)).wrapping_add(self.v6)
+        }
     }
 }
 
@@ -55,7 +59,44 @@ pub fn place(tag: u64, len: u32) -> u32 {
     ((mixed * u64::from(len)) >> 32) as u32
 }
 
-/// The marks of one cache line, newest first.
+/// How much of the table one CPU uses. A few marks spread over a large table would each cost a TLB
+/// miss, so a CPU keeps to the start of it until it is leaving marks faster than that can hold.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Reach {
+    second_ends: Moment,
+    seen_before: u64,
+    marks_this_second: u64,
+    whole_table: u64,
+}
+
+impl Reach {
+    const FEW_LINES: u32 = 4096;
+    const CROWD: u64 = Self::FEW_LINES as u64 * WAYS as u64 / 2;
+
+    #[inline(always)]
+    pub fn lines(&self, table_lines: u32) -> u32 {
+        if self.whole_table == 0 { table_lines.min(Self::FEW_LINES) } else { table_lines }
+    }
+
+    /// `seen` is how many packets the CPU has had.
+    #[inline(always)]
+    pub fn note_mark(&mut self, now: Moment, seen: u64) {
+        if now >= self.second_ends {
+            if seen - self.seen_before < Self::CROWD {
+                self.whole_table = 0;
+            }
+            (self.second_ends, self.seen_before, self.marks_this_second) =
+                (now + Span::SECOND, seen, 0);
+        }
+        self.marks_this_second += 1;
+        if self.marks_this_second > Self::CROWD {
+            self.whole_table = 1;
+        }
+    }
+}
+
+/// The marks of one cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Line(pub [u64; WAYS]);

@@ -120,14 +120,14 @@ pub enum Subject {
     Everyone,
 }
 
-/// The first cache line holds all that a repeat refusal reads.
+/// A power of two in size, so that finding one takes a shift and not a multiplication.
 #[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 #[repr(C)]
 pub struct Rule {
     /// How much of an address is the key, by family.
     pub masks: [Address; 2],
-    /// Where the tags of this rule's keys start, by family.
-    pub salts: [u64; 2],
+    /// Part of its marks' tags. New in each generation, so that no mark outlives its policy.
+    pub salt: u64,
     pub id: RuleId,
     /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for newcomers.
     pub budget: u16,
@@ -143,9 +143,9 @@ pub struct Rule {
     /// For [`Subject::Group`]: a bit for each group that has a bucket here.
     pub groups: u64,
     pub newcomers: Meter,
-    pub cache_line_padding: [u64; 4],
+    pub more_padding: [u64; 13],
 }
-crate::assert_size!(Rule = 192);
+crate::assert_size!(Rule = 256);
 
 #[cfg(test)]
 mod tests {

@@ -4,8 +4,10 @@
 use bytemuck::{NoUninit, Zeroable};
 
 use crate::{
-    mark::Seeds, ranges::Shape,
-    rule::{MAX_GROUPS, RuleSet},
+    mark::Seeds,
+    ranges::Shape,
+    rule::{MAX_GROUPS, MAX_RULES, Rule, RuleSet},
+    state::Address,
     time::Span,
 };
 
@@ -39,15 +41,10 @@ impl Kind {
     }
 }
 
-/// The rules that name each destination port.
-pub type Ports = [RuleSet; 1 << 16];
-
 #[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 #[repr(C)]
 pub struct Settings {
     pub seeds: Seeds,
-    /// Part of every mark's tag, so that no mark outlives its policy.
-    pub generation_salt: u64,
     /// The length of one of the kernel's `jiffies`.
     pub jiffy: Span,
     /// Zero turns marks off.
@@ -62,8 +59,11 @@ pub struct Settings {
     pub diagnostics: bool,
     pub has_lists: bool,
     pub lists_dry_run: bool,
-    pub only_source_keys: bool,
-    pub padding: [u8; 7],
+    /// Every rule keys by source, with `uniform_masks`.
+    pub uniform_keys: bool,
+    pub charges_bytes: bool,
+    pub padding: [u8; 6],
+    pub uniform_masks: [Address; 2],
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,
@@ -75,4 +75,16 @@ pub struct Settings {
     /// What stands for each group in a key, by [`Slot`](crate::rule::Slot).
     pub group_keys: [u64; MAX_GROUPS],
 }
-crate::assert_size!(Settings = 768);
+crate::assert_size!(Settings = 800);
+
+/// All of a policy but its address ranges. It is one map, because each page that a packet touches
+/// costs it more than a dozen instructions do.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Frozen {
+    pub settings: Settings,
+    /// By [`Slot`](crate::rule::Slot).
+    pub rules: [Rule; MAX_RULES],
+    /// The rules that name each destination port.
+    pub ports: [RuleSet; 1 << u16::BITS],
+}

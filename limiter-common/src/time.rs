@@ -28,9 +28,10 @@ impl Moment {
 
 impl Span {
     pub const ZERO: Self = Self(0);
+    pub const SECOND: Self = Self(1_000_000_000 * TICKS_PER_NANOSECOND);
 
     /// Nine years. Two of these fit on top of any [`Moment`].
-    pub const MAX: Self = Self(9 * 365 * 86_400 * 1_000_000_000 * TICKS_PER_NANOSECOND);
+    pub const MAX: Self = Self(9 * 365 * 86_400 * Self::SECOND.0);
 
     /// Longer durations become [`Span::MAX`].
     pub fn saturating_from(duration: Duration) -> Self {

@@ -1,11 +1,7 @@
 //! Samples of what is refused, for `RUST_LOG=debug`.
 
 use aya_log_ebpf::debug;
-use limiter_common::{
-    counters::PerCpu,
-    state::Family,
-    time::{Span, TICKS_PER_NANOSECOND},
-};
+use limiter_common::{counters::PerCpu, state::Family, time::Span};
 
 use crate::{
     parse::Packet,
@@ -13,7 +9,7 @@ use crate::{
 };
 
 /// Between two lines from one CPU.
-const QUIET: Span = Span(1_000_000_000 * TICKS_PER_NANOSECOND);
+const QUIET: Span = Span::SECOND;
 
 #[inline(always)]
 pub fn refusal(packet: &Packet, cpu: &mut PerCpu) {

@@ -3,17 +3,24 @@
 use limiter_common::{
     counters::{List, PerCpu, Verdict},
     ranges::Listing,
+    rule::{RuleSet, Slot},
 };
 
 use crate::{
     charge, count, diagnostics, matching,
     parse::Packet,
-    raw::policy::{self, settings},
+    raw::{
+        policy::{self, settings},
+        verified_once,
+    },
 };
 
-pub enum Fate {
-    Pass,
-    Drop,
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub struct Fate(u32);
+
+impl Fate {
+    pub const PASS: Self = Self(0);
+    pub const DROP: Self = Self(1);
 }
 
 #[inline(always)]
@@ -21,31 +28,52 @@ pub fn judge(packet: &Packet, cpu: &mut PerCpu) -> Fate {
     let class = matching::classify(packet);
     if class.listing == Listing::ALLOWED {
         count::listed(cpu, List::Allow, packet);
-        return Fate::Pass;
+        return Fate::PASS;
     }
     if class.listing == Listing::DENIED {
         count::listed(cpu, List::Deny, packet);
         if !settings().lists_dry_run {
-            return Fate::Drop;
+            return Fate::DROP;
         }
     }
-    let mut rules = class.rules;
-    for _ in 0..settings().rule_count {
-        if rules.is_empty() {
-            break;
-        }
-        let slot = rules.first();
-        let rule = policy::rule(slot);
-        if charge::admits(slot, rule, packet, class.groups, cpu) {
-            count::verdict(cpu, slot, Verdict::Passed, packet);
-        } else if rule.dry_run {
-            count::verdict(cpu, slot, Verdict::WouldRefuse, packet);
-        } else {
-            count::verdict(cpu, slot, Verdict::Dropped, packet);
-            diagnostics::refusal(packet, cpu);
-            return Fate::Drop;
-        }
-        rules = rules.without_first();
+    if class.rules.is_empty() {
+        return Fate::PASS;
     }
-    Fate::Pass
+    // The first rule stands outside the loop, where the packet can stay in registers.
+    let fate = apply(class.rules.first(), packet, class.groups, cpu);
+    let later = class.rules.without_first();
+    if fate != Fate::PASS || later.is_empty() {
+        return fate;
+    }
+    Fate(apply_in_order(later.0, &{ *packet }, class.groups, cpu))
+}
+
+verified_once! {
+    fn apply_in_order(rules: u64, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> u32 {
+        let mut rules = RuleSet(rules);
+        for _ in 1..settings().rule_count {
+            let fate = apply(rules.first(), packet, groups, cpu);
+            rules = rules.without_first();
+            if fate != Fate::PASS || rules.is_empty() {
+                return fate.0;
+            }
+        }
+        Fate::PASS.0
+    }
+}
+
+#[inline(always)]
+fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
+    let rule = policy::rule(slot);
+    if charge::admits(slot, rule, packet, groups, cpu) {
+        count::verdict(cpu, slot, Verdict::Passed, packet);
+        Fate::PASS
+    } else if rule.dry_run {
+        count::verdict(cpu, slot, Verdict::WouldRefuse, packet);
+        Fate::PASS
+    } else {
+        count::verdict(cpu, slot, Verdict::Dropped, packet);
+        diagnostics::refusal(packet, cpu);
+        Fate::DROP
+    }
 }

@@ -6,7 +6,7 @@
 #![no_std]
 #![cfg(target_arch = "bpf")]
 #![expect(internal_features, reason = "this target has no atomic compare-and-swap in `core`")]
-#![feature(core_intrinsics, asm_experimental_arch)]
+#![feature(core_intrinsics, asm_experimental_arch, stmt_expr_attributes)]
 
 mod charge;
 mod count;

@@ -63,5 +63,6 @@ verified_once! {
 
 #[inline(always)]
 fn search<R: Range>(tree: &Ranges<R>, shape: Shape, address: &Address) -> u32 {
-    (0..shape.levels).fold(shape.root, |index, _| tree.get(index).map_or(0, |node| descend(node, address)))
+    (0..shape.levels)
+        .fold(shape.root, |index, _| tree.get(index).map_or(0, |node| descend(node, address)))
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use limiter_common::{
-    mark::{MarkClock, SPREAD, Seeds},
+    mark::{MarkClock, Seeds},
     rule::{self as kernel, Charge, MAX_GROUPS, MAX_RULES, RuleSet, Slot, Subject},
     settings::{Kind, Settings},
     state::Address,
@@ -29,7 +29,6 @@ const MARK_EPOCHS_PER_TURNOVER: u32 = 8;
 /// The settings that every generation of one agent has in common.
 pub struct Constants {
     settings: Settings,
-    rule_seed: u64,
 }
 
 impl Constants {
@@ -39,6 +38,7 @@ impl Constants {
             seeds: Seeds {
                 address: [random()?, random()?, random()?, random()?],
                 units: random()?,
+                v6: random()?,
             },
             jiffy: Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
             mark_lines: if options.marks { tables.mark_lines } else { 0 },
@@ -48,7 +48,7 @@ impl Constants {
             diagnostics: log::log_enabled!(target: "limiter_ebpf", log::Level::Debug),
             ..Settings::zeroed()
         };
-        Ok(Self { settings, rule_seed: random()? })
+        Ok(Self { settings })
     }
 }
 
@@ -68,16 +68,21 @@ pub fn ports(policy: &Policy) -> Vec<RuleSet> {
 }
 
 pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) -> Settings {
+    let uniform_masks = policy.rules.first().map(masks).unwrap_or_default();
     let mut group_keys = [0; MAX_GROUPS];
     for (position, group) in policy.groups.iter().enumerate() {
         group_keys[Slot::of_position(position).index()] = group_key(&group.name);
     }
     Settings {
-        generation_salt: fastrand::u64(..),
         rule_count: policy.rules.len() as u32,
         has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
         lists_dry_run: policy.dry_run,
-        only_source_keys: policy.rules.iter().all(|rule| rule.key == KeyBy::Source),
+        uniform_keys: policy
+            .rules
+            .iter()
+            .all(|rule| rule.key == KeyBy::Source && masks(rule) == uniform_masks),
+        uniform_masks,
+        charges_bytes: policy.rules.iter().any(|rule| rule.limit.unit == Unit::Bytes),
         rules_by_source: rules_where(policy, |rule| {
             rule.from.is_some() || rule.except != Addresses::default()
         }),
@@ -130,12 +135,10 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
         } else {
             member.meter.longest_wait(usual_units)
         };
-        let mut salts =
-            fastrand::Rng::with_seed(constants.rule_seed ^ SPREAD.wrapping_mul(member.id.0.into()));
         let groups = rule.from.iter().flat_map(|from| &from.groups);
         table[Slot::of_position(position).index()] = kernel::Rule {
             masks: masks(rule),
-            salts: [salts.u64(..), salts.u64(..)],
+            salt: fastrand::u64(..),
             id: member.id,
             budget: member.budget,
             mark_clock: MarkClock::for_wait(usual_wait, constants.settings.jiffy),

@@ -46,11 +46,7 @@ impl Generation {
                 ("TARGETS_V6", destinations.v6.nodes.len() as u32),
                 ("CLASSES", classes.len() as u32),
             ],
-            &[
-                ("SETTINGS", bytes_of(&settings)),
-                ("RULES", cast_slice(&rules)),
-                ("PORTS", cast_slice(&ports)),
-            ],
+            &[("POLICY", &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports)].concat())],
         )?;
         fill(&object, "SOURCES_V4", &sources.v4.nodes)?;
         fill(&object, "SOURCES_V6", &sources.v6.nodes)?;

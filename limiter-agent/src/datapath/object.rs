@@ -76,7 +76,7 @@ impl Object {
 
 /// The verifier's log runs to megabytes, and its reason is at the end.
 fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
-    const LINES_SHOWN: usize = 12;
+    const LINES_SHOWN: usize = 24;
     let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
     let log = verifier_log.to_string();
     log::trace!("{log}");

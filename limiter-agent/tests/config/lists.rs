@@ -24,6 +24,9 @@ fn comments_line_ends_and_host_bits_change_nothing() {
 #[test]
 fn a_line_that_could_be_misread_is_named() {
     for entry in ["192.0.2.1 - 192.0.2.9", "192.0.2", "010.0.0.1", "example.com", "192.0.2.0/"] {
-        assert_mentions(&denied(format!("# list\n::1\n{entry}\n")).unwrap_err(), &["list.txt:3", entry]);
+        assert_mentions(
+            &denied(format!("# list\n::1\n{entry}\n")).unwrap_err(),
+            &["list.txt:3", entry],
+        );
     }
 }

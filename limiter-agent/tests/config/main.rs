@@ -32,7 +32,8 @@ impl Folder {
 fn check(arguments: &[&str]) -> Result<String, String> {
     let binary = env!("CARGO_BIN_EXE_limiter-agent");
     let output = Command::new(binary).arg("check").args(arguments).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     match output.status.code() {
         Some(0) => Ok(stdout),
         Some(2) if stdout.is_empty() => Err(stderr),

@@ -38,7 +38,10 @@ fn a_mistake_in_the_files_shape_is_named() {
         ("[[rules]]".into(), "did you mean rule?"),
         ("\n[[rule]]\nport = 80".into(), ":2: rate: a rule needs a rate"),
         (RULE.repeat(2), ":6: name: another rule is named \"api\""),
-        ("[[rule]]\nport = 1\nrate = \"1MB/s\"\nalgorithm = \"fixed-window\"".into(), "cannot count bytes"),
+        (
+            "[[rule]]\nport = 1\nrate = \"1MB/s\"\nalgorithm = \"fixed-window\"".into(),
+            "cannot count bytes",
+        ),
         ("[groups]\n\"10.0.0.1\" = []".into(), "would not be read as a name"),
     ];
     for (file, message) in mistakes {
@@ -48,7 +51,10 @@ fn a_mistake_in_the_files_shape_is_named() {
 
 #[test]
 fn rule_flags_do_not_mix_with_a_file() {
-    assert_mentions(&check(&["--config", "x", "--rate", "1"]).unwrap_err(), &["--rate", "in the file"]);
+    assert_mentions(
+        &check(&["--config", "x", "--rate", "1"]).unwrap_err(),
+        &["--rate", "in the file"],
+    );
 }
 
 #[test]

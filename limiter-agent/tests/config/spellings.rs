@@ -20,15 +20,22 @@ fn values_may_be_spelled_in_the_usual_ways() {
         ("port = 8080\nrate = \"10/min\"", "port = ' 8080 '\nrate = \"10 / Min\""),
         ("port = \"80,443-444\"\nrate = 1000", "port = [444, \"80, 443\", 80]\nrate = 1_000"),
         ("port = 1\nrate = 1\nproto = \"tcp\"", "port = 1\nrate = 1\nproto = \"TCP\""),
-        ("port = 1\nrate = 1\nfrom = [\"10.0.0.0/8\"]", "port = 1\nrate = 1\nfrom = \"10.1.2.3/8\""),
+        (
+            "port = 1\nrate = 1\nfrom = [\"10.0.0.0/8\"]",
+            "port = 1\nrate = 1\nfrom = \"10.1.2.3/8\"",
+        ),
         ("port = 1\nrate = 1\ndry_run = true", "port = 1\nrate = 1\ndry_run = \"yes\""),
         ("port = 1\nrate = 1\nipv4_prefix = 24", "port = 1\nrate = 1\nipv4_prefix = \"/24\""),
         ("port = 1\nrate = \"1MB/s\"", "port = 1\nrate = 1000000\nunit = \"Bytes\""),
-        ("port = 1\nrate = 1\nalgorithm = \"fixed-window\"", "port = 1\nrate = 1\nalgorithm = \"Fixed_Window\""),
+        (
+            "port = 1\nrate = 1\nalgorithm = \"fixed-window\"",
+            "port = 1\nrate = 1\nalgorithm = \"Fixed_Window\"",
+        ),
     ];
     let folder = Folder::new();
     for (clean, typed) in same {
-        let [clean, typed] = [clean, typed].map(|rule| folder.check(format!("[[rule]]\n{rule}")).unwrap());
+        let [clean, typed] =
+            [clean, typed].map(|rule| folder.check(format!("[[rule]]\n{rule}")).unwrap());
         assert_eq!(clean, typed);
     }
 }
@@ -36,7 +43,8 @@ fn values_may_be_spelled_in_the_usual_ways() {
 #[test]
 fn the_way_a_file_was_saved_changes_nothing() {
     let folder = Folder::new();
-    let utf16: Vec<u8> = format!("\u{feff}{RULE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{RULE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let saved = [
         format!("\u{feff}{RULE}").into_bytes(),
         RULE.replace('\n', "\r\n").into_bytes(),
@@ -59,14 +67,18 @@ fn flags_and_the_file_mean_the_same() {
 fn the_agents_flags_override_the_file_and_dry_run_covers_everything() {
     let folder = Folder::new();
     let path = folder.write("limiter.toml", format!("deny = \"10.0.0.1\"\n{RULE}"));
-    let said = check(&["--config", path.to_str().unwrap(), "--deny", "10.0.0.2", "--dry-run"]).unwrap();
+    let said =
+        check(&["--config", path.to_str().unwrap(), "--deny", "10.0.0.2", "--dry-run"]).unwrap();
     assert_mentions(&said, &["from 10.0.0.2 is counted but not dropped", "not refused (dry run)"]);
 }
 
 #[test]
 fn rules_without_names_are_named_after_their_ports() {
     let rule = "[[rule]]\nport = 53\nrate = 1\n";
-    assert_mentions(&Folder::new().check(rule.repeat(2)).unwrap(), &["\"port-53\"", "\"port-53-2\""]);
+    assert_mentions(
+        &Folder::new().check(rule.repeat(2)).unwrap(),
+        &["\"port-53\"", "\"port-53-2\""],
+    );
 }
 
 #[test]
@@ -74,7 +86,8 @@ fn a_name_cannot_steer_the_terminal() {
     let name = "a\u{1b}[2J\n\"b";
     let flags = ["--name", name, "--port", "1", "--rate", "1"];
     assert_mentions(&check(&flags).unwrap(), &["a\\u{1b}[2J\\n\"b"]);
-    let json: serde_json::Value = serde_json::from_str(&check(&[&flags[..], &["--json"]].concat()).unwrap()).unwrap();
+    let json: serde_json::Value =
+        serde_json::from_str(&check(&[&flags[..], &["--json"]].concat()).unwrap()).unwrap();
     assert_eq!(json["rules"][0]["name"], name);
 }
 

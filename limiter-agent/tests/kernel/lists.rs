@@ -10,7 +10,9 @@ use crate::{limiter, packets::*, passed, passes_from};
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn allow_beats_deny_and_both_come_before_rules() {
-    let limiter = limiter("--port 80 --rate 1/hour --allow 10.0.0.0/8,::1 --deny 10.1.0.0/16,255.255.255.255,::/0");
+    let limiter = limiter(
+        "--port 80 --rate 1/hour --allow 10.0.0.0/8,::1 --deny 10.1.0.0/16,255.255.255.255,::/0",
+    );
     let sources = ["10.1.0.1", "::1", "255.255.255.255", "ffff::1", "11.0.0.1"];
     assert_eq!(sources.map(|source| passes_from(&limiter, source)), [3, 3, 0, 0, 1]);
     let stats = limiter.datapath.stats().unwrap();
@@ -51,14 +53,18 @@ fn nested_and_repeated_prefixes_agree_with_a_plain_search() {
     let mut random = fastrand::Rng::with_seed(1);
     let address = |low: u32| Ipv4Addr::from_bits(0xffff_f000 | low);
     let mut list = |count, shortest| -> Vec<Ipv4Net> {
-        (0..count).map(|_| Ipv4Net::new_assert(address(random.u32(..4096)), random.u8(shortest..=32))).collect()
+        (0..count)
+            .map(|_| Ipv4Net::new_assert(address(random.u32(..4096)), random.u8(shortest..=32)))
+            .collect()
     };
     let (allow, deny) = (list(100, 27), list(200, 25));
-    let joined = |list: &[Ipv4Net]| list.iter().map(Ipv4Net::to_string).collect::<Vec<_>>().join(",");
+    let joined =
+        |list: &[Ipv4Net]| list.iter().map(Ipv4Net::to_string).collect::<Vec<_>>().join(",");
     let limiter = limiter(&format!("--allow {} --deny {}", joined(&allow), joined(&deny)));
     for source in (0..4096).map(address) {
         let holds = |list: &[Ipv4Net]| list.iter().any(|prefix| prefix.contains(&source));
-        let passes = passed(&limiter, &udp(80, 0).from(&source.to_string()), 1, Duration::ZERO) == 1;
+        let passes =
+            passed(&limiter, &udp(80, 0).from(&source.to_string()), 1, Duration::ZERO) == 1;
         assert_eq!(passes, holds(&allow) || !holds(&deny), "{source}");
     }
 }

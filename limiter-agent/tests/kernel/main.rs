@@ -2,13 +2,13 @@
 
 mod crowds;
 mod exactness;
-mod lists;
-mod reload;
-mod rules;
 mod framing;
+mod lists;
 mod packets;
 #[path = "../traces/recorded.rs"]
 mod recorded;
+mod reload;
+mod rules;
 mod traces;
 
 use std::time::Duration;

@@ -32,7 +32,11 @@ fn a_changed_limit_applies_at_once() {
         ("--rate 5/day", "--rate 5/day --name other", 1, 5),
     ];
     for (old, new, wait_ms, expected) in cases {
-        assert_eq!(after_change(old, new, Duration::from_millis(wait_ms)), expected, "{old}, then {new}");
+        assert_eq!(
+            after_change(old, new, Duration::from_millis(wait_ms)),
+            expected,
+            "{old}, then {new}"
+        );
     }
 }
 

@@ -14,7 +14,10 @@ fn connections_are_syns_without_ack() {
     let limiter = limiter("--port 80 --rate 2/hour --unit connections");
     let syn_ack = tcp(80, |header| (header.syn, header.ack) = (true, true));
     let payloads = [syn(80), ack(80), syn_ack, udp(80, 0), syn(80).cut(8)];
-    assert_eq!(payloads.map(|payload| passed(&limiter, &payload.from(CLIENT), 5, NOW)), [2, 5, 5, 5, 0]);
+    assert_eq!(
+        payloads.map(|payload| passed(&limiter, &payload.from(CLIENT), 5, NOW)),
+        [2, 5, 5, 5, 0]
+    );
 }
 
 #[test]
@@ -22,7 +25,8 @@ fn connections_are_syns_without_ack() {
 fn byte_rates_hold_from_a_kilobyte_to_a_hundred_gigabits() {
     for (rate, bytes_a_second) in [("1kB/s", 1e3), ("20MB/s", 2e7), ("100Gbit/s", 12.5e9)] {
         let limiter = limiter(&format!("--port 80 --rate {rate} --burst 2000"));
-        let (frame, gap) = (udp(80, 972).from(CLIENT), Duration::from_secs_f64(500.0 / bytes_a_second));
+        let (frame, gap) =
+            (udp(80, 972).from(CLIENT), Duration::from_secs_f64(500.0 / bytes_a_second));
         let total: usize = (0..1000).map(|step| passed(&limiter, &frame, 1, gap * step)).sum();
         assert_eq!(total, 501, "{rate}");
     }
@@ -50,9 +54,14 @@ fn a_datagram_pays_once_however_it_is_fragmented() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_client_that_keeps_sending_gets_a_new_window_on_time() {
-    let (limiter, frame) = (limiter("--port 80 --rate 10/300s --algorithm fixed-window"), udp(80, 0).from(CLIENT));
-    let admitted = (0..700).filter(|&second| passed(&limiter, &frame, 1, Duration::from_secs(second)) == 1);
-    assert_eq!(admitted.collect::<Vec<_>>(), (0..10).chain(300..310).chain(600..610).collect::<Vec<_>>());
+    let (limiter, frame) =
+        (limiter("--port 80 --rate 10/300s --algorithm fixed-window"), udp(80, 0).from(CLIENT));
+    let admitted =
+        (0..700).filter(|&second| passed(&limiter, &frame, 1, Duration::from_secs(second)) == 1);
+    assert_eq!(
+        admitted.collect::<Vec<_>>(),
+        (0..10).chain(300..310).chain(600..610).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -66,10 +75,17 @@ fn a_penalty_lasts_its_time_and_refusals_do_not_extend_it() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn the_key_decides_who_shares() {
-    let ends = [(CLIENT, SERVER), ("192.0.2.2", SERVER), (CLIENT, "198.51.100.2"), (CLIENT_V6, SERVER_V6)];
-    for (key, expected) in [("source", [1, 1, 0, 1]), ("destination", [1, 0, 1, 1]), ("all", [1, 0, 0, 0])] {
+    let ends =
+        [(CLIENT, SERVER), ("192.0.2.2", SERVER), (CLIENT, "198.51.100.2"), (CLIENT_V6, SERVER_V6)];
+    for (key, expected) in
+        [("source", [1, 1, 0, 1]), ("destination", [1, 0, 1, 1]), ("all", [1, 0, 0, 0])]
+    {
         let limiter = limiter(&format!("--port 80 --rate 1/hour --key {key}"));
-        assert_eq!(ends.map(|(from, to)| passed(&limiter, &udp(80, 0).between(from, to), 3, NOW)), expected, "{key}");
+        assert_eq!(
+            ends.map(|(from, to)| passed(&limiter, &udp(80, 0).between(from, to), 3, NOW)),
+            expected,
+            "{key}"
+        );
     }
 }
 
@@ -109,14 +125,17 @@ fn rules_apply_in_order_and_the_first_refusal_is_final() {
     assert_eq!(["10.0.0.1", "10.0.0.2"].map(|source| passes_from(&limiter, source)), [2, 1]);
     let verdicts = [Verdict::Passed, Verdict::Dropped, Verdict::WouldRefuse];
     let rules = limiter.datapath.stats().unwrap().rules;
-    let counts: Vec<_> = rules.iter().map(|rule| verdicts.map(|verdict| rule.packets(verdict))).collect();
+    let counts: Vec<_> =
+        rules.iter().map(|rule| verdicts.map(|verdict| rule.packets(verdict))).collect();
     assert_eq!(counts, [[2, 0, 4], [4, 2, 0], [3, 1, 0]]);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn sixty_four_rules_can_all_judge_one_packet() {
-    let rule = |left| format!("[[rule]]\nport = 80\nrate = '{left}/hour'\nfrom = '10.0.0.0/8'\nto = '{SERVER}'\n");
+    let rule = |left| {
+        format!("[[rule]]\nport = 80\nrate = '{left}/hour'\nfrom = '10.0.0.0/8'\nto = '{SERVER}'\n")
+    };
     let limiter = configured(&(2..66).rev().map(rule).collect::<String>());
     assert_eq!(passes_from(&limiter, "10.0.0.1"), 2);
     let rules = limiter.datapath.stats().unwrap().rules;
@@ -138,7 +157,8 @@ fn each_example_limits_what_it_says() {
         ("ssh", syn(22).from("192.0.2.1"), 600),
     ];
     for (example, frame, expected) in cases {
-        let limiter = limiter(&format!("--config {}/../examples/{example}.toml", env!("CARGO_MANIFEST_DIR")));
+        let limiter =
+            limiter(&format!("--config {}/../examples/{example}.toml", env!("CARGO_MANIFEST_DIR")));
         assert_eq!(passed(&limiter, &frame, 600, NOW), expected, "{example}");
     }
 }

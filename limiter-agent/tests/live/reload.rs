@@ -18,7 +18,8 @@ fn rule(limit: &str) -> String {
 }
 
 fn reload(agent: &mut Agent, config: &str) -> Result<()> {
-    let outcomes = |log: String| log.matches("] reloaded").count() + log.matches("reload failed").count();
+    let outcomes =
+        |log: String| log.matches("] reloaded").count() + log.matches("reload failed").count();
     let before = outcomes(agent.log()?);
     std::fs::write(agent.sandbox().host_path(CONFIG), config)?;
     agent.signal(Signal::SIGHUP)?;

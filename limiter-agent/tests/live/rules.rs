@@ -34,7 +34,10 @@ fn lists_from_files_decide_before_rules() -> Result<()> {
     assert_eq!(verdicts(&scene.agent, 5)?, (2, 3));
     assert_eq!(scene.sink.wait_for(7)?, 7);
     for list in ["allow", "deny"] {
-        assert_eq!(scene.agent.metric(&format!("limiter_list_packets_total{{list=\"{list}\"}}"))?, 5);
+        assert_eq!(
+            scene.agent.metric(&format!("limiter_list_packets_total{{list=\"{list}\"}}"))?,
+            5
+        );
     }
     Ok(())
 }
@@ -62,7 +65,8 @@ fn a_flood_of_sources_frees_no_abuser_and_shows_as_pressure() -> Result<()> {
         let stranger = Ipv4Addr::from_bits(11 << 24 | number).into();
         [Some(stranger), (number % 16 == 0).then_some(abuser)]
     });
-    let flood: Vec<_> = flood.flatten().map(|source| frames::udp((source, 9).into(), server, b"")).collect();
+    let flood: Vec<_> =
+        flood.flatten().map(|source| frames::udp((source, 9).into(), server, b"")).collect();
     let memory = scene.agent.kernel_bytes()?;
     PacketSender::open(&scene.pair.client, "client0")?.send(&flood)?;
 

@@ -36,7 +36,7 @@ verified_once! {
         match decide(rule, claim, now, cpu) {
             Decision::Admit { .. } => ADMITTED,
             Decision::Refuse { until } => {
-                claim.probe.leave_mark(rule, now, until);
+                claim.probe.leave_mark(rule, now, until, cpu);
                 REFUSED
             }
         }

@@ -18,25 +18,30 @@ use crate::{parse::Packet, raw::policy::settings};
 pub fn admits(slot: Slot, rule: &Rule, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> bool {
     let (address, family) = subject(rule, packet, groups);
     let units = match rule.charge {
+        _ if !settings().charges_bytes => packet.segments,
         Charge::Segments => packet.segments,
         Charge::PacketBytes => packet.length,
         Charge::DatagramBytes => packet.datagram_length,
     };
-    let key_tag = settings().seeds.tag(rule.salts[family.index()], address);
-    let probe = marks::Probe::new(rule, key_tag, units);
+    let mut probe = marks::Probe::new(rule, settings().seeds.tag(address, family), units, cpu);
     if probe.is_marked(rule) {
         return false;
     }
+    core::hint::cold_path();
     let claim = Claim { key: Key { address, rule: rule.id, family }, probe, slot, units };
     bucket::charge_bucket(&claim, cpu) == bucket::ADMITTED
 }
 
 #[inline(always)]
 fn subject(rule: &Rule, packet: &Packet, groups: u64) -> (Address, Family) {
-    let mask = rule.masks[packet.family.index()];
-    if settings().only_source_keys {
-        return (packet.source.masked(mask), packet.family);
+    if settings().uniform_keys {
+        // The mark's line can then be fetched while the rule is still being looked up.
+        return (
+            packet.source.masked(settings().uniform_masks[packet.family.index()]),
+            packet.family,
+        );
     }
+    let mask = rule.masks[packet.family.index()];
     match rule.subject {
         Subject::Source => (packet.source.masked(mask), packet.family),
         Subject::Destination => (packet.destination.masked(mask), packet.family),

@@ -6,7 +6,6 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use bytemuck::Zeroable;
-use limiter_common::settings::Kind;
 
 use crate::{
     judge::{Fate, judge},
@@ -18,27 +17,29 @@ use crate::{
 pub fn limiter_xdp(context: XdpContext) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
     cpu.totals.seen += 1;
-    let packet = match parse::packet(Quick(XdpFrame(context.ctx))) {
-        Some(packet) if packet.kind != Kind::Hidden => packet,
-        _ => {
+    let frame = XdpFrame(context.ctx);
+    let quick = parse::packet(
+        Quick(frame),
+        #[inline(always)]
+        |packet| judge(&packet, cpu),
+    );
+    let fate = quick.unwrap_or_else(
+        #[inline(always)]
+        || {
             core::hint::cold_path();
             let mut packet = Packet::zeroed();
-            if parse_xdp_thoroughly(XdpFrame(context.ctx), &mut packet) == 0 {
-                return XDP_PASS;
+            if parse_xdp_thoroughly(frame, &mut packet) == 0 {
+                Fate::PASS
+            } else {
+                judge(&packet, cpu)
             }
-            packet
-        }
-    };
-    match judge(&packet, cpu) {
-        Fate::Pass => XDP_PASS,
-        Fate::Drop => XDP_DROP,
-    }
+        },
+    );
+    if fate == Fate::PASS { XDP_PASS } else { XDP_DROP }
 }
 
 verified_once! {
     fn parse_xdp_thoroughly(frame: XdpFrame, into: &mut Packet) -> u32 {
-        let Some(packet) = parse::packet(Thorough(frame)) else { return 0 };
-        *into = packet;
-        1
+        parse::packet(Thorough(frame), |packet| *into = packet).is_some().into()
     }
 }

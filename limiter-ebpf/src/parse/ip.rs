@@ -31,7 +31,8 @@ pub fn v4(reader: impl Reader, start: u32) -> Option<Packet> {
         return None;
     }
     let fragment = u16::from_be_bytes(header.frags);
-    let plain = header_length == Ipv4Hdr::LEN as u32 && fragment & (V4_FRAGMENT_OFFSET | V4_MORE_FRAGMENTS) == 0;
+    let plain = header_length == Ipv4Hdr::LEN as u32
+        && fragment & (V4_FRAGMENT_OFFSET | V4_MORE_FRAGMENTS) == 0;
     if !plain && !reader.is_thorough() {
         return None;
     }

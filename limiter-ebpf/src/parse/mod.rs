@@ -84,16 +84,19 @@ impl<F: Frame> Reader for Thorough<F> {
     }
 }
 
-/// `None` for anything that is not IP, or that the reader cannot reach.
+/// Hands the packet to `then`, which is compiled once for each family. `None` for anything that is
+/// not IP, or that the reader cannot see through.
 #[inline(always)]
-pub fn packet(reader: impl Reader) -> Option<Packet> {
+pub fn packet<T>(reader: impl Reader, then: impl FnOnce(Packet) -> T) -> Option<T> {
+    let clear = |packet: &Packet| packet.kind != Kind::Hidden || reader.is_thorough();
     let (payload, offset) = link::ethernet(reader)?;
     match payload {
-        link::Payload::Ipv4 => ip::v4(reader, offset),
-        link::Payload::Ipv6 => ip::v6(reader, offset),
+        link::Payload::Ipv4 => Some(then(ip::v4(reader, offset).filter(clear)?)),
+        link::Payload::Ipv6 => Some(then(ip::v6(reader, offset).filter(clear)?)),
         // Linux strips any number of priority tags, so there may be a real packet in there.
         link::Payload::MoreTags => {
-            Some(Packet { kind: Kind::Hidden, segments: 1, ..Packet::zeroed() })
+            let hidden = Packet { kind: Kind::Hidden, segments: 1, ..Packet::zeroed() };
+            Some(then(Some(hidden).filter(clear)?))
         }
     }
 }

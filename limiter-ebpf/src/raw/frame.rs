@@ -1,6 +1,6 @@
 //! Access to a packet's bytes.
 
-use core::mem::MaybeUninit;
+use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::{
     bindings::xdp_md,
@@ -74,12 +74,30 @@ impl Frame for XdpFrame {
 
     #[inline(always)]
     fn copy<T: Wire>(self, offset: u32) -> Option<T> {
-        let mut value = MaybeUninit::<T>::uninit();
-        // SAFETY: the helper fills the whole value or fails, and any bytes are a `T`.
-        unsafe {
-            let to = value.as_mut_ptr().cast();
-            (bpf_xdp_load_bytes(self.0, offset, to, size_of::<T>() as u32) == 0)
-                .then(|| value.assume_init())
+        // SAFETY: the context is live, and the helper writes no more than `length` bytes.
+        filled(|to, length| unsafe { bpf_xdp_load_bytes(self.0, offset, to, length) } == 0)
+    }
+}
+
+/// A `T` from a helper that fills a buffer, or fails.
+///
+/// The buffer is read back in whole words, because the verifier refuses the unaligned reads of the
+/// stack that the compiler would otherwise make.
+#[inline(always)]
+fn filled<T: Wire>(fill: impl FnOnce(*mut c_void, u32) -> bool) -> Option<T> {
+    const WORDS: usize = 8;
+    const { assert!(size_of::<T>() <= WORDS * 8) };
+    let (mut buffer, mut words) = (MaybeUninit::<[u64; WORDS]>::uninit(), [0u64; WORDS]);
+    let (start, used) = (buffer.as_mut_ptr().cast::<u64>(), size_of::<T>().div_ceil(8));
+    // SAFETY: only the words in use are read, after each has been written. Any bytes are a `T`.
+    unsafe {
+        start.add(used - 1).write(0);
+        if !fill(start.cast(), size_of::<T>() as u32) {
+            return None;
         }
+        for (index, word) in words.iter_mut().enumerate().take(used) {
+            *word = start.add(index).read_volatile();
+        }
+        Some(core::mem::transmute_copy(&words))
     }
 }

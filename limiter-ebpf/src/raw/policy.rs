@@ -5,8 +5,8 @@ use core::{cell::UnsafeCell, mem::MaybeUninit};
 use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
     ranges::{Class, Node, RangeV4, RangeV6},
-    rule::{MAX_RULES, Rule, RuleSet, Slot},
-    settings::{Ports, Settings},
+    rule::{Rule, RuleSet, Slot},
+    settings::{Frozen, Settings},
 };
 
 use super::{maps::ALIGNED, opaque};
@@ -33,15 +33,7 @@ impl<T: bytemuck::Zeroable> Loaded<T> {
 
 #[unsafe(link_section = ".rodata.policy")]
 #[unsafe(no_mangle)]
-static SETTINGS: Loaded<Settings> = Loaded::new();
-
-#[unsafe(link_section = ".rodata.rules")]
-#[unsafe(no_mangle)]
-static RULES: Loaded<[Rule; MAX_RULES]> = Loaded::new();
-
-#[unsafe(link_section = ".rodata.ports")]
-#[unsafe(no_mangle)]
-static PORTS: Loaded<Ports> = Loaded::new();
+static POLICY: Loaded<Frozen> = Loaded::new();
 
 pub type Ranges<R> = Array<Node<R>>;
 
@@ -63,15 +55,15 @@ pub fn class(index: u32) -> Option<&'static Class> {
 
 #[inline(always)]
 pub fn settings() -> &'static Settings {
-    SETTINGS.get()
+    &POLICY.get().settings
 }
 
 #[inline(always)]
 pub fn rule(slot: Slot) -> &'static Rule {
-    &RULES.get()[slot.index()]
+    &POLICY.get().rules[slot.index()]
 }
 
 #[inline(always)]
 pub fn rules_for_port(port: u16) -> RuleSet {
-    PORTS.get()[opaque(port.into()) as usize & 0xffff]
+    POLICY.get().ports[opaque(port.into()) as usize & 0xffff]
 }

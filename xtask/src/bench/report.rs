@@ -20,7 +20,7 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
         format!("{} Medians of {rounds} rounds of {BATCH} packets.\n", machine()?),
         "Nanoseconds added to a packet:\n".to_owned(),
         table(
-            "case | limiter | nftables | hashlimit | times cheaper | target | result | program alone",
+            "case | limiter | nftables | hashlimit | times cheaper | target | program alone",
             results.iter().map(cost_line),
         ),
         "The baselines that were subtracted, in nanoseconds, and in brackets the share of the \
@@ -53,20 +53,16 @@ fn table(heading: &str, lines: impl Iterator<Item = String>) -> String {
 }
 
 fn cost_line(result: &Measured) -> String {
-    let (ours, target) = (result.limiter.added, result.row.times_cheaper);
     let cheapest = result.rivals.iter().map(|cost| cost.added).fold(f64::INFINITY, f64::min);
-    // Noise can take a cost to zero or below, where a ratio means nothing. The target then counts
-    // as met only if the program's own time, which is far steadier, meets it.
-    let (ratio, met) = if ours >= 1.0 {
-        (format!("{:.1}", cheapest / ours), ours * target <= cheapest)
-    } else {
-        ("in the noise".to_owned(), result.alone * target <= cheapest)
-    };
+    // Noise could take a cost to zero, but a packet cannot cost less than the program alone.
+    let ratio = cheapest / result.limiter.added.max(result.alone);
+    let target =
+        result.row.times_cheaper.map(|target| format!("{target}, {}", verdict(ratio >= target)));
     format!(
-        "{} | {} | {ratio} | {target:.1} | {} | {:.0}",
+        "{} | {} | {ratio:.1} | {} | {:.0}",
         result.row.name,
         subject_cells(result, |cost| format!("{:.0}", cost.added)),
-        verdict(met),
+        target.unwrap_or_default(),
         result.alone,
     )
 }

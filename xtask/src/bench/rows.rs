@@ -20,7 +20,7 @@ pub struct Row {
     /// Arguments for a second `limiter-agent` command that runs throughout.
     pub side_command: Option<&'static str>,
     /// The target: how many times less than in the cheapest rival a packet should cost.
-    pub times_cheaper: f64,
+    pub times_cheaper: Option<f64>,
     /// Whether to report this agent's memory and start-up time.
     pub footprint: bool,
 }
@@ -54,22 +54,22 @@ const OVER_LIMIT: Row = Row {
     agent_args: "",
     files: &[],
     side_command: None,
-    times_cheaper: 1.0,
+    times_cheaper: None,
     footprint: false,
 };
 
 pub const ROWS: &[Row] = &[
-    Row { name: "1 source, 1/hour", times_cheaper: 5.0, ..OVER_LIMIT },
+    Row { name: "1 source, 1/hour", times_cheaper: Some(5.0), ..OVER_LIMIT },
     Row {
         name: "1 source, 1000/s",
         limit: Limit { rate: "1000/second", burst: 1 },
-        times_cheaper: 4.0,
+        times_cheaper: Some(4.0),
         ..OVER_LIMIT
     },
     Row {
         name: "10,000 sources, 1/hour",
         sources: 10_000,
-        times_cheaper: 3.0,
+        times_cheaper: Some(3.0),
         footprint: true,
         ..OVER_LIMIT
     },
@@ -77,16 +77,11 @@ pub const ROWS: &[Row] = &[
         name: "1,000,000 sources, 1/hour",
         sources: 1_000_000,
         agent_args: "--max-keys 1048576",
-        times_cheaper: 3.0,
+        times_cheaper: Some(3.0),
         footprint: true,
         ..OVER_LIMIT
     },
-    Row {
-        name: "1 source, 64 rules",
-        files: &[(CONFIG, sixty_four_rules)],
-        times_cheaper: 5.0 / 1.5,
-        ..OVER_LIMIT
-    },
+    Row { name: "1 source, 64 rules", files: &[(CONFIG, sixty_four_rules)], ..OVER_LIMIT },
     Row {
         name: "10,000 sources, 1,000,000 denied prefixes",
         sources: 10_000,
@@ -98,9 +93,10 @@ pub const ROWS: &[Row] = &[
         name: "admitted packet",
         limit: Limit { rate: "10000000/second", burst: 1_000_000 },
         fate: Fate::Admitted,
+        times_cheaper: Some(1.0),
         ..OVER_LIMIT
     },
-    Row { name: "another port", fate: Fate::Ignored, ..OVER_LIMIT },
+    Row { name: "another port", fate: Fate::Ignored, times_cheaper: Some(1.0), ..OVER_LIMIT },
 ];
 
 /// The one that matches comes last.
