@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{mark::Reach, rule::MAX_RULES};
+use crate::{heavy::HeavyKeys, mark::Reach, rule::MAX_RULES};
 
 /// What a rule made of a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -18,6 +18,12 @@ pub enum Verdict {
 impl Verdict {
     pub const ALL: [Self; 5] =
         [Self::Passed, Self::Delayed, Self::Dropped, Self::Rejected, Self::WouldRefuse];
+
+    /// Dry runs included.
+    #[inline(always)]
+    pub fn is_refusal(self) -> bool {
+        !matches!(self, Self::Passed | Self::Delayed)
+    }
 }
 
 /// Something that the kernel program could not do.
@@ -44,10 +50,11 @@ pub struct Traffic {
 pub enum List {
     Allow,
     Deny,
+    Ban,
 }
 
 impl List {
-    pub const ALL: [Self; 2] = [Self::Allow, Self::Deny];
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Ban];
 }
 
 /// Nothing but `u64` counts, so that sums need not know the fields.
@@ -68,10 +75,14 @@ pub type RuleTraffic = [Traffic; Verdict::ALL.len()];
 #[repr(C)]
 pub struct PerCpu {
     pub reach: Reach,
+    /// How many keys have tried to get into `heavy` in this jiffy.
+    pub challenges: u64,
+    pub challenges_jiffy: u64,
     pub totals: Totals,
     /// By [`Slot`](crate::rule::Slot).
     pub rules: [RuleTraffic; MAX_RULES],
+    pub heavy: HeavyKeys,
     pub keys_in_mark_epoch: u64,
     pub quiet_until: crate::time::Moment,
 }
-crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 5168);
+crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 25_664);

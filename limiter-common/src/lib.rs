@@ -4,13 +4,16 @@
 //! configuration file, its routes and its metrics.
 #![cfg_attr(not(test), no_std)]
 
+pub mod bans;
 pub mod counters;
+pub mod heavy;
 pub mod mark;
 pub mod meter;
 pub mod order;
 pub mod ranges;
 pub mod rule;
 pub mod settings;
+pub mod simulation;
 pub mod state;
 pub mod time;
 

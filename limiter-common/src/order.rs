@@ -23,6 +23,8 @@ impl Operation {
     pub const REFILL: Self = Self(2);
     /// Void every mark. Due after anything that gives tokens back.
     pub const VOID_MARKS: Self = Self(3);
+    /// Store `new` in the [`Signals`](crate::state::Signals).
+    pub const SET_HAS_BANS: Self = Self(5);
 }
 
 /// The bucket that an order is about.
@@ -57,7 +59,12 @@ pub struct Order {
 crate::assert_size!(Order = 56);
 
 impl Order {
-    pub const VOID_MARKS: Self = Self::new(Operation::VOID_MARKS, Target::budget(0), 0, 0);
+    pub const VOID_MARKS: Self = Self::signal(Operation::VOID_MARKS, 0);
+
+    /// An order that is about no bucket.
+    pub const fn signal(operation: Operation, value: u64) -> Self {
+        Self::new(operation, Target::budget(0), 0, value)
+    }
 
     pub const fn new(operation: Operation, target: Target, old: u64, new: u64) -> Self {
         Self { operation, target, old, new }

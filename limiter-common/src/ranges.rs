@@ -9,12 +9,13 @@ use crate::{rule::RuleSet, state::Address};
 
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Listing(u64);
+pub struct Listing(pub u64);
 
 impl Listing {
     pub const UNLISTED: Self = Self(0);
     pub const ALLOWED: Self = Self(1);
     pub const DENIED: Self = Self(2);
+    pub const BANNED: Self = Self(3);
 }
 
 /// What the addresses of a range have in common.

@@ -54,7 +54,7 @@ pub struct Settings {
     /// A CPU voids the marks each time that it has added this many keys. Keys that were refused
     /// through marks then touch their buckets again, before the table can evict them.
     pub keys_per_mark_epoch: u32,
-    /// Take the time from the [`Simulation`](crate::state::Simulation).
+    /// Take the time from the [`Simulation`](crate::simulation::Simulation).
     pub simulated: bool,
     pub diagnostics: bool,
     pub has_lists: bool,

@@ -108,13 +108,8 @@ pub const BUDGETS: u32 = RULE_BUDGETS as u32;
 pub struct Signals {
     /// Part of every mark's tag, so changing it voids them all.
     pub mark_epoch: u64,
+    /// Zero while there is no ban or allowance.
+    pub has_bans: u64,
 }
 
-/// Stands in for the clock when the program runs attached to nothing.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Simulation {
-    pub now: Moment,
-}
-
-crate::assert_size!(Key = 24, Bucket = 16, Budget = 64, Signals = 8, Simulation = 8);
+crate::assert_size!(Key = 24, Bucket = 16, Budget = 64, Signals = 16);

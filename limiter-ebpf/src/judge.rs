@@ -4,6 +4,7 @@ use limiter_common::{
     counters::{List, PerCpu, Verdict},
     ranges::Listing,
     rule::{RuleSet, Slot},
+    settings::Kind,
 };
 
 use crate::{
@@ -26,13 +27,11 @@ impl Fate {
 #[inline(always)]
 pub fn judge(packet: &Packet, cpu: &mut PerCpu) -> Fate {
     let class = matching::classify(packet);
-    if class.listing == Listing::ALLOWED {
-        count::listed(cpu, List::Allow, packet);
-        return Fate::PASS;
-    }
-    if class.listing == Listing::DENIED {
-        count::listed(cpu, List::Deny, packet);
-        if !settings().lists_dry_run {
+    if let Some(list) = list(class.listing, matching::bans::listing(packet), packet) {
+        count::listed(cpu, list, packet);
+        if list == List::Allow {
+            return Fate::PASS;
+        } else if !settings().lists_dry_run {
             return Fate::DROP;
         }
     }
@@ -46,6 +45,17 @@ pub fn judge(packet: &Packet, cpu: &mut PerCpu) -> Fate {
         return fate;
     }
     Fate(apply_in_order(later.0, &{ *packet }, class.groups, cpu))
+}
+
+#[inline(always)]
+fn list(configured: Listing, commanded: Listing, packet: &Packet) -> Option<List> {
+    match (configured, commanded) {
+        (Listing::UNLISTED, Listing::UNLISTED) => None,
+        _ if packet.kind == Kind::Essential => None,
+        (Listing::ALLOWED, _) | (_, Listing::ALLOWED) => Some(List::Allow),
+        (Listing::DENIED, _) => Some(List::Deny),
+        _ => Some(List::Ban),
+    }
 }
 
 verified_once! {
@@ -65,14 +75,15 @@ verified_once! {
 #[inline(always)]
 fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
     let rule = policy::rule(slot);
-    if charge::admits(slot, rule, packet, groups, cpu) {
-        count::verdict(cpu, slot, Verdict::Passed, packet);
+    let bill = charge::bill(rule, packet, groups);
+    if charge::admits(slot, rule, &bill, cpu) {
+        count::verdict(cpu, slot, Verdict::Passed, packet, &bill);
         Fate::PASS
     } else if rule.dry_run {
-        count::verdict(cpu, slot, Verdict::WouldRefuse, packet);
+        count::verdict(cpu, slot, Verdict::WouldRefuse, packet, &bill);
         Fate::PASS
     } else {
-        count::verdict(cpu, slot, Verdict::Dropped, packet);
+        count::verdict(cpu, slot, Verdict::Dropped, packet, &bill);
         diagnostics::refusal(packet, cpu);
         Fate::DROP
     }

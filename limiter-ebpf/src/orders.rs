@@ -33,6 +33,9 @@ verified_once! {
         };
         match (order.operation, bucket) {
             (Operation::VOID_MARKS, _) => marks::void_all(),
+            (Operation::SET_HAS_BANS, _) => {
+                maps::signals().inspect(|signals| signals.has_bans.set(order.new));
+            }
             (Operation::REPLACE_STATE, Some(bucket)) => {
                 bucket.state.compare_and_swap(order.old, order.new);
             }

@@ -13,9 +13,16 @@ use limiter_common::{
 use self::bucket::Claim;
 use crate::{parse::Packet, raw::policy::settings};
 
+/// What a rule asks of a packet.
+pub struct Bill {
+    pub key: Key,
+    pub address_tag: u64,
+    pub units: u32,
+}
+
 /// `groups` are those of the packet's source.
 #[inline(always)]
-pub fn admits(slot: Slot, rule: &Rule, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> bool {
+pub fn bill(rule: &Rule, packet: &Packet, groups: u64) -> Bill {
     let (address, family) = subject(rule, packet, groups);
     let units = match rule.charge {
         _ if !settings().charges_bytes => packet.segments,
@@ -23,12 +30,21 @@ pub fn admits(slot: Slot, rule: &Rule, packet: &Packet, groups: u64, cpu: &mut P
         Charge::PacketBytes => packet.length,
         Charge::DatagramBytes => packet.datagram_length,
     };
-    let mut probe = marks::Probe::new(rule, settings().seeds.tag(address, family), units, cpu);
+    Bill {
+        key: Key { address, rule: rule.id, family },
+        address_tag: settings().seeds.tag(address, family),
+        units,
+    }
+}
+
+#[inline(always)]
+pub fn admits(slot: Slot, rule: &Rule, bill: &Bill, cpu: &mut PerCpu) -> bool {
+    let mut probe = marks::Probe::new(rule, bill.address_tag, bill.units, cpu);
     if probe.is_marked(rule) {
         return false;
     }
     core::hint::cold_path();
-    let claim = Claim { key: Key { address, rule: rule.id, family }, probe, slot, units };
+    let claim = Claim { key: bill.key, probe, slot, units: bill.units };
     bucket::charge_bucket(&claim, cpu) == bucket::ADMITTED
 }
 

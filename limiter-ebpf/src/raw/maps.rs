@@ -5,12 +5,14 @@ use core::mem::offset_of;
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
     macros::map,
-    maps::{Array, LruHashMap, PerCpuArray},
+    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, lpm_trie},
 };
 use limiter_common::{
+    bans::{self, Entry, Prefix},
     counters::PerCpu,
     mark::{Line, WAYS},
-    state::{self, Bucket, Budget, Key, Signals, Simulation},
+    simulation::Simulation,
+    state::{self, Bucket, Budget, Key, Signals},
 };
 
 use super::atomic::Word;
@@ -31,6 +33,16 @@ static SIMULATION: Array<Simulation> = Array::with_max_entries(1, 0);
 #[map]
 static PER_CPU: PerCpuArray<PerCpu> = PerCpuArray::with_max_entries(1, 0);
 
+/// A [`Prefix`] without its length.
+pub type Trie = LpmTrie<[u32; 5], Entry>;
+
+#[map]
+pub static ALLOWANCES: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
+#[map]
+pub static BANS: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
+#[map]
+static BAN_FILTER: Array<u64> = Array::with_max_entries(bans::FILTER_WORDS, 0);
+
 /// Declares the view of a shared type in which each field is a [`Word`].
 macro_rules! shared_view {
     ($view:ident of $plain:ident { $($field:ident: $type:ty),+ }) => {
@@ -43,7 +55,7 @@ macro_rules! shared_view {
     };
 }
 shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word });
-shared_view!(LiveSignals of Signals { mark_epoch: Word });
+shared_view!(LiveSignals of Signals { mark_epoch: Word, has_bans: Word });
 
 #[inline(always)]
 fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
@@ -88,4 +100,15 @@ pub fn simulation() -> Option<&'static mut Simulation> {
 pub fn this_cpu() -> Option<&'static mut PerCpu> {
     // SAFETY: network programs do not interrupt each other on a CPU, and each hook calls this once.
     PER_CPU.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
+}
+
+#[inline(always)]
+pub fn ban_filter(word: u32) -> u64 {
+    BAN_FILTER.get(word).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn longest_match(trie: &Trie, prefix: Prefix) -> Option<&Entry> {
+    // SAFETY: a prefix is a length and then twenty bytes, as the key is.
+    trie.get(unsafe { &*(&raw const prefix).cast::<lpm_trie::Key<[u32; 5]>>() })
 }

@@ -1,5 +1,7 @@
 //! Which lists and rules judge a packet.
 
+pub mod bans;
+
 use limiter_common::{
     ranges::{Class, Listing, Range, Shape, descend},
     rule::RuleSet,
@@ -29,8 +31,7 @@ pub fn classify(packet: &Packet) -> Class {
         let class = policy::class(destination_class(first, second, family));
         rules = rules & class.map_or(RuleSet::NONE, |class| class.rules);
     }
-    let listable = settings().has_lists && packet.kind != Kind::Essential;
-    if listable || !(rules & settings().rules_by_source).is_empty() {
+    if settings().has_lists || !(rules & settings().rules_by_source).is_empty() {
         let [first, second] = packet.source.0;
         if let Some(class) = policy::class(source_class(first, second, family)) {
             return Class { rules: rules & class.rules, ..*class };

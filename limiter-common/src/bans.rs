@@ -1,0 +1,53 @@
+//! Bans and allowances. They change one at a time, so they live in tries and not in a policy.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    state::{Address, Family},
+    time::Moment,
+};
+
+/// In each of the two lists.
+pub const MOST_ENTRIES: u32 = 1_000_000;
+
+/// A trie's key. The family is the start of every prefix.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Prefix {
+    pub bits: u32,
+    pub family: Family,
+    pub address: Address,
+}
+
+impl Prefix {
+    pub const FAMILY_BITS: u32 = 32;
+
+    #[inline(always)]
+    pub fn new(address: Address, family: Family, length: u32) -> Self {
+        Self { bits: Self::FAMILY_BITS + length, family, address }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    /// The kernel checks this itself, so that an entry ends on time without an agent.
+    pub ends: Moment,
+    /// Of its own [`Prefix`], which a lookup does not give.
+    pub bits: u64,
+}
+crate::assert_size!(Prefix = 24, Entry = 16);
+
+/// A bit for each [`region`] that holds an entry. Most packets stop here, short of the tries.
+pub const FILTER_WORDS: u32 = (1 << u16::BITS) / u64::BITS;
+
+/// Where the sixteen bits that are an address's region start. IPv6's first sixteen hardly vary.
+#[inline(always)]
+pub fn region_offset(family: Family) -> u32 {
+    if family == Family::V4 { 0 } else { u16::BITS }
+}
+
+#[inline(always)]
+pub fn region(address: Address, family: Family) -> u16 {
+    ((u64::from_le(address.0[0]) >> region_offset(family)) as u16).swap_bytes()
+}
