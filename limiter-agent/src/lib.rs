@@ -4,9 +4,12 @@
 //! interface is its commands, its configuration file, its routes and its metrics.
 
 mod agent;
+pub mod bans;
 pub mod commands;
+mod control;
 pub mod datapath;
 mod interfaces;
+mod lock;
 mod memory;
 mod metrics;
 pub mod policy;

@@ -18,7 +18,9 @@ use tokio::{
 
 use self::pressure::Pressure;
 use crate::{
-    datapath::{Datapath, Diagnostics, Options, Stats, failure_name},
+    bans::Bans,
+    control::{self, reports::InterfaceStatus},
+    datapath::{Datapath, Diagnostics, Link, Options, Stats, failure_name},
     interfaces::Interface,
     metrics,
     policy::{AgentSettings, Config, ConfigError, Flags},
@@ -28,6 +30,7 @@ use crate::{
 pub struct Agent {
     pub datapath: Datapath,
     pub settings: AgentSettings,
+    pub bans: Mutex<Bans>,
     pub reload_ok: AtomicBool,
     flags: Flags,
     reloading: Mutex<()>,
@@ -40,6 +43,15 @@ impl Agent {
         let stats = self.datapath.stats()?;
         pressure.observe(&stats, &self.datapath.policy(), self.settings.max_keys);
         Ok(stats)
+    }
+
+    pub fn interfaces(&self) -> Vec<InterfaceStatus> {
+        let status = |link: Arc<Link>| InterfaceStatus {
+            name: link.interface.name.clone(),
+            mode: link.mode.to_string(),
+            attached: true,
+        };
+        self.datapath.links().into_iter().map(status).collect()
     }
 
     /// What the kernel and the agent could not do, by cause.
@@ -68,11 +80,18 @@ pub async fn run(flags: Flags) -> Result<()> {
         settings.interfaces.iter().map(|name| Interface::named(name)).collect::<Result<_>>()?;
     let (datapath, diagnostics) =
         Datapath::load(Arc::new(policy), Options::new(settings.max_keys))?;
-    let listener = metrics::bind(settings.metrics).await?;
+    let socket =
+        settings.control.or_without("commands", control::Socket::bind(&settings.control.at))?;
+    let listener = match &settings.metrics {
+        Some(place) => metrics::bind(place).await?,
+        None => None,
+    };
+    let bans = Bans::restore(&settings.state_dir, &datapath)?;
     interfaces.iter().try_for_each(|interface| datapath.attach(interface, settings.mode))?;
     let agent = Arc::new(Agent {
         datapath,
         settings,
+        bans: bans.into(),
         reload_ok: true.into(),
         flags,
         reloading: ().into(),
@@ -82,6 +101,10 @@ pub async fn run(flags: Flags) -> Result<()> {
     tokio::spawn(relay_diagnostics(diagnostics));
     tokio::spawn(summary::log_refusals(agent.clone()));
     tokio::spawn(reload_on(hangup, agent.clone()));
+    tokio::spawn(end_timed_bans(agent.clone()));
+    if let Some(socket) = socket {
+        tokio::spawn(socket.serve(agent.clone()));
+    }
     if let Some(listener) = listener {
         log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         tokio::spawn(metrics::serve(listener, agent.clone()));
@@ -107,6 +130,18 @@ async fn reload_on(mut hangup: Signal, agent: Arc<Agent>) {
         let agent = agent.clone();
         // The outcome is in the log and the metrics.
         let _ = spawn_blocking(move || agent.reload()).await;
+    }
+}
+
+/// The kernel ends them on time by itself; this clears them away.
+async fn end_timed_bans(agent: Arc<Agent>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if let Ok(mut bans) = agent.bans.try_lock()
+            && let Err(error) = bans.remove_ended(&agent.datapath)
+        {
+            log::error!("cannot remove ended bans: {error:#}");
+        }
     }
 }
 

@@ -13,7 +13,6 @@ use crate::{
 
 const QUIET: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(1);
-const REFUSALS: [Verdict; 3] = [Verdict::Dropped, Verdict::Rejected, Verdict::WouldRefuse];
 
 /// `api: 10 passed, 15 dropped`, counting from `earlier`.
 fn rule_line(rule: &RuleStats, earlier: Option<&RuleStats>) -> String {
@@ -47,7 +46,9 @@ pub fn totals(stats: &Stats) -> Vec<String> {
 fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
     let refusing = stats.rules.iter().filter_map(|rule| {
         let earlier = earlier.rule(&rule.name);
-        let refused = REFUSALS.iter().any(|&verdict| packets_since(rule, earlier, verdict) > 0);
+        let refused = Verdict::ALL
+            .iter()
+            .any(|&verdict| verdict.is_refusal() && packets_since(rule, earlier, verdict) > 0);
         refused.then(|| rule_line(rule, earlier))
     });
     let failing = Failure::ALL.into_iter().filter_map(|failure| {

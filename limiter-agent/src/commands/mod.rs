@@ -2,6 +2,9 @@
 
 mod check;
 mod output;
+mod remote;
+mod ssh;
+mod wording;
 
 use std::{io, process::ExitCode};
 
@@ -29,6 +32,8 @@ struct Cli {
 enum Command {
     /// Validate the rules and say each in words; needs no root
     Check(check::Check),
+    #[command(flatten)]
+    Remote(remote::Remote),
 }
 
 impl Cli {
@@ -36,6 +41,7 @@ impl Cli {
         match self.command {
             None => crate::agent::run(self.flags),
             Some(Command::Check(check)) => check.run(),
+            Some(Command::Remote(remote)) => remote.run(),
         }
     }
 }

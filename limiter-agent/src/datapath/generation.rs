@@ -14,11 +14,11 @@ use super::{
     encode::{self, Constants},
     object::Object,
     ranges::RangeTables,
-    roster::Roster,
+    roster::{Member, Roster},
     sys::Table,
     tables::Tables,
 };
-use crate::policy::Policy;
+use crate::policy::{Policy, Rule};
 
 pub struct Generation {
     pub policy: Arc<Policy>,
@@ -62,7 +62,15 @@ impl Generation {
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        Ok(Stats::sum(&self.policy, &self.per_cpu.values(&0)?))
+        Ok(Stats::sum(&self.policy, &self.per_cpu()?))
+    }
+
+    pub fn per_cpu(&self) -> Result<Vec<PerCpu>> {
+        Ok(self.per_cpu.values(&0)?)
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Rule, &Member)> {
+        self.policy.rules.iter().zip(&self.roster.members)
     }
 }
 

@@ -3,9 +3,12 @@
 //! Each policy is a [`Generation`]: its own programs and read-only maps, sharing the [`Tables`] of
 //! buckets. A reload builds the next one completely, and then swaps it into the links.
 
+mod bans;
 mod encode;
 mod generation;
 mod handover;
+mod inspect;
+mod keys;
 mod link;
 mod object;
 mod ranges;
@@ -27,10 +30,14 @@ use limiter_common::time::Moment;
 use nix::time::{ClockId, clock_gettime};
 use rustix::thread::{CapabilitySet, MembarrierCommand, membarrier};
 
-use self::{encode::Constants, generation::Generation, roster::Roster, tables::Tables};
+use self::{
+    encode::Constants, generation::Generation, inspect::Refusals, roster::Roster, tables::Tables,
+};
 pub use self::{
+    inspect::{Refused, Standing},
+    keys::key_label,
     link::Link,
-    simulator::{Outcome, Simulator},
+    simulator::{Judgement, Outcome, Ruling, Simulator},
     stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
 };
 use crate::{
@@ -62,6 +69,7 @@ struct Live {
     draining: Option<Arc<Generation>>,
     /// What earlier generations counted.
     retired: Stats,
+    refusals: Refusals,
     /// Keys that were added and then found gone.
     keys_gone: i64,
     links: Vec<Arc<Link>>,
@@ -87,6 +95,7 @@ impl Datapath {
             generation,
             draining: None,
             retired: Stats::default(),
+            refusals: Refusals::default(),
             keys_gone: 0,
             links: Vec::new(),
         };
@@ -146,6 +155,7 @@ impl Datapath {
             let mut live = self.live();
             live.retired = new.stats()?.zeroed().plus(&old.stats()?).plus(&live.retired);
             live.draining = None;
+            live.refusals = std::mem::take(&mut live.refusals).plus(old, new)?;
         }
         if handover::is_needed(&old.roster, &new.roster) {
             let keys = handover::run(&self.tables, &old.roster, &new.roster, || self.now())?;
@@ -169,7 +179,11 @@ impl Datapath {
     /// The clock that the kernel program reads.
     fn now(&self) -> io::Result<Moment> {
         if self.options.simulated {
-            return Ok(self.tables.simulation.get(&0)?.unwrap_or_default().now);
+            return Ok(self
+                .tables
+                .simulation
+                .get(&0)?
+                .map_or(Moment(0), |simulation| simulation.now));
         }
         let uptime = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
         Ok(Moment::from_nanos(uptime.as_nanos() as u64))

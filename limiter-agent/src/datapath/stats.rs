@@ -21,6 +21,7 @@ pub fn list_name(list: List) -> &'static str {
     match list {
         List::Allow => "allow",
         List::Deny => "deny",
+        List::Ban => "ban",
     }
 }
 

@@ -4,9 +4,11 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use limiter_common::{
+    bans::{Entry, Prefix},
     mark::WAYS,
-    order::{MAX_ORDERS, Order},
-    state::{Bucket, Budget, Key, Simulation},
+    order::{MAX_ORDERS, Order, Target},
+    simulation::Simulation,
+    state::{Bucket, Budget, Key},
 };
 
 use super::{
@@ -15,7 +17,17 @@ use super::{
     sys::{self, Table},
 };
 
-const SHARED: [&str; 6] = ["BUCKETS", "BUDGETS", "MARKS", "SIGNALS", "SIMULATION", "AYA_LOGS"];
+const SHARED: [&str; 9] = [
+    "ALLOWANCES",
+    "BANS",
+    "BAN_FILTER",
+    "BUCKETS",
+    "BUDGETS",
+    "MARKS",
+    "SIGNALS",
+    "SIMULATION",
+    "AYA_LOGS",
+];
 
 /// The free entries that an LRU map hands a CPU at a time, evicting if it must.
 const LRU_BATCH: u32 = 128;
@@ -24,6 +36,9 @@ pub struct Tables {
     pub buckets: Table<Key, Bucket>,
     pub budgets: Table<u32, Budget>,
     pub simulation: Table<u32, Simulation>,
+    pub allowances: Table<Prefix, Entry>,
+    pub bans: Table<Prefix, Entry>,
+    pub ban_filter: Table<u32, u64>,
     pub mark_lines: u32,
     shared: Vec<(&'static str, OwnedFd)>,
     orders: OwnedFd,
@@ -45,6 +60,9 @@ impl Tables {
             buckets: object.table("BUCKETS")?,
             budgets: object.table("BUDGETS")?,
             simulation: object.table("SIMULATION")?,
+            allowances: object.table("ALLOWANCES")?,
+            bans: object.table("BANS")?,
+            ban_filter: object.table("BAN_FILTER")?,
             mark_lines,
             shared: shared.into_iter().collect::<Result<_>>()?,
             orders: object.program("limiter_orders")?,
@@ -54,6 +72,13 @@ impl Tables {
 
     pub fn share_with(&self, object: &Object) -> Result<()> {
         self.shared.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
+    }
+
+    pub fn bucket(&self, target: Target) -> std::io::Result<Option<Bucket>> {
+        match target.budget {
+            Target::KEYED => self.buckets.get(&target.key),
+            index => Ok(self.budgets.get(&(index as u32))?.map(|budget| budget.bucket)),
+        }
     }
 
     pub fn carry_out(&self, orders: &[Order]) -> std::io::Result<()> {

@@ -86,12 +86,13 @@ pub fn render(agent: &Agent) -> Result<String> {
         ("limiter_reload_ok", "0 if the last reload failed."),
         agent.reload_ok.load(Relaxed),
     )?;
-    let links = agent.datapath.links();
-    let modes: Vec<_> = links.iter().map(|link| link.mode.to_string()).collect();
+    let interfaces = agent.interfaces();
     page.gauges(
         ("limiter_attached", "1 while the interface is protected."),
         ["iface", "mode"],
-        links.iter().zip(&modes).map(|(link, mode)| ([&*link.interface.name, mode], 1)),
+        interfaces
+            .iter()
+            .map(|interface| ([&*interface.name, &interface.mode], interface.attached.into())),
     )?;
     page.gauge(("limiter_keys", "Buckets in the table."), stats.keys)?;
     page.gauge(("limiter_keys_max", "Buckets that the table can hold."), max_keys)?;

@@ -1,8 +1,8 @@
 //! The HTTP server. A client can hold one connection for a few seconds, and nothing else.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use http_body_util::Full;
 use hyper::{
     Method, Request, Response, StatusCode,
@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::render::render;
-use crate::{agent::Agent, policy::Metrics};
+use crate::{agent::Agent, policy::Place};
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 * 1024;
@@ -27,19 +27,11 @@ const LARGEST_REQUEST: usize = 16 * 1024;
 /// Beyond this the oldest is closed, so that idle clients cannot keep a scraper out.
 const MOST_CONNECTIONS: usize = 128;
 
-pub async fn bind(metrics: Metrics) -> Result<Option<TcpListener>> {
-    const REMEDY: &str = "choose another address with --metrics, or use --metrics off";
-    let (Metrics::Default(address) | Metrics::Chosen(address)) = metrics else { return Ok(None) };
-    match TcpListener::bind(address).await {
-        Ok(listener) => Ok(Some(listener)),
-        Err(error) if metrics == Metrics::Default(address) => {
-            log::warn!(
-                "carrying on without metrics: cannot listen on {address} ({error}); {REMEDY}"
-            );
-            Ok(None)
-        }
-        Err(error) => bail!("cannot serve metrics on {address} ({error}); {REMEDY}"),
-    }
+pub async fn bind(place: &Place<SocketAddr>) -> Result<Option<TcpListener>> {
+    let listener = TcpListener::bind(place.at).await.map_err(|error| {
+        anyhow!("cannot listen on {} ({error}); choose another address with --metrics, or use --metrics off", place.at)
+    });
+    place.or_without("metrics", listener)
 }
 
 pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {

@@ -1,6 +1,9 @@
 //! The settings that are about the agent and not about packets.
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::{
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
@@ -15,6 +18,8 @@ use crate::text::quoted;
 const DEFAULT_MAX_KEYS: u32 = 262_144;
 const MOST_KEYS: u64 = 64 << 20;
 const DEFAULT_METRICS_PORT: u16 = 9747;
+pub const DEFAULT_CONTROL: &str = "/run/limiter/control.sock";
+const DEFAULT_STATE_DIR: &str = "/var/lib/limiter";
 
 #[derive(
     Clone, Copy, Debug, Deserialize, Display, EnumString, Eq, PartialEq, Serialize, VariantNames,
@@ -27,12 +32,29 @@ pub enum Mode {
     Generic,
 }
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Metrics {
-    Off,
-    /// The agent carries on without metrics if this address is taken.
-    Default(SocketAddr),
-    Chosen(SocketAddr),
+/// Something that the agent must have to itself. If the default is taken, limiting matters more, so
+/// it warns and carries on without. If the user's choice is taken, it does not start.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Place<T> {
+    pub at: T,
+    pub is_default: bool,
+}
+
+impl<T> Place<T> {
+    fn new(chosen: Option<T>, default: impl Into<T>) -> Self {
+        Self { is_default: chosen.is_none(), at: chosen.unwrap_or_else(|| default.into()) }
+    }
+
+    /// Applies that rule to the result of taking the place.
+    pub fn or_without<U>(&self, what: &str, taken: anyhow::Result<U>) -> anyhow::Result<Option<U>> {
+        match taken {
+            Err(error) if self.is_default => {
+                log::warn!("carrying on without {what}: {error:#}");
+                Ok(None)
+            }
+            taken => taken.map(Some),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,18 +62,23 @@ pub struct AgentSettings {
     pub interfaces: Vec<String>,
     pub mode: Mode,
     pub max_keys: u32,
-    pub metrics: Metrics,
+    /// `None` is off.
+    pub metrics: Option<Place<SocketAddr>>,
+    pub control: Place<PathBuf>,
+    pub state_dir: Place<PathBuf>,
 }
 
 impl AgentSettings {
     /// The name of a key that `other` sets differently.
     pub fn first_difference(&self, other: &Self) -> Option<&'static str> {
-        let Self { interfaces, mode, max_keys, metrics } = other;
+        let Self { interfaces, mode, max_keys, metrics, control, state_dir } = other;
         let comparisons = [
             (keys::IFACE, self.interfaces == *interfaces),
             (keys::MODE, self.mode == *mode),
             (keys::MAX_KEYS, self.max_keys == *max_keys),
             (keys::METRICS, self.metrics == *metrics),
+            (keys::CONTROL, self.control == *control),
+            (keys::STATE_DIR, self.state_dir == *state_dir),
         ];
         comparisons.into_iter().find(|(_, same)| !same).map(|(key, _)| key.name)
     }
@@ -61,25 +88,32 @@ impl AgentSettings {
         interfaces.sort();
         interfaces.dedup();
         let max_keys = section.one(keys::MAX_KEYS, |text| whole_number(text, 1..=MOST_KEYS))?;
-        let default_metrics = Metrics::Default((Ipv4Addr::LOCALHOST, DEFAULT_METRICS_PORT).into());
+        let metrics = match section.one(keys::METRICS, metrics)? {
+            Some(None) => None,
+            chosen => {
+                Some(Place::new(chosen.flatten(), (Ipv4Addr::LOCALHOST, DEFAULT_METRICS_PORT)))
+            }
+        };
         Ok(Self {
             interfaces,
             mode: section.one(keys::MODE, choice)?.unwrap_or(Mode::Auto),
             max_keys: max_keys.unwrap_or(DEFAULT_MAX_KEYS),
-            metrics: section.one(keys::METRICS, metrics)?.unwrap_or(default_metrics),
+            metrics,
+            control: Place::new(section.path(keys::CONTROL)?, DEFAULT_CONTROL),
+            state_dir: Place::new(section.path(keys::STATE_DIR)?, DEFAULT_STATE_DIR),
         })
     }
 }
 
-fn metrics(text: &str) -> Parsed<Metrics> {
+fn metrics(text: &str) -> Parsed<Option<SocketAddr>> {
     if super::values::switch(text) == Ok(false) {
-        return Ok(Metrics::Off);
+        return Ok(None);
     }
     let address = match text.parse() {
         Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
         Err(_) => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
     };
-    address.map(Metrics::Chosen).ok_or_else(|| {
+    address.map(Some).ok_or_else(|| {
         format!("{} is not \"off\" or an address and port such as 127.0.0.1:9747", quoted(text))
     })
 }

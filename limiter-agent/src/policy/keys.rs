@@ -58,4 +58,6 @@ keys! { OF_AGENT:
     DENY = "deny" Many "PREFIX" "Sources that are always dropped: prefixes, or @FILE";
     MAX_KEYS = "max_keys" One "N" "How many buckets are kept [default: 262144]";
     METRICS = "metrics" One "ADDR:PORT" "Where to serve /metrics and /healthz, or off [default: 127.0.0.1:9747]";
+    CONTROL = "control" One "PATH" "The socket for commands [default: /run/limiter/control.sock]";
+    STATE_DIR = "state_dir" One "DIR" "Where bans and allowances are kept [default: /var/lib/limiter]";
 }

@@ -19,16 +19,19 @@ mod section;
 mod values;
 mod warnings;
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 pub use self::{
-    agent::{AgentSettings, Metrics, Mode},
+    agent::{AgentSettings, DEFAULT_CONTROL, Mode, Place},
     config::Config,
     error::ConfigError,
     flags::Flags,
     limit::{Algorithm, Limit, Unit},
-    prefixes::{Addresses, Group},
+    prefixes::{Addresses, Group, parse_prefix},
     rule::{KeyBy, Protocol, Rule},
+    values::duration as parse_duration,
 };
 
 /// What the kernel enforces.
@@ -40,4 +43,14 @@ pub struct Policy {
     pub rules: Vec<Rule>,
     /// Lists and bans drop nothing. Each rule has its own switch.
     pub dry_run: bool,
+}
+
+impl Policy {
+    pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
+        let names_it = |addresses: &Addresses| {
+            prefixes::holds(&addresses.prefixes, source)
+                || addresses.groups.iter().any(|&group| self.groups[group].contains(source))
+        };
+        rule.from.as_ref().is_none_or(names_it) && !names_it(&rule.except)
+    }
 }

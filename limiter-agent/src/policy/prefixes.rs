@@ -38,6 +38,16 @@ pub struct Group {
     pub prefixes: Vec<IpNet>,
 }
 
+impl Group {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        holds(&self.prefixes, address)
+    }
+}
+
+pub fn holds(prefixes: &[IpNet], address: IpAddr) -> bool {
+    prefixes.iter().any(|prefix| prefix.contains(&address))
+}
+
 /// Prefixes, and groups of them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Addresses {

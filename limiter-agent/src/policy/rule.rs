@@ -1,6 +1,6 @@
 //! One validated rule.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
 use strum::{Display, EnumString, VariantNames};
@@ -10,7 +10,7 @@ use super::{
     keys::{self, Key},
     limit::Limit,
     ports::Ports,
-    prefixes::{Addresses, Reader},
+    prefixes::{Addresses, Reader, holds},
     section::{Item, Section},
     values::{self, Parsed, choice},
 };
@@ -86,8 +86,12 @@ impl Rule {
         })
     }
 
+    pub fn covers_destination(&self, destination: IpAddr) -> bool {
+        self.to.as_ref().is_none_or(|to| holds(to, destination))
+    }
+
     /// The length of the prefix that is the key for `address`'s family.
-    pub fn key_length(&self, address: std::net::IpAddr) -> u8 {
+    pub fn key_length(&self, address: IpAddr) -> u8 {
         if address.is_ipv4() { self.ipv4_prefix } else { self.ipv6_prefix }
     }
 }

@@ -78,6 +78,13 @@ impl Section {
         Ok(parsed)
     }
 
+    pub fn path(&self, key: &Key) -> Result<Option<PathBuf>, ConfigError> {
+        match self.items(key).first() {
+            Some(item) if item.text.is_empty() => Err(item.error("the path is empty")),
+            item => Ok(item.map(|item| item.resolve(&item.text))),
+        }
+    }
+
     pub fn switch(&self, key: &Key) -> Result<bool, ConfigError> {
         Ok(self.one(key, values::switch)?.unwrap_or(false))
     }

@@ -1,0 +1,160 @@
+//! Bans and allowances made by command: on disk first, then in the kernel.
+
+mod journal;
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use limiter_common::bans::MOST_ENTRIES;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use self::journal::{Change, Journal};
+use crate::{datapath::Datapath, policy::Place, text};
+
+#[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Ban,
+    Allowance,
+}
+
+/// Milliseconds since 1970, since an entry outlasts a reboot. `None` is never.
+type End = Option<u64>;
+type Entries = BTreeMap<(Kind, IpNet), End>;
+
+fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
+fn time_left(end: End) -> Option<Duration> {
+    end.map(|end| Duration::from_millis(end.saturating_sub(now_ms())))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Listed {
+    pub prefix: IpNet,
+    pub time_left: Option<Duration>,
+}
+
+pub struct Bans {
+    entries: Entries,
+    /// No entry ends before this.
+    next_end: u64,
+    /// `None` if the default folder could not be had, so that nothing can be changed.
+    journal: Option<Journal>,
+}
+
+impl Bans {
+    pub fn restore(folder: &Place<PathBuf>, datapath: &Datapath) -> Result<Self> {
+        let lock = folder.or_without("bans and allowances", Journal::lock(&folder.at))?;
+        let contents = if lock.is_some() { journal::read(&folder.at)? } else { Default::default() };
+        let journal = lock.map(|lock| Journal::new(&folder.at, lock, &contents));
+        let mut bans = Self { entries: contents.entries, next_end: 0, journal };
+        bans.remove_ended(datapath)?;
+        for (&(kind, prefix), &end) in &bans.entries {
+            datapath.add_listed(kind, prefix, time_left(end))?;
+        }
+        Ok(bans)
+    }
+
+    /// Adding a prefix again sets its time afresh.
+    pub fn add(
+        &mut self,
+        kind: Kind,
+        prefix: IpNet,
+        lasts: Option<Duration>,
+        datapath: &Datapath,
+    ) -> Result<()> {
+        let allowed = self.covering(Kind::Allowance, prefix).next().map(|listed| listed.prefix);
+        let allowed = allowed.or_else(|| {
+            datapath.policy().allow.iter().copied().find(|allow| allow.contains(&prefix))
+        });
+        if let (Kind::Ban, Some(allowed)) = (kind, allowed) {
+            anyhow::bail!(
+                "{} is allowed, by {}; end that with `unallow` or in the configuration first",
+                text::prefix(&prefix),
+                text::prefix(&allowed)
+            );
+        }
+        let fits = self.entries.len() < MOST_ENTRIES as usize
+            || self.entries.contains_key(&(kind, prefix));
+        ensure!(
+            fits,
+            "there are {MOST_ENTRIES} bans and allowances, which is the limit; use `deny`"
+        );
+        let ends_unix_ms = lasts.map(|lasts| now_ms() + lasts.as_millis() as u64);
+        self.change(Change::Add { list: kind, prefix, ends_unix_ms })?;
+        self.next_end = self.next_end.min(ends_unix_ms.unwrap_or(u64::MAX));
+        datapath
+            .add_listed(kind, prefix, lasts)
+            .context("it is stored, but the kernel did not take it")
+    }
+
+    /// Whether it was there.
+    pub fn remove(&mut self, kind: Kind, prefix: IpNet, datapath: &Datapath) -> Result<bool> {
+        self.remove_ended(datapath)?;
+        let present = self.entries.contains_key(&(kind, prefix));
+        if present {
+            self.change(Change::Remove { list: kind, prefix })?;
+            self.take_out(kind, prefix, datapath)?;
+        }
+        Ok(present)
+    }
+
+    fn change(&mut self, change: Change) -> Result<()> {
+        let journal = self
+            .journal
+            .as_mut()
+            .context("this agent has no folder for bans; restart it with --state-dir")?;
+        journal.record(change, &self.entries)?;
+        change.apply(&mut self.entries);
+        Ok(())
+    }
+
+    fn take_out(&self, kind: Kind, prefix: IpNet, datapath: &Datapath) -> Result<()> {
+        datapath.remove_listed(kind, prefix)?;
+        if self.entries.is_empty() { datapath.note_nothing_listed() } else { Ok(()) }
+    }
+
+    /// The file needs no change, since it has their ends.
+    pub fn remove_ended(&mut self, datapath: &Datapath) -> Result<()> {
+        let now = now_ms();
+        if now < self.next_end {
+            return Ok(());
+        }
+        let ended: Vec<_> = self
+            .entries
+            .iter()
+            .filter(|(_, end)| end.is_some_and(|end| end <= now))
+            .map(|(key, _)| *key)
+            .collect();
+        for (kind, prefix) in ended {
+            self.entries.remove(&(kind, prefix));
+            self.take_out(kind, prefix, datapath)?;
+        }
+        self.next_end = self.entries.values().flatten().copied().min().unwrap_or(u64::MAX);
+        Ok(())
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = Listed> {
+        self.entries.keys().filter(move |key| key.0 == kind).filter_map(|&key| self.in_force(key))
+    }
+
+    /// The entries that hold all of `prefix`, the narrowest first.
+    pub fn covering(&self, kind: Kind, prefix: IpNet) -> impl Iterator<Item = Listed> {
+        std::iter::successors(Some(prefix), IpNet::supernet)
+            .filter_map(move |prefix| self.in_force((kind, prefix)))
+    }
+
+    fn in_force(&self, key: (Kind, IpNet)) -> Option<Listed> {
+        let time_left = time_left(*self.entries.get(&key)?);
+        (time_left != Some(Duration::ZERO)).then_some(Listed { prefix: key.1, time_left })
+    }
+}

@@ -1,0 +1,22 @@
+//! Where the user is logged in from.
+
+use std::{fs, net::IpAddr};
+
+/// sudo clears the variables that say so, so they are looked for in the parent processes too.
+pub fn client() -> Option<IpAddr> {
+    std::iter::successors(Some(std::process::id()), |&process| parent(process)).find_map(client_of)
+}
+
+fn parent(process: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+}
+
+fn client_of(process: u32) -> Option<IpAddr> {
+    let environment = fs::read(format!("/proc/{process}/environ")).ok()?;
+    String::from_utf8_lossy(&environment).split('\0').find_map(|variable| {
+        let value =
+            variable.strip_prefix("SSH_CONNECTION=").or(variable.strip_prefix("SSH_CLIENT="))?;
+        value.split([' ', '%']).next()?.parse().ok().map(|address: IpAddr| address.to_canonical())
+    })
+}

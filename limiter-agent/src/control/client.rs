@@ -1,0 +1,54 @@
+//! A command's end of the socket.
+
+use std::{
+    io::{ErrorKind, Read, Write},
+    os::unix::net::UnixStream,
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use serde::de::DeserializeOwned;
+
+use super::{Reply, Request};
+use crate::policy::{ConfigError, DEFAULT_CONTROL};
+
+/// Long enough for a reload of the largest lists.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Args, Clone)]
+pub struct Client {
+    /// The agent's socket
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_CONTROL)]
+    control: PathBuf,
+}
+
+impl Client {
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let path = self.control.display();
+        let mut stream = UnixStream::connect(&self.control).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                anyhow!("no agent is running at {path}; start one, or name its socket with --control")
+            }
+            ErrorKind::PermissionDenied => anyhow!("only root may use {path}; run this with sudo"),
+            _ => anyhow!("cannot reach the agent at {path}: {error}"),
+        })?;
+        let mut reply = Vec::new();
+        let request = serde_json::to_string(request)? + "\n";
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let exchange =
+            stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut reply));
+        exchange
+            .ok()
+            .filter(|&length| length > 0)
+            .with_context(|| format!("the agent at {path} did not answer"))?;
+        match serde_json::from_slice(&reply)
+            .context("the agent's answer is unreadable; is it another version?")?
+        {
+            Reply::Done(report) => Ok(report),
+            Reply::Failed(message) => Err(anyhow!(message)),
+            Reply::BadConfiguration(message) => Err(ConfigError::new(message).into()),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What the commands report. The fields' names are those of `--json`, so they are promises.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// By verdict, list or cause, named as in the metrics.
+pub type Counts = BTreeMap<String, u64>;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Status {
+    pub version: String,
+    pub interfaces: Vec<InterfaceStatus>,
+    pub rules: Vec<RuleStatus>,
+    pub seen_packets: u64,
+    pub list_packets: Counts,
+    pub failures: Counts,
+    pub keys: u64,
+    pub keys_max: u32,
+    pub reload_ok: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct InterfaceStatus {
+    pub name: String,
+    pub mode: String,
+    pub attached: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RuleStatus {
+    pub name: String,
+    pub description: String,
+    pub packets: Counts,
+    pub bytes: Counts,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Top {
+    pub rules: Vec<RuleTotals>,
+    /// The most refused first.
+    pub keys: Vec<RefusedKey>,
+}
+
+/// Packets since the agent started. Delayed ones count as passed, and dry runs' as refused.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RuleTotals {
+    pub name: String,
+    pub passed: u64,
+    pub refused: u64,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RefusedKey {
+    pub rule: String,
+    pub key: String,
+    /// At least this many packets.
+    pub refused: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Entry {
+    pub prefix: IpNet,
+    /// `None` if it lasts until it is removed.
+    pub seconds_left: Option<f64>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Lists {
+    pub bans: Vec<Entry>,
+    pub allowances: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Explanation {
+    pub address: IpAddr,
+    /// The prefixes of the configuration's lists that hold it.
+    pub allow: Vec<IpNet>,
+    pub deny: Vec<IpNet>,
+    pub groups: Vec<String>,
+    #[serde(flatten)]
+    pub lists: Lists,
+    pub buckets: Vec<BucketStatus>,
+    /// Lists and bans drop nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct BucketStatus {
+    pub rule: String,
+    pub key: String,
+    pub tokens: f64,
+    pub capacity: u64,
+    pub seconds_to_full: f64,
+    pub penalty_seconds_left: f64,
+}
+
+/// For commands that change something.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Done {
+    pub message: String,
+}

@@ -1,0 +1,52 @@
+//! Between a rule's keys as the kernel holds them and as people name them.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use limiter_common::{
+    order::Target,
+    state::{Address, Family, Key},
+};
+
+use super::{encode::group_key, roster::Member};
+use crate::{
+    policy::{KeyBy, Policy, Rule},
+    text,
+};
+
+/// An address, a prefix, a group's name, or `all`.
+pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {
+    match rule.key {
+        KeyBy::Source | KeyBy::Destination => {
+            let address = key.address.to_ip(key.family);
+            text::prefix(&IpNet::new_assert(address, rule.key_length(address)))
+        }
+        KeyBy::Group => {
+            let group =
+                policy.groups.iter().find(|group| group_key(&group.name) == key.address.0[0]);
+            group.map_or("a former group", |group| &group.name).to_owned()
+        }
+        KeyBy::All => "all".to_owned(),
+    }
+}
+
+/// The bucket that `address` has under `rule`, or `None` if the rule does not apply to it. For a
+/// rule that keys by destination, the address is taken as the destination.
+pub fn bucket_of(policy: &Policy, rule: &Rule, member: &Member, address: IpAddr) -> Option<Target> {
+    let key = |address, family| Target::key(Key { address, rule: member.id, family });
+    let by_prefix = || {
+        let network = IpNet::new_assert(address, rule.key_length(address)).network();
+        key(network.into(), Family::of(address))
+    };
+    match rule.key {
+        KeyBy::Destination => rule.covers_destination(address).then(by_prefix),
+        _ if !policy.covers_source(rule, address) => None,
+        KeyBy::Source => Some(by_prefix()),
+        KeyBy::All => Some(Target::budget(member.budget)),
+        KeyBy::Group => {
+            let groups = rule.from.iter().flat_map(|from| &from.groups);
+            let first = groups.filter(|&&group| policy.groups[group].contains(address)).min()?;
+            Some(key(Address([group_key(&policy.groups[*first].name), 0]), Family::V4))
+        }
+    }
+}
