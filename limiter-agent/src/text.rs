@@ -12,9 +12,11 @@ impl Display for Printable<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut shown = String::new();
         for character in self.0.chars() {
-            match character {
-                '"' | '\'' | '\\' => shown.push(character),
-                _ => write!(shown, "{}", character.escape_debug())?,
+            let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character.is_control() || reorders {
+                write!(shown, "{}", character.escape_debug())?;
+            } else {
+                shown.push(character);
             }
         }
         formatter.pad(&shown)

@@ -127,9 +127,13 @@ impl Source {
         let Some(key) = known.iter().find(|key| key.name == name) else {
             return Err(ConfigError::at(place, unknown_key(name, known)));
         };
-        let items = self.items(name, value)?;
+        let mut items = self.items(name, value)?;
         if key.arity != Arity::Many && items.len() != 1 {
             return Err(ConfigError::at(place, format!("{name} takes one value, not a list")));
+        }
+        if items.is_empty() {
+            // So that a complaint about the empty list has its line.
+            items.push(self.item(name, "", value.span().start));
         }
         section.items.insert(key.name, items);
         Ok(())

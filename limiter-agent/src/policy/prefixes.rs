@@ -119,6 +119,7 @@ impl Reader {
         prefixes: &mut Vec<IpNet>,
     ) -> Result<(), ConfigError> {
         let text = read_text(path, LARGEST_LIST_MIB).map_err(|cause| item.error(cause))?;
+        let before = prefixes.len();
         // A lone CR ends a line too, or a comment before it would swallow the whole list.
         for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let entry = line.split(['#', ';']).next().unwrap_or_default();
@@ -128,6 +129,9 @@ impl Reader {
                 let place = || format!("{}:{number}", path.display());
                 self.add(entry, prefixes).map_err(|cause| ConfigError::at(place(), cause))?;
             }
+        }
+        if prefixes.len() == before {
+            log::warn!("{} holds no prefixes", path.display());
         }
         Ok(())
     }
