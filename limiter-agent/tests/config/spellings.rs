@@ -92,6 +92,12 @@ fn a_name_cannot_steer_the_terminal() {
 }
 
 #[test]
+fn a_name_in_any_script_is_shown_as_it_is() {
+    let name = "हिन्दी e\u{308} 👩\u{200d}🔬";
+    assert_mentions(&check(&["--name", name, "--port", "1", "--rate", "1"]).unwrap(), &[name]);
+}
+
+#[test]
 fn risky_rules_get_their_warnings() {
     let warnings = |flags: &str| {
         let said = check(&flags.split(' ').collect::<Vec<_>>()).unwrap();

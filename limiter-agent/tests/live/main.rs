@@ -21,6 +21,8 @@ macro_rules! in_both_modes {
     };
 }
 
+mod bans;
+mod commands;
 mod contention;
 mod framing;
 mod lifecycle;

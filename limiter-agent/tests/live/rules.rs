@@ -47,7 +47,7 @@ fn lists_from_files_decide_before_rules() -> Result<()> {
 fn counting_packets_where_tcp_listens_gets_a_warning() -> Result<()> {
     let pair = limiter_testbed::Pair::new()?;
     let _listener = pair.server.run(|| Ok(TcpListener::bind(pair.link.server(V4, PORT))?))?;
-    let agent = Scene::on(pair, Mode::Native, "--rate 10")?.agent;
+    let Scene { agent, pair: _pair, .. } = Scene::on(pair, Mode::Native, "--rate 10")?;
     let checked = agent.sandbox().run("check --port 8080 --rate 10")?.success()?;
     for text in [agent.log()?, checked] {
         assert_mentions(&text, &["TCP listens on port 8080", "connections"]);

@@ -69,3 +69,15 @@ pub fn assert_mentions(text: &str, phrases: &[&str]) {
         assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
     }
 }
+
+/// Runs a command against the agent, and returns its JSON.
+pub fn report(agent: &Agent, command: &str) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&agent.sandbox().run(&format!("{command} --json"))?.success()?)?)
+}
+
+/// Runs a command that must exit with `status`, and returns its message.
+pub fn failure(sandbox: &Sandbox, command: &str, status: i32) -> Result<String> {
+    let outcome = sandbox.run(command)?;
+    assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(status), ""), "{}", outcome.stderr);
+    Ok(outcome.stderr)
+}
