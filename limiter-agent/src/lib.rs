@@ -13,4 +13,5 @@ mod lock;
 mod memory;
 mod metrics;
 pub mod policy;
+mod replay;
 mod text;

@@ -3,6 +3,7 @@
 mod check;
 mod output;
 mod remote;
+mod replay;
 mod ssh;
 mod wording;
 
@@ -32,6 +33,8 @@ struct Cli {
 enum Command {
     /// Validate the rules and say each in words; needs no root
     Check(check::Check),
+    /// Show what the rules would do to a capture, attached to nothing
+    Replay(replay::Replay),
     #[command(flatten)]
     Remote(remote::Remote),
 }
@@ -41,6 +44,7 @@ impl Cli {
         match self.command {
             None => crate::agent::run(self.flags),
             Some(Command::Check(check)) => check.run(),
+            Some(Command::Replay(replay)) => replay.run(),
             Some(Command::Remote(remote)) => remote.run(),
         }
     }

@@ -1,0 +1,85 @@
+//! Runs a capture through the real kernel program, on the capture's own clock.
+
+mod capture;
+mod clock;
+mod frame;
+mod headers;
+mod report;
+mod tally;
+
+use anyhow::{Context, Result};
+
+pub use self::capture::Capture;
+use self::{
+    capture::Record,
+    clock::Clock,
+    frame::{Framer, Framing},
+    report::Report,
+    tally::Tally,
+};
+use crate::{
+    datapath::{Options, Outcome, Simulator},
+    policy::Policy,
+    text::counted,
+};
+
+pub struct Run {
+    simulator: Simulator,
+    clock: Clock,
+    framer: Framer,
+    tally: Tally,
+    packets: u64,
+    ignored: u64,
+    cut_short: u64,
+}
+
+impl Run {
+    pub fn new(policy: Policy, max_keys: u32) -> Result<Self> {
+        let framer = Framer::new(policy.rules.iter().any(|rule| rule.limit.unit.implies_tcp()));
+        let simulator = Simulator::new(policy, Options::new(max_keys))?;
+        let tally = Tally::new(simulator.datapath.policy());
+        let clock = Clock::default();
+        Ok(Self { simulator, clock, framer, tally, packets: 0, ignored: 0, cut_short: 0 })
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.packets
+    }
+
+    /// `None` if nothing judged the packet.
+    pub fn judge(&mut self, record: &Record) -> Result<Option<Outcome>> {
+        self.packets += 1;
+        let time = self.clock.advance(record.timestamp);
+        match self.framer.frame(record).with_context(|| format!("packet {}", self.packets))? {
+            Framing::Frame(frame) => {
+                let judgement = self.simulator.explain(frame, time)?;
+                if let Some(source) = judgement.source {
+                    self.tally.add(source, &judgement.rulings, time);
+                    return Ok(Some(judgement.outcome));
+                }
+            }
+            Framing::CutShort => self.cut_short += 1,
+            Framing::Unseen => {}
+        }
+        self.ignored += 1;
+        Ok(None)
+    }
+
+    pub fn finish(self, cut_off: bool) -> Result<Report> {
+        let mut warnings = Vec::new();
+        if cut_off {
+            let read = counted(self.packets, "packet");
+            warnings.push(format!("the capture is cut off or damaged after {read}"));
+        }
+        if self.cut_short > 0 {
+            warnings.push(format!(
+                "ignored {} whose headers the snap length cut short; capture with -s 128 or more",
+                counted(self.cut_short, "packet")
+            ));
+        }
+        warnings.extend(self.clock.warnings());
+        warnings.extend(self.tally.warnings());
+        let stats = self.simulator.datapath.stats()?;
+        Ok(Report::new(self.packets, self.ignored, &stats, &self.tally, warnings))
+    }
+}

@@ -1,0 +1,120 @@
+//! What a replay found, for a person or a script.
+
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+};
+
+use limiter_common::counters::{List, Verdict};
+use serde::Serialize;
+
+use super::tally::Tally;
+use crate::{
+    datapath::{RuleStats, Stats, list_name, verdict_name},
+    text::{Printable, counted},
+};
+
+const SOURCES_SHOWN: usize = 10;
+
+#[derive(Serialize)]
+pub struct Report {
+    packets: u64,
+    ignored: u64,
+    lists: BTreeMap<&'static str, u64>,
+    rules: Vec<RuleReport>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct RuleReport {
+    name: String,
+    unit: String,
+    packets: BTreeMap<&'static str, u64>,
+    keys: usize,
+    peak_rate: Option<Spread>,
+    refused: Vec<Refused>,
+}
+
+#[derive(Serialize)]
+struct Spread {
+    median: u64,
+    p99: u64,
+    max: u64,
+}
+
+#[derive(Serialize)]
+struct Refused {
+    source: String,
+    packets: u64,
+}
+
+impl Report {
+    pub fn new(
+        packets: u64,
+        ignored: u64,
+        stats: &Stats,
+        tally: &Tally,
+        warnings: Vec<String>,
+    ) -> Self {
+        // An operator's bans are no part of a replay.
+        let lists = [List::Allow, List::Deny].map(|list| (list_name(list), stats.listed(list)));
+        let rules = stats.rules.iter().enumerate();
+        let rules = rules.map(|(position, stats)| RuleReport::new(position, stats, tally));
+        Self { packets, ignored, lists: lists.into(), rules: rules.collect(), warnings }
+    }
+}
+
+impl RuleReport {
+    fn new(position: usize, stats: &RuleStats, tally: &Tally) -> Self {
+        let peaks = tally.peaks(position);
+        let percentile = |percent: usize| peaks[(peaks.len() * percent).div_ceil(100) - 1];
+        let spread = |&max| Spread { median: percentile(50), p99: percentile(99), max };
+        let packets = Verdict::ALL.map(|verdict| (verdict_name(verdict), stats.packets(verdict)));
+        let refusals = tally.refusals(position).into_iter();
+        Self {
+            name: stats.name.clone(),
+            unit: tally.policy.rules[position].limit.unit.to_string(),
+            packets: packets.into(),
+            keys: peaks.len(),
+            peak_rate: peaks.last().map(spread),
+            refused: refusals.map(|(source, packets)| Refused { source, packets }).collect(),
+        }
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(formatter, "{}, {} ignored", counted(self.packets, "packet"), self.ignored)?;
+        for (list, &packets) in self.lists.iter().filter(|(_, packets)| **packets > 0) {
+            writeln!(formatter, "{list} list: {}", counted(packets, "packet"))?;
+        }
+        self.rules.iter().try_for_each(|rule| write!(formatter, "\n{rule}"))
+    }
+}
+
+impl Display for RuleReport {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let totals = Verdict::ALL.map(verdict_name).into_iter().filter_map(|verdict| {
+            let packets = self.packets[verdict];
+            (packets > 0).then(|| format!("{packets} {}", verdict.replace('_', " ")))
+        });
+        let totals = totals.collect::<Vec<_>>().join(", ");
+        let totals = if totals.is_empty() { "judged no packet" } else { &totals };
+        writeln!(formatter, "{}: {totals}", Printable(&self.name))?;
+        if let Some(Spread { median, p99, max }) = self.peak_rate {
+            writeln!(
+                formatter,
+                "  peak {} a second, over {}: median {median}, 99th percentile {p99}, maximum {max}",
+                self.unit,
+                counted(self.keys as u64, "key"),
+            )?;
+        }
+        for Refused { source, packets } in self.refused.iter().take(SOURCES_SHOWN) {
+            writeln!(formatter, "  {packets:>10} refused from {source}")?;
+        }
+        match self.refused.len().saturating_sub(SOURCES_SHOWN) {
+            0 => Ok(()),
+            more => writeln!(formatter, "  and from {more} more, which --json lists"),
+        }
+    }
+}

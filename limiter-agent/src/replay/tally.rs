@@ -1,0 +1,116 @@
+//! Each key's peak rate and each source's refusals, in bounded memory.
+
+use std::{collections::HashMap, hash::Hash, net::IpAddr, sync::Arc, time::Duration};
+
+use limiter_common::state::Key;
+
+use crate::{
+    datapath::{Ruling, key_label},
+    policy::{KeyBy, Policy},
+};
+
+/// Over all rules.
+const MOST_KEYS: usize = 200_000;
+/// A bound of its own, so that a flood of one-packet sources hides no abuser who comes later.
+const MOST_REFUSED: usize = 100_000;
+
+#[derive(Default)]
+struct Peak {
+    second: u64,
+    units: u64,
+    most: u64,
+}
+
+/// A rule that keys by source refuses a whole prefix. Any other refuses whoever comes.
+#[derive(Eq, Hash, PartialEq)]
+enum Source {
+    Key(Key),
+    Address(IpAddr),
+}
+
+/// Entries by a rule's position and a `K`. It takes no new ones once it has `MOST`.
+struct Bounded<K, V, const MOST: usize> {
+    entries: HashMap<(usize, K), V>,
+    overflowed: bool,
+}
+
+impl<K: Eq + Hash, V: Default, const MOST: usize> Bounded<K, V, MOST> {
+    fn new() -> Self {
+        Self { entries: HashMap::new(), overflowed: false }
+    }
+
+    fn entry(&mut self, rule: usize, key: K) -> Option<&mut V> {
+        if self.entries.len() < MOST {
+            return Some(self.entries.entry((rule, key)).or_default());
+        }
+        let known = self.entries.get_mut(&(rule, key));
+        self.overflowed |= known.is_none();
+        known
+    }
+
+    fn of_rule(&self, rule: usize) -> impl Iterator<Item = (&K, &V)> {
+        let own = self.entries.iter().filter(move |((owner, _), _)| *owner == rule);
+        own.map(|((_, key), value)| (key, value))
+    }
+}
+
+pub struct Tally {
+    pub policy: Arc<Policy>,
+    peaks: Bounded<Key, Peak, MOST_KEYS>,
+    refusals: Bounded<Source, u64, MOST_REFUSED>,
+}
+
+impl Tally {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        Self { policy, peaks: Bounded::new(), refusals: Bounded::new() }
+    }
+
+    pub fn add(&mut self, address: IpAddr, rulings: &[Ruling], time: Duration) {
+        for ruling in rulings {
+            if let Some(peak) = self.peaks.entry(ruling.rule, ruling.key) {
+                if peak.second != time.as_secs() {
+                    (peak.second, peak.units) = (time.as_secs(), 0);
+                }
+                peak.units += u64::from(ruling.units);
+                peak.most = peak.most.max(peak.units);
+            }
+            if ruling.verdict.is_refusal() {
+                let source = match self.policy.rules[ruling.rule].key {
+                    KeyBy::Source => Source::Key(ruling.key),
+                    _ => Source::Address(address),
+                };
+                if let Some(packets) = self.refusals.entry(ruling.rule, source) {
+                    *packets += 1;
+                }
+            }
+        }
+    }
+
+    /// One for each key, lowest first.
+    pub fn peaks(&self, rule: usize) -> Vec<u64> {
+        let mut peaks: Vec<_> = self.peaks.of_rule(rule).map(|(_, peak)| peak.most).collect();
+        peaks.sort_unstable();
+        peaks
+    }
+
+    /// Sources and their refused packets, most first.
+    pub fn refusals(&self, rule: usize) -> Vec<(String, u64)> {
+        let label = |source: &Source| match source {
+            Source::Key(key) => key_label(&self.policy, &self.policy.rules[rule], key),
+            Source::Address(address) => address.to_string(),
+        };
+        let labelled = self.refusals.of_rule(rule).map(|(source, &count)| (label(source), count));
+        let mut refusals: Vec<_> = labelled.collect();
+        refusals.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        refusals
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let warning =
+            |what, most| format!("only the first {most} {what}; the totals cover every packet");
+        let peaks = self.peaks.overflowed.then(|| warning("keys have peak rates", MOST_KEYS));
+        let refusals =
+            self.refusals.overflowed.then(|| warning("refused sources are listed", MOST_REFUSED));
+        peaks.into_iter().chain(refusals)
+    }
+}
