@@ -30,6 +30,8 @@ struct Package {
 const PACKAGES: &[Package] = &[
     Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Bench, Vm] },
     Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Vm] },
+    Package { name: "prometheus", program: "promtool", needed_for: &[Test] },
+    Package { name: "fail2ban", program: "fail2ban-server", needed_for: &[Test] },
     Package { name: "nftables", program: "nft", needed_for: &[Bench] },
     Package { name: "iptables", program: "iptables", needed_for: &[Bench] },
     Package { name: "qemu-system-x86", program: "qemu-system-x86_64", needed_for: &[Vm] },

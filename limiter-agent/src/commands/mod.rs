@@ -4,6 +4,7 @@ mod check;
 mod output;
 mod remote;
 mod ssh;
+mod top;
 mod wording;
 
 use std::{io, process::ExitCode};
@@ -32,6 +33,8 @@ struct Cli {
 enum Command {
     /// Validate the rules and say each in words; needs no root
     Check(check::Check),
+    /// Watch each rule, and the keys that are refused most
+    Top(top::Options),
     #[command(flatten)]
     Remote(remote::Remote),
 }
@@ -41,6 +44,7 @@ impl Cli {
         match self.command {
             None => crate::agent::run(self.flags),
             Some(Command::Check(check)) => check.run(),
+            Some(Command::Top(top)) => top.run(),
             Some(Command::Remote(remote)) => remote.run(),
         }
     }

@@ -1,0 +1,50 @@
+# Add this file to rule_files in prometheus.yml. LimiterDown expects the job name "limiter".
+groups:
+  - name: limiter
+    rules:
+      - alert: LimiterDown
+        expr: up{job="limiter"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The agent on {{ $labels.instance }} does not answer."
+          description: Check that limiter-agent is running, and read its log.
+
+      - alert: LimiterDetached
+        expr: limiter_attached == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.iface }} on {{ $labels.instance }} is not protected."
+          description: Run limiter-agent status, and check that the interface exists.
+
+      - alert: LimiterReloadFailed
+        expr: limiter_reload_ok == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} still enforces its earlier rules."
+          description: Run limiter-agent reload to see what is wrong.
+
+      - alert: LimiterFailures
+        expr: rate(limiter_failures_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The agent on {{ $labels.instance }} keeps failing with {{ $labels.cause }}."
+          description: Read its log. For table_full, raise max_keys.
+
+      - alert: LimiterRefusingMostTraffic
+        expr: |
+          sum without (verdict) (rate(limiter_packets_total{verdict=~"dropped|rejected"}[5m]))
+          / sum without (verdict) (rate(limiter_packets_total[5m])) > 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Rule {{ $labels.rule }} on {{ $labels.instance }} refuses most packets."
+          description: Run limiter-agent top to tell a flood from a rate that is too low.

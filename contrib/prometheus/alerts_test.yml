@@ -1,0 +1,81 @@
+# Run with: promtool test rules alerts_test.yml
+# In each test all is well for ten minutes, and then the trouble starts.
+rule_files:
+  - alerts.yml
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'up{job="limiter",instance="a"}'
+        values: 1x9 0x30
+      - series: 'up{job="other",instance="a"}'
+        values: 0x40
+    alert_rule_test:
+      - { alertname: LimiterDown, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, job: limiter, severity: critical }
+            exp_annotations:
+              summary: The agent on a does not answer.
+              description: Check that limiter-agent is running, and read its log.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_attached{instance="a",iface="eth0",mode="native"}'
+        values: 1x9 0x30
+    alert_rule_test:
+      - { alertname: LimiterDetached, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterDetached
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, iface: eth0, mode: native, severity: critical }
+            exp_annotations:
+              summary: eth0 on a is not protected.
+              description: Run limiter-agent status, and check that the interface exists.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_reload_ok{instance="a"}'
+        values: 1x9 0x30
+    alert_rule_test:
+      - { alertname: LimiterReloadFailed, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterReloadFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: The agent on a still enforces its earlier rules.
+              description: Run limiter-agent reload to see what is wrong.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_failures_total{instance="a",cause="table_full"}'
+        values: 0x9 5+5x30
+    alert_rule_test:
+      - { alertname: LimiterFailures, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterFailures
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, cause: table_full, severity: warning }
+            exp_annotations:
+              summary: The agent on a keeps failing with table_full.
+              description: Read its log. For table_full, raise max_keys.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_packets_total{instance="a",rule="web",verdict="passed"}'
+        values: 0+60x40
+      - series: 'limiter_packets_total{instance="a",rule="web",verdict="dropped"}'
+        values: 0x9 600+600x30
+      - series: 'limiter_packets_total{instance="a",rule="trial",verdict="would_refuse"}'
+        values: 0+600x40
+    alert_rule_test:
+      - { alertname: LimiterRefusingMostTraffic, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterRefusingMostTraffic
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, rule: web, severity: warning }
+            exp_annotations:
+              summary: Rule web on a refuses most packets.
+              description: Run limiter-agent top to tell a flood from a rate that is too low.
