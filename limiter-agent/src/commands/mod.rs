@@ -5,6 +5,7 @@ mod output;
 mod remote;
 mod replay;
 mod ssh;
+mod top;
 mod wording;
 
 use std::{io, process::ExitCode};
@@ -35,6 +36,8 @@ enum Command {
     Check(check::Check),
     /// Show what the rules would do to a capture, attached to nothing
     Replay(replay::Replay),
+    /// Watch each rule, and the keys that are refused most
+    Top(top::Options),
     #[command(flatten)]
     Remote(remote::Remote),
 }
@@ -45,6 +48,7 @@ impl Cli {
             None => crate::agent::run(self.flags),
             Some(Command::Check(check)) => check.run(),
             Some(Command::Replay(replay)) => replay.run(),
+            Some(Command::Top(top)) => top.run(),
             Some(Command::Remote(remote)) => remote.run(),
         }
     }
