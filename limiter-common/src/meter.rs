@@ -29,6 +29,7 @@ pub enum Decision {
 
 /// One limit, in the form that the kernel applies.
 #[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
 #[repr(C)]
 pub struct Meter {
     /// A bucket's time from empty to full, or a window's length.

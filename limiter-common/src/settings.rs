@@ -62,7 +62,9 @@ pub struct Settings {
     /// Every rule keys by source, with `uniform_masks`.
     pub uniform_keys: bool,
     pub charges_bytes: bool,
-    pub padding: [u8; 6],
+    /// Keys may still be in an earlier agent's table.
+    pub migrating: bool,
+    pub padding: [u8; 5],
     pub uniform_masks: [Address; 2],
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,

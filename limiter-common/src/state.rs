@@ -68,6 +68,7 @@ impl Family {
 
 /// Names a rule's buckets. An id is never used again, so a new rule meets no old state.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
 #[repr(transparent)]
 pub struct RuleId(pub u32);
 
@@ -88,6 +89,8 @@ impl Key {
 pub struct Bucket {
     pub state: State,
     pub penalty_ends: Moment,
+    /// Units admitted here that the fleet has not been told of.
+    pub unsettled: u64,
 }
 
 /// A bucket that belongs to no key. It sits in an array, where nothing can evict it.
@@ -95,12 +98,13 @@ pub struct Bucket {
 #[repr(C)]
 pub struct Budget {
     pub bucket: Bucket,
-    cache_line_padding: [u64; 6],
+    cache_line_padding: [u64; 5],
 }
 
 /// Two for every rule of two generations, which overlap during a reload.
 pub const RULE_BUDGETS: u16 = 4 * crate::rule::MAX_RULES as u16;
-pub const BUDGETS: u32 = RULE_BUDGETS as u32;
+/// With room for the agent's own after the rules'.
+pub const BUDGETS: u32 = RULE_BUDGETS as u32 + 64;
 
 /// Words that every CPU reads and that seldom change.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -112,4 +116,4 @@ pub struct Signals {
     pub has_bans: u64,
 }
 
-crate::assert_size!(Key = 24, Bucket = 16, Budget = 64, Signals = 16);
+crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Signals = 16);

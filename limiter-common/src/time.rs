@@ -16,6 +16,7 @@ pub struct Moment(pub u64);
 
 /// The time between two moments.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
 #[repr(transparent)]
 pub struct Span(pub u64);
 

@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Eq, PartialEq)]
-pub struct Fate(u32);
+pub struct Fate(pub u32);
 
 impl Fate {
     pub const PASS: Self = Self(0);

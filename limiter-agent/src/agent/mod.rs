@@ -3,6 +3,8 @@
 mod pressure;
 mod reload;
 mod summary;
+mod systemd;
+mod watch;
 
 use std::{
     io::Write,
@@ -11,6 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
+use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::spawn_blocking,
@@ -19,11 +22,12 @@ use tokio::{
 use self::pressure::Pressure;
 use crate::{
     bans::Bans,
-    control::{self, reports::InterfaceStatus},
-    datapath::{Datapath, Diagnostics, Link, Options, Stats, failure_name},
+    control,
+    datapath::{Datapath, Diagnostics, Options, Stats, failure_name},
     interfaces::Interface,
     metrics,
     policy::{AgentSettings, Config, ConfigError, Flags},
+    privileges,
     text::listed,
 };
 
@@ -45,15 +49,6 @@ impl Agent {
         Ok(stats)
     }
 
-    pub fn interfaces(&self) -> Vec<InterfaceStatus> {
-        let status = |link: Arc<Link>| InterfaceStatus {
-            name: link.interface.name.clone(),
-            mode: link.mode.to_string(),
-            attached: true,
-        };
-        self.datapath.links().into_iter().map(status).collect()
-    }
-
     /// What the kernel and the agent could not do, by cause.
     pub fn failures(&self, stats: &Stats) -> Vec<(&'static str, u64)> {
         let kernel = limiter_common::counters::Failure::ALL
@@ -72,14 +67,14 @@ pub async fn run(flags: Flags) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let hangup = signal(SignalKind::hangup())?;
 
-    let Config { agent: settings, policy } = Config::load(&flags)?;
+    let Config { agent: settings, policy, files } = Config::load(&flags)?;
     if settings.interfaces.is_empty() {
         return Err(ConfigError::new("name the interface to protect with --iface").into());
     }
     let interfaces: Vec<_> =
         settings.interfaces.iter().map(|name| Interface::named(name)).collect::<Result<_>>()?;
     let (datapath, diagnostics) =
-        Datapath::load(Arc::new(policy), Options::new(settings.max_keys))?;
+        Datapath::load(Arc::new(policy), Options::new(settings.max_keys), settings.pin.as_deref())?;
     let socket =
         settings.control.or_without("commands", control::Socket::bind(&settings.control.at))?;
     let listener = match &settings.metrics {
@@ -87,7 +82,13 @@ pub async fn run(flags: Flags) -> Result<()> {
         None => None,
     };
     let bans = Bans::restore(&settings.state_dir, &datapath)?;
-    interfaces.iter().try_for_each(|interface| datapath.attach(interface, settings.mode))?;
+    let folders =
+        [Some(&*settings.state_dir.at), settings.control.at.parent(), settings.pin.as_deref()];
+    privileges::shed(
+        &files.iter().map(|file| &**file).collect::<Vec<_>>(),
+        &folders.into_iter().flatten().collect::<Vec<_>>(),
+    )?;
+    datapath.start(&interfaces, settings.mode)?;
     let agent = Arc::new(Agent {
         datapath,
         settings,
@@ -115,9 +116,17 @@ pub async fn run(flags: Flags) -> Result<()> {
     let places = links.iter().map(|link| format!("{} ({} mode)", link.interface.name, link.mode));
     log::info!("ready on {}", listed(places, "and"));
 
+    systemd::notify(&[NotifyState::Ready]);
+    tokio::spawn(systemd::feed_watchdog());
+
     tokio::select! {
+        () = watch::keep_attached(agent.clone()) => log::info!("stopping, because the pin was detached"),
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
+    }
+    systemd::notify(&[NotifyState::Stopping]);
+    if let Some(pin) = agent.settings.pin.as_ref().filter(|_| !agent.datapath.was_detached()) {
+        log::info!("the limits stay in force until `limiter-agent detach --pin {}`", pin.display());
     }
     for line in summary::totals(&agent.stats()?) {
         writeln!(std::io::stdout(), "{line}")?;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod detach;
 mod output;
 mod remote;
 mod replay;
@@ -38,6 +39,8 @@ enum Command {
     Replay(replay::Replay),
     /// Watch each rule, and the keys that are refused most
     Top(top::Options),
+    /// End pinned enforcement, with or without an agent
+    Detach(detach::Detach),
     #[command(flatten)]
     Remote(remote::Remote),
 }
@@ -47,6 +50,7 @@ impl Cli {
         match self.command {
             None => crate::agent::run(self.flags),
             Some(Command::Check(check)) => check.run(),
+            Some(Command::Detach(detach)) => detach.run(),
             Some(Command::Replay(replay)) => replay.run(),
             Some(Command::Top(top)) => top.run(),
             Some(Command::Remote(remote)) => remote.run(),

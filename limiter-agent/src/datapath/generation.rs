@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use bytemuck::{Pod, bytes_of, cast_slice};
-use limiter_common::counters::PerCpu;
+use limiter_common::{counters::PerCpu, settings::Settings};
 
 use super::{
     Stats,
@@ -35,7 +35,10 @@ impl Generation {
         constants: &Constants,
     ) -> Result<Self> {
         let (ranges, ports) = (RangeTables::of(&policy), encode::ports(&policy));
-        let settings = encode::settings(&policy, &ranges, constants);
+        let settings = Settings {
+            migrating: tables.is_migrating(),
+            ..encode::settings(&policy, &ranges, constants)
+        };
         let rules = encode::rules(&policy, &roster, constants);
         let RangeTables { sources, destinations, classes } = &ranges;
         let object = Object::load(

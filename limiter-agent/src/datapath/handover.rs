@@ -5,12 +5,13 @@ use std::io;
 use limiter_common::{
     meter::{Meter, State},
     order::{Operation, Order, Target},
-    state::{Bucket, Budget},
-    time::Moment,
+    state::{Bucket, Budget, Key},
+    time::{Moment, Span},
 };
 
 use super::{
     roster::{Member, Roster},
+    sys::Table,
     tables::Tables,
 };
 
@@ -57,7 +58,7 @@ pub fn run(
     tables.buckets.for_each(|&key, buckets| {
         let Some(new) = new.member(key.rule) else { return tables.buckets.remove(&key) };
         keys += 1;
-        if let Some(old) = old.member(key.rule).filter(|&old| old != new) {
+        if let Some(old) = old.member(key.rule) {
             orders.extend(fit(Target::key(key), &buckets[0], old, new, now()?));
         }
         if orders.len() >= LOT {
@@ -85,4 +86,29 @@ fn fit(
 
 fn inherit(target: Target, state: State, old: &Meter, new: &Meter, now: Moment) -> Option<Order> {
     Some(Order::new(Operation::REPLACE_STATE, target, state.0, new.inherit(old, state, now)?.0))
+}
+
+/// Copies the keys that the program has not brought over itself. Those that owe something go first,
+/// in case the new table is smaller.
+pub fn migrate(
+    from: &Table<Key, Bucket>,
+    to: &Table<Key, Bucket>,
+    mut room: u32,
+    roster: &Roster,
+    now: Moment,
+) -> io::Result<()> {
+    for owing in [true, false] {
+        from.for_each(|key, buckets| {
+            let owes = |member: &Member| {
+                member.meter.time_to_full(buckets[0].state, now) > Span::ZERO
+                    || buckets[0].penalty_ends > now
+            };
+            if room == 0 || roster.member(key.rule).map(owes) != Some(owing) {
+                return Ok(());
+            }
+            room -= 1;
+            to.add(key, buckets[0])
+        })?;
+    }
+    Ok(())
 }

@@ -2,59 +2,108 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, OwnedFd},
     sync::Arc,
 };
 
-use anyhow::{Context, Result, anyhow};
-use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE, bpf_attach_type::BPF_XDP};
+use anyhow::{Context, Result, bail};
+use aya_obj::generated::{
+    BPF_F_BEFORE, XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE,
+    bpf_attach_type::{BPF_TCX_INGRESS, BPF_XDP},
+};
 
 use super::{generation::Generation, sys};
-use crate::{interfaces::Interface, policy::Mode};
+use crate::{
+    doctor,
+    interfaces::{Framing, Interface},
+    policy::Mode,
+};
 
-/// The kernel detaches the program when the last descriptor closes, even after SIGKILL.
+/// Unless it is pinned, the kernel detaches the program when this closes, even after SIGKILL.
 pub struct Link {
     pub interface: Interface,
+    /// Never [`Mode::Auto`].
     pub mode: Mode,
-    descriptor: OwnedFd,
+    pub(super) descriptor: OwnedFd,
+}
+
+pub(super) fn program_name(mode: Mode, framing: Framing) -> &'static str {
+    match (mode, framing) {
+        (Mode::Tc, Framing::Ethernet) => "limiter_tc",
+        (Mode::Tc, Framing::Ip) => "limiter_tc_ip",
+        (Mode::Generic, Framing::Ethernet) => "limiter_skb",
+        (_, Framing::Ip) => "limiter_skb_ip",
+        (_, Framing::Ethernet) => "limiter_xdp",
+    }
 }
 
 impl Link {
-    pub fn attach(program: BorrowedFd, interface: &Interface, mode: Mode) -> Result<Self> {
-        let attempt = |mode| {
-            let flags = if mode == Mode::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
-            let descriptor = sys::create_link(program, interface.index, BPF_XDP, flags)?;
-            Ok(Self { interface: interface.clone(), mode, descriptor })
+    /// In auto mode it takes the first that works, and logs why the others did not.
+    pub(super) fn attach(
+        generation: &Generation,
+        interface: &Interface,
+        wanted: Mode,
+    ) -> Result<Self> {
+        let modes = if wanted == Mode::Auto {
+            &[Mode::Native, Mode::Generic, Mode::Tc][..]
+        } else {
+            &[wanted]
         };
-        let name = &interface.name;
-        let attached: io::Result<Self> = match mode {
-            Mode::Auto => attempt(Mode::Native).or_else(|error| {
-                log::debug!("{name}: native mode failed: {error}");
-                attempt(Mode::Generic)
-            }),
-            mode => attempt(mode),
-        };
-        attached.map_err(|error| match error.raw_os_error() {
-            Some(libc::EBUSY | libc::EEXIST) => anyhow!(
-                "{name} already has an XDP program, which was left alone; `ip link show {name}` names it. Stop what owns it first"
-            ),
-            _ => anyhow!("cannot attach to {name} ({error}); try --mode generic"),
-        })
+        let (name, mut reasons) = (&interface.name, Vec::new());
+        for &mode in modes {
+            let program = generation.program(program_name(mode, interface.framing))?;
+            match create(&program, interface, mode) {
+                Ok(descriptor) => {
+                    if !reasons.is_empty() {
+                        log::info!("{name}: using {mode} mode, because {}", reasons.join("; and "));
+                    }
+                    return Ok(Self { interface: interface.clone(), mode, descriptor });
+                }
+                Err(error) => reasons.push(doctor::why_refused(interface, mode, &error)),
+            }
+            reasons.dedup();
+        }
+        bail!("cannot attach to {name}: {}", reasons.join("; and "))
     }
+
+    /// False once the interface has gone, or someone has detached the link.
+    pub fn is_attached(&self) -> bool {
+        sys::link_interface(self.descriptor.as_fd())
+            .is_ok_and(|index| index == self.interface.index)
+    }
+
+    pub(super) fn program(&self, generation: &Generation) -> Result<OwnedFd> {
+        generation.program(program_name(self.mode, self.interface.framing))
+    }
+
+    /// A link whose interface has gone has nothing to swap.
+    pub(super) fn switch_to(&self, generation: &Generation) -> Result<()> {
+        match sys::update_link(self.descriptor.as_fd(), self.program(generation)?.as_fd()) {
+            Err(_) if !self.is_attached() => Ok(()),
+            result => result
+                .with_context(|| format!("cannot swap the program on {}", self.interface.name)),
+        }
+    }
+}
+
+fn create(program: &OwnedFd, interface: &Interface, mode: Mode) -> io::Result<OwnedFd> {
+    let (hook, flags) = match mode {
+        // First in line, since another program may redirect the packet away.
+        Mode::Tc => (BPF_TCX_INGRESS, BPF_F_BEFORE),
+        Mode::Generic => (BPF_XDP, XDP_FLAGS_SKB_MODE),
+        _ => (BPF_XDP, XDP_FLAGS_DRV_MODE),
+    };
+    sys::create_link(program.as_fd(), interface.index, hook, flags)
 }
 
 /// Moves every link to the new generation, or none.
 pub fn switch_all(links: &[Arc<Link>], old: &Generation, new: &Generation) -> Result<()> {
-    let switch = |link: &Link, to: &Generation| -> Result<()> {
-        let program = to.program("limiter_xdp")?;
-        sys::update_link(link.descriptor.as_fd(), program.as_fd())
-            .with_context(|| format!("cannot swap the program on {}", link.interface.name))
-    };
+    links.iter().try_for_each(|link| link.program(new).map(drop))?;
     for (done, link) in links.iter().enumerate() {
-        if let Err(error) = switch(link, new) {
+        if let Err(error) = link.switch_to(new) {
             links[..done]
                 .iter()
-                .try_for_each(|link| switch(link, old))
+                .try_for_each(|link| link.switch_to(old))
                 .context("cannot undo a failed swap")?;
             return Err(error);
         }

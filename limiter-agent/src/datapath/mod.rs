@@ -3,6 +3,7 @@
 //! Each policy is a [`Generation`]: its own programs and read-only maps, sharing the [`Tables`] of
 //! buckets. A reload builds the next one completely, and then swaps it into the links.
 
+mod attach;
 mod bans;
 mod encode;
 mod generation;
@@ -11,6 +12,7 @@ mod inspect;
 mod keys;
 mod link;
 mod object;
+mod pin;
 mod ranges;
 mod roster;
 mod simulator;
@@ -20,30 +22,33 @@ mod tables;
 
 use std::{
     io,
-    os::fd::AsFd,
-    sync::{Arc, Mutex, MutexGuard},
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use limiter_common::time::Moment;
 use nix::time::{ClockId, clock_gettime};
-use rustix::thread::{CapabilitySet, MembarrierCommand, membarrier};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use self::{
-    encode::Constants, generation::Generation, inspect::Refusals, roster::Roster, tables::Tables,
+    encode::Constants,
+    generation::Generation,
+    inspect::Refusals,
+    pin::{Legacy, Pin},
+    roster::Roster,
+    tables::Tables,
 };
 pub use self::{
     inspect::{Refused, Standing},
     keys::key_label,
     link::Link,
+    pin::detach,
     simulator::{Judgement, Outcome, Ruling, Simulator},
     stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
 };
-use crate::{
-    interfaces::Interface,
-    policy::{Mode, Policy},
-};
+use crate::policy::Policy;
 
 /// Passes the kernel program's log lines on when it is flushed.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
@@ -82,14 +87,27 @@ pub struct Datapath {
     live: Mutex<Live>,
     /// Held through a reload or an attach, so that no link is left with an old program.
     changing: Mutex<()>,
+    pin: Option<Pin>,
+    /// Until [`Datapath::start`] takes it over.
+    legacy: Mutex<Option<Legacy>>,
 }
 
 impl Datapath {
-    pub fn load(policy: Arc<Policy>, options: Options) -> Result<(Self, Diagnostics)> {
-        check_privileges()?;
-        let (tables, diagnostics) = Tables::create(options.max_keys)?;
+    pub fn load(
+        policy: Arc<Policy>,
+        options: Options,
+        pin: Option<&Path>,
+    ) -> Result<(Self, Diagnostics)> {
+        crate::privileges::check()?;
+        let pin = pin.map(Pin::lock).transpose()?;
+        let legacy = pin
+            .as_ref()
+            .map_or(Ok(None), |pin| pin.legacy().with_context(|| attach::cannot_adopt(pin)))?;
+        let (tables, diagnostics) = Tables::create(options.max_keys, legacy.as_ref())?;
         let constants = Constants::new(&options, &tables)?;
-        let roster = Roster::default().next(&policy);
+        let earlier = legacy.as_ref().map(|legacy| legacy.roster.clone()).unwrap_or_default();
+        let roster = earlier.next(&policy);
+        handover::clear_new_budgets(&tables, &earlier, &roster)?;
         let generation = Arc::new(Generation::load(policy, roster, &tables, &constants)?);
         let live = Live {
             generation,
@@ -100,7 +118,15 @@ impl Datapath {
             links: Vec::new(),
         };
         Ok((
-            Self { options, tables, constants, live: live.into(), changing: ().into() },
+            Self {
+                options,
+                tables,
+                constants,
+                live: live.into(),
+                changing: ().into(),
+                pin,
+                legacy: legacy.into(),
+            },
             diagnostics,
         ))
     }
@@ -121,14 +147,6 @@ impl Datapath {
         self.live().links.clone()
     }
 
-    pub fn attach(&self, interface: &Interface, mode: Mode) -> Result<()> {
-        let _changing = self.changing.lock().unwrap();
-        let link =
-            Link::attach(self.generation().program("limiter_xdp")?.as_fd(), interface, mode)?;
-        self.live().links.push(Arc::new(link));
-        Ok(())
-    }
-
     /// If this fails, the old policy is still in force on every interface.
     pub fn reload(&self, policy: Arc<Policy>) -> Result<()> {
         let _changing = self.changing.lock().unwrap();
@@ -136,7 +154,11 @@ impl Datapath {
         let roster = old.roster.next(&policy);
         handover::clear_new_budgets(&self.tables, &old.roster, &roster)?;
         let new = Arc::new(Generation::load(policy, roster, &self.tables, &self.constants)?);
-        link::switch_all(&self.links(), &old, &new)?;
+        let keep_roster = |roster| self.pin.iter().try_for_each(|pin| pin.keep_roster(roster));
+        keep_roster(&new.roster)?;
+        if let Err(error) = link::switch_all(&self.links(), &old, &new) {
+            return keep_roster(&old.roster).and(Err(error));
+        }
         {
             let mut live = self.live();
             (live.generation, live.draining) = (new.clone(), Some(old.clone()));
@@ -158,10 +180,15 @@ impl Datapath {
             live.refusals = std::mem::take(&mut live.refusals).plus(old, new)?;
         }
         if handover::is_needed(&old.roster, &new.roster) {
-            let keys = handover::run(&self.tables, &old.roster, &new.roster, || self.now())?;
-            let added = self.stats()?.totals.keys_added;
-            self.live().keys_gone = added as i64 - keys as i64;
+            self.hand_over(&old.roster, &new.roster)?;
         }
+        Ok(())
+    }
+
+    fn hand_over(&self, old: &Roster, new: &Roster) -> Result<()> {
+        let keys = handover::run(&self.tables, old, new, || self.now())?;
+        let added = self.stats()?.totals.keys_added;
+        self.live().keys_gone = added as i64 - keys as i64;
         Ok(())
     }
 
@@ -179,11 +206,7 @@ impl Datapath {
     /// The clock that the kernel program reads.
     fn now(&self) -> io::Result<Moment> {
         if self.options.simulated {
-            return Ok(self
-                .tables
-                .simulation
-                .get(&0)?
-                .map_or(Moment(0), |simulation| simulation.now));
+            return Ok(Moment(self.tables.simulated_clock().load(Relaxed)));
         }
         let uptime = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
         Ok(Moment::from_nanos(uptime.as_nanos() as u64))
@@ -196,17 +219,6 @@ fn wait_for_running_programs() {
     if membarrier(MembarrierCommand::Global).is_err() {
         std::thread::sleep(Duration::from_millis(50));
     }
-}
-
-fn check_privileges() -> Result<()> {
-    let held = rustix::thread::capabilities(None)?.effective;
-    let loads = held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
-        || held.contains(CapabilitySet::SYS_ADMIN);
-    ensure!(
-        loads && held.contains(CapabilitySet::NET_ADMIN),
-        "this needs root: run it with sudo, or give it CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN"
-    );
-    Ok(())
 }
 
 fn cpu_count() -> Result<u32> {

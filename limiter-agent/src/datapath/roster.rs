@@ -7,9 +7,11 @@ use limiter_common::{
     time::Span,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::policy::{Policy, Rule};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Member {
     pub name: String,
     /// What a bucket of the rule counts, and for whom.
@@ -22,8 +24,8 @@ pub struct Member {
     pub penalty: Span,
 }
 
-/// In the order of the policy's rules.
-#[derive(Clone, Debug, Default)]
+/// In the order of the policy's rules. Its JSON is part of the pinned layout.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Roster {
     pub members: Vec<Member>,
     pub last_id: RuleId,

@@ -3,7 +3,7 @@
 use std::{
     net::IpAddr,
     os::fd::{AsFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -17,11 +17,16 @@ use limiter_common::{
     time::Moment,
 };
 
-use super::{Datapath, Options, sys};
-use crate::policy::Policy;
+use super::{Datapath, Options, link::program_name, sys};
+use crate::{
+    interfaces::Framing,
+    policy::{Mode, Policy},
+};
 
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
+const TC_NEXT: u32 = u32::MAX;
+const TC_DROP: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Outcome {
@@ -51,28 +56,37 @@ pub struct Judgement {
 
 pub struct Simulator {
     pub datapath: Datapath,
+    mode: Mode,
     program: OwnedFd,
 }
 
 impl Simulator {
     pub fn new(policy: Policy, options: Options) -> Result<Self> {
+        Self::in_mode(Mode::Native, policy, options)
+    }
+
+    pub fn in_mode(mode: Mode, policy: Policy, options: Options) -> Result<Self> {
         let (datapath, _) =
-            Datapath::load(Arc::new(policy), Options { simulated: true, ..options })?;
-        let program = datapath.generation().program("limiter_xdp")?;
-        Ok(Self { datapath, program })
+            Datapath::load(Arc::new(policy), Options { simulated: true, ..options }, None)?;
+        let program = datapath.generation().program(program_name(mode, Framing::Ethernet))?;
+        Ok(Self { datapath, mode, program })
     }
 
     pub fn reload(&mut self, policy: Policy) -> Result<()> {
         self.datapath.reload(Arc::new(policy))?;
-        self.program = self.datapath.generation().program("limiter_xdp")?;
+        self.program =
+            self.datapath.generation().program(program_name(self.mode, Framing::Ethernet))?;
         Ok(())
     }
 
     /// As [`Simulator::judge`], with the reasons.
     pub fn explain(&self, frame: &[u8], time: Duration) -> Result<Judgement> {
+        let words = self.datapath.tables.simulation.words();
+        words.iter().for_each(|word| word.store(0, Relaxed));
         let outcome = self.judge(frame, time)?;
-        let report =
-            self.datapath.tables.simulation.get(&0)?.context("the program left no report")?;
+        let mut report = Simulation::zeroed();
+        let copy: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut report));
+        copy.iter_mut().zip(words).for_each(|(copy, word)| *copy = word.load(Relaxed));
         let rulings = (0..self.datapath.policy().rules.len()).filter_map(|rule| {
             let ruling = report.rulings[Slot::of_position(rule).index()];
             let verdict = Verdict::ALL[ruling.verdict as usize];
@@ -93,12 +107,12 @@ impl Simulator {
     /// Judges an Ethernet frame that arrives when the clock reads `time`.
     pub fn judge(&self, frame: &[u8], time: Duration) -> Result<Outcome> {
         let now = Moment::from_nanos(time.as_nanos() as u64);
-        self.datapath.tables.simulation.set(&0, Simulation { now, ..Simulation::zeroed() })?;
+        self.datapath.tables.simulated_clock().store(now.0, Relaxed);
         let action = sys::test_run(self.program.as_fd(), &mut frame.to_vec())
             .context("the kernel would not run the program on a packet")?;
-        Ok(match action {
-            XDP_PASS => Outcome::Passed,
-            XDP_DROP => Outcome::Dropped,
+        Ok(match (self.mode == Mode::Tc, action) {
+            (false, XDP_PASS) | (true, TC_NEXT) => Outcome::Passed,
+            (false, XDP_DROP) | (true, TC_DROP) => Outcome::Dropped,
             _ => bail!("the kernel program returned {action}"),
         })
     }

@@ -1,6 +1,9 @@
 //! The maps that outlive a policy, and the program that changes them.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    sync::{Mutex, atomic::AtomicU64},
+};
 
 use anyhow::{Context, Result};
 use limiter_common::{
@@ -14,7 +17,8 @@ use limiter_common::{
 use super::{
     Diagnostics,
     object::Object,
-    sys::{self, Table},
+    pin::Legacy,
+    sys::{self, Mapped, Table},
 };
 
 const SHARED: [&str; 9] = [
@@ -35,42 +39,71 @@ const LRU_BATCH: u32 = 128;
 pub struct Tables {
     pub buckets: Table<Key, Bucket>,
     pub budgets: Table<u32, Budget>,
-    pub simulation: Table<u32, Simulation>,
+    pub simulation: Mapped,
     pub allowances: Table<Prefix, Entry>,
     pub bans: Table<Prefix, Entry>,
     pub ban_filter: Table<u32, u64>,
     pub mark_lines: u32,
     shared: Vec<(&'static str, OwnedFd)>,
     orders: OwnedFd,
+    /// An earlier agent's buckets, if their table had another size.
+    former: Mutex<Option<Table<Key, Bucket>>>,
 }
 
 impl Tables {
-    pub fn create(max_keys: u32) -> Result<(Self, Diagnostics)> {
+    pub fn create(max_keys: u32, legacy: Option<&Legacy>) -> Result<(Self, Diagnostics)> {
         // With these spares, nothing is evicted before `max_keys` keys are in.
         let spares = LRU_BATCH * (super::cpu_count()? + 1);
         // Half full at most, so that few lines overflow.
         let mark_lines = (2 * max_keys).div_ceil(WAYS as u32);
-        let mut object =
-            Object::load(&[("BUCKETS", max_keys + spares), ("MARKS", mark_lines)], &[])
-                .with_context(|| {
-                    format!("cannot make room for {max_keys} keys; try a lower max_keys")
-                })?;
+        let capacity = max_keys + spares;
+        let (kept, former) = match legacy.map(|legacy| &legacy.buckets) {
+            Some(buckets) if buckets.capacity() == capacity => (Some(buckets), None),
+            former => (None, former),
+        };
+        let mut object = Object::load(
+            &[("BUCKETS", if kept.is_some() { 1 } else { capacity }), ("MARKS", mark_lines)],
+            &[],
+        )
+        .with_context(|| format!("cannot make room for {max_keys} keys; try a lower max_keys"))?;
+        kept.map_or(Ok(()), |buckets| object.share("BUCKETS", buckets.as_fd()))?;
+        legacy.map_or(Ok(()), |legacy| object.share("BUDGETS", legacy.budgets.as_fd()))?;
+        let former =
+            former.map(|former| Table::new(former.as_fd().try_clone_to_owned()?)).transpose()?;
         let shared = SHARED.map(|name| Ok((name, object.map(name)?.try_clone_to_owned()?)));
         let tables = Self {
             buckets: object.table("BUCKETS")?,
             budgets: object.table("BUDGETS")?,
-            simulation: object.table("SIMULATION")?,
+            simulation: Mapped::new(object.map("SIMULATION")?, size_of::<Simulation>())?,
             allowances: object.table("ALLOWANCES")?,
             bans: object.table("BANS")?,
             ban_filter: object.table("BAN_FILTER")?,
             mark_lines,
+            former: former.into(),
             shared: shared.into_iter().collect::<Result<_>>()?,
             orders: object.program("limiter_orders")?,
         };
         Ok((tables, object.take_logger()?))
     }
 
+    pub fn simulated_clock(&self) -> &AtomicU64 {
+        &self.simulation.words()[std::mem::offset_of!(Simulation, now) / size_of::<u64>()]
+    }
+
+    pub fn is_migrating(&self) -> bool {
+        self.former.lock().unwrap().is_some()
+    }
+
+    pub fn end_migration(&self) -> Option<Table<Key, Bucket>> {
+        self.former.lock().unwrap().take()
+    }
+
     pub fn share_with(&self, object: &Object) -> Result<()> {
+        self.former
+            .lock()
+            .unwrap()
+            .iter()
+            .try_for_each(|former| object.share("FORMER", former.as_fd()))?;
         self.shared.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
     }
 

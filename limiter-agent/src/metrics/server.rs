@@ -72,7 +72,14 @@ fn answer(request: &Request<Incoming>, agent: &Agent) -> Response<Full<Bytes>> {
             Ok(metrics) => (StatusCode::OK, metrics),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
         },
-        (&Method::GET | &Method::HEAD, "/healthz") => (StatusCode::OK, "ok\n".into()),
+        (&Method::GET | &Method::HEAD, "/healthz") => {
+            match agent.interfaces().iter().find(|interface| !interface.attached) {
+                Some(lost) => {
+                    (StatusCode::SERVICE_UNAVAILABLE, format!("{} is not protected\n", lost.name))
+                }
+                None => (StatusCode::OK, "ok\n".into()),
+            }
+        }
         (_, "/metrics" | "/healthz") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
         _ => (StatusCode::NOT_FOUND, "try /metrics or /healthz\n".into()),
     };

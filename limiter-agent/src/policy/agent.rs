@@ -5,7 +5,6 @@ use std::{
     path::PathBuf,
 };
 
-use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
 use super::{
@@ -21,15 +20,13 @@ const DEFAULT_METRICS_PORT: u16 = 9747;
 pub const DEFAULT_CONTROL: &str = "/run/limiter/control.sock";
 const DEFAULT_STATE_DIR: &str = "/var/lib/limiter";
 
-#[derive(
-    Clone, Copy, Debug, Deserialize, Display, EnumString, Eq, PartialEq, Serialize, VariantNames,
-)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Mode {
     Auto,
     Native,
     Generic,
+    Tc,
 }
 
 /// Something that the agent must have to itself. If the default is taken, limiting matters more, so
@@ -66,12 +63,13 @@ pub struct AgentSettings {
     pub metrics: Option<Place<SocketAddr>>,
     pub control: Place<PathBuf>,
     pub state_dir: Place<PathBuf>,
+    pub pin: Option<PathBuf>,
 }
 
 impl AgentSettings {
     /// The name of a key that `other` sets differently.
     pub fn first_difference(&self, other: &Self) -> Option<&'static str> {
-        let Self { interfaces, mode, max_keys, metrics, control, state_dir } = other;
+        let Self { interfaces, mode, max_keys, metrics, control, state_dir, pin } = other;
         let comparisons = [
             (keys::IFACE, self.interfaces == *interfaces),
             (keys::MODE, self.mode == *mode),
@@ -79,6 +77,7 @@ impl AgentSettings {
             (keys::METRICS, self.metrics == *metrics),
             (keys::CONTROL, self.control == *control),
             (keys::STATE_DIR, self.state_dir == *state_dir),
+            (keys::PIN, self.pin == *pin),
         ];
         comparisons.into_iter().find(|(_, same)| !same).map(|(key, _)| key.name)
     }
@@ -101,6 +100,7 @@ impl AgentSettings {
             metrics,
             control: Place::new(section.path(keys::CONTROL)?, DEFAULT_CONTROL),
             state_dir: Place::new(section.path(keys::STATE_DIR)?, DEFAULT_STATE_DIR),
+            pin: section.path(keys::PIN)?,
         })
     }
 }

@@ -1,5 +1,7 @@
 //! Joining flags and the file into one value.
 
+use std::path::PathBuf;
+
 use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
 
 use super::{
@@ -16,6 +18,8 @@ use crate::text::quoted;
 pub struct Config {
     pub agent: AgentSettings,
     pub policy: Policy,
+    /// What a reload will read.
+    pub files: Vec<PathBuf>,
 }
 
 impl Config {
@@ -34,7 +38,8 @@ impl Config {
             groups: reader.groups,
             dry_run,
         };
-        Ok(Self { agent: AgentSettings::parse(&document.agent)?, policy })
+        let files = flags.config.iter().cloned().chain(reader.files).collect();
+        Ok(Self { agent: AgentSettings::parse(&document.agent)?, policy, files })
     }
 }
 

@@ -53,11 +53,12 @@ keys! { OF_RULE:
 
 keys! { OF_AGENT:
     IFACE = "iface" Many "NAME" "An interface to protect; repeat it for more, which share the buckets";
-    MODE = "mode" One "MODE" "auto, native or generic [default: auto]";
+    MODE = "mode" One "MODE" "native, generic, tc, or auto for the first that works [default: auto]";
     ALLOW = "allow" Many "PREFIX" "Sources that always pass: prefixes, or @FILE with one a line";
     DENY = "deny" Many "PREFIX" "Sources that are always dropped: prefixes, or @FILE";
     MAX_KEYS = "max_keys" One "N" "How many buckets are kept [default: 262144]";
     METRICS = "metrics" One "ADDR:PORT" "Where to serve /metrics and /healthz, or off [default: 127.0.0.1:9747]";
     CONTROL = "control" One "PATH" "The socket for commands [default: /run/limiter/control.sock]";
     STATE_DIR = "state_dir" One "DIR" "Where bans and allowances are kept [default: /var/lib/limiter]";
+    PIN = "pin" One "DIR" "A bpffs folder that keeps enforcement and buckets when the agent ends";
 }

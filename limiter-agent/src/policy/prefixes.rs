@@ -1,6 +1,9 @@
 //! Prefixes, written in place or in list files.
 
-use std::{net::IpAddr, path::Path};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use ipnet::IpNet;
 
@@ -60,6 +63,7 @@ pub struct Addresses {
 #[derive(Default)]
 pub struct Reader {
     pub groups: Vec<Group>,
+    pub files: Vec<PathBuf>,
     count: usize,
 }
 
@@ -119,6 +123,7 @@ impl Reader {
         prefixes: &mut Vec<IpNet>,
     ) -> Result<(), ConfigError> {
         let text = read_text(path, LARGEST_LIST_MIB).map_err(|cause| item.error(cause))?;
+        self.files.push(path.to_owned());
         let before = prefixes.len();
         // A lone CR ends a line too, or a comment before it would swallow the whole list.
         for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use crate::{limiter, packets::*, passed};
+use limiter_agent::{
+    datapath::{Options, Simulator},
+    policy::Mode,
+};
+
+use crate::{MAX_KEYS, limiter, packets::*, passed, policy};
 
 const PORT: u16 = 8080;
 const OTHER: u16 = 8081;
@@ -71,10 +76,17 @@ fn untouched() -> Vec<(&'static str, Vec<u8>)> {
 
 /// Checks how many of three copies pass, with an hour between cases to refill the bucket.
 fn check(cases: impl IntoIterator<Item = (&'static str, Vec<u8>)>, expected: usize) {
-    let limiter = limiter("--port 8080 --rate 1/hour");
-    for (hour, (description, frame)) in (0..).zip(cases) {
-        let passed = passed(&limiter, &frame, 3, Duration::from_hours(hour));
-        assert_eq!(passed, expected, "{description}");
+    let cases: Vec<_> = cases.into_iter().collect();
+    for mode in [Mode::Native, Mode::Generic, Mode::Tc] {
+        let limiter =
+            Simulator::in_mode(mode, policy("--port 8080 --rate 1/hour"), Options::new(MAX_KEYS))
+                .unwrap();
+        // Only native XDP has frames of several buffers here. The live tests send the others theirs.
+        let cases = cases.iter().filter(|(_, frame)| mode == Mode::Native || frame.len() < 3000);
+        for (hour, (description, frame)) in (0..).zip(cases) {
+            let passed = passed(&limiter, frame, 3, Duration::from_hours(hour));
+            assert_eq!(passed, expected, "{description}, in {mode} mode");
+        }
     }
 }
 

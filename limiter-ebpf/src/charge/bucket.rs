@@ -47,7 +47,7 @@ verified_once! {
 fn decide(rule: &Rule, claim: &Claim, now: Moment, cpu: &mut PerCpu) -> Decision {
     let known = match rule.subject {
         Subject::Everyone => maps::budget(rule.budget.into()),
-        _ => maps::bucket(&claim.key),
+        _ => maps::bucket(&claim.key).or_else(|| migrate(&claim.key)),
     };
     let bucket = match known {
         Some(bucket) => bucket,
@@ -71,6 +71,16 @@ fn decide(rule: &Rule, claim: &Claim, now: Moment, cpu: &mut PerCpu) -> Decision
         }
     };
     charge_known(rule, bucket, claim.units, now)
+}
+
+/// Brings a key over from the former table, ahead of the agent.
+#[inline(always)]
+fn migrate(key: &Key) -> Option<&'static LiveBucket> {
+    if !settings().migrating {
+        return None;
+    }
+    maps::add_bucket(key, maps::former_bucket(key)?);
+    maps::bucket(key)
 }
 
 #[inline(always)]

@@ -7,12 +7,17 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 
+use super::{StackHook, judge_in_stack, judge_parsed};
 use crate::{
     judge::{Fate, judge},
-    parse::{self, Packet, Quick, Thorough},
+    parse::{self, Framing, Packet, Quick, Thorough},
     raw::{frame::XdpFrame, maps, verified_once},
 };
 
+/// Shorter packets are taken to be single without asking for the MTU.
+const SMALLEST_USUAL_MTU: u32 = 1280;
+
+/// The tuned path: a plain packet is judged without a call, straight from registers.
 #[xdp(frags)]
 pub fn limiter_xdp(context: XdpContext) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
@@ -20,6 +25,7 @@ pub fn limiter_xdp(context: XdpContext) -> u32 {
     let frame = XdpFrame(context.ctx);
     let quick = parse::packet(
         Quick(frame),
+        Framing::Ethernet,
         #[inline(always)]
         |packet| judge(&packet, cpu),
     );
@@ -28,18 +34,53 @@ pub fn limiter_xdp(context: XdpContext) -> u32 {
         || {
             core::hint::cold_path();
             let mut packet = Packet::zeroed();
-            if parse_xdp_thoroughly(frame, &mut packet) == 0 {
-                Fate::PASS
-            } else {
-                judge(&packet, cpu)
-            }
+            let parsed = frame.parse_thoroughly(Framing::Ethernet, &mut packet);
+            if parsed { Fate(judge_parsed(&packet, cpu)) } else { Fate::PASS }
         },
     );
+    act(fate)
+}
+
+#[xdp(frags)]
+pub fn limiter_skb(context: XdpContext) -> u32 {
+    generic(XdpFrame(context.ctx), Framing::Ethernet)
+}
+
+#[xdp(frags)]
+pub fn limiter_skb_ip(context: XdpContext) -> u32 {
+    generic(XdpFrame(context.ctx), Framing::Ip)
+}
+
+#[inline(always)]
+fn generic(frame: XdpFrame, framing: Framing) -> u32 {
+    let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
+    let mut packet = Packet::zeroed();
+    act(judge_in_stack(frame, framing, &mut packet, cpu))
+}
+
+#[inline(always)]
+fn act(fate: Fate) -> u32 {
     if fate == Fate::PASS { XDP_PASS } else { XDP_DROP }
 }
 
+impl StackHook for XdpFrame {
+    #[inline(always)]
+    fn parse_thoroughly(self, framing: Framing, into: &mut Packet) -> bool {
+        parse_xdp_thoroughly(self, framing as u32, into) != 0
+    }
+
+    /// XDP is not told, so this is the largest that the interface could have carried.
+    #[inline(always)]
+    fn segment_size(self, packet: &Packet) -> Option<u32> {
+        if packet.length <= SMALLEST_USUAL_MTU {
+            return None;
+        }
+        self.mtu()?.checked_sub(packet.header_length())
+    }
+}
+
 verified_once! {
-    fn parse_xdp_thoroughly(frame: XdpFrame, into: &mut Packet) -> u32 {
-        parse::packet(Thorough(frame), |packet| *into = packet).is_some().into()
+    fn parse_xdp_thoroughly(frame: XdpFrame, framing: u32, into: &mut Packet) -> u32 {
+        parse::packet(Thorough(frame), framing.into(), |packet| *into = packet).is_some().into()
     }
 }

@@ -1,4 +1,4 @@
-//! Ethernet and its VLAN tags.
+//! Ethernet and its VLAN tags, or no link header at all.
 
 use network_types::{
     eth::{EthHdr, EtherType},
@@ -12,6 +12,20 @@ const IPV6: u16 = EtherType::Ipv6 as u16;
 const CUSTOMER_TAG: u16 = EtherType::Ieee8021q as u16;
 const SERVICE_TAG: u16 = EtherType::Ieee8021ad as u16;
 const OLD_SERVICE_TAG: u16 = EtherType::Ieee8021QinQ1 as u16;
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Framing {
+    Ethernet,
+    /// As on tun and WireGuard interfaces.
+    Ip,
+}
+
+impl From<u32> for Framing {
+    #[inline(always)]
+    fn from(number: u32) -> Self {
+        if number == Self::Ethernet as u32 { Self::Ethernet } else { Self::Ip }
+    }
+}
 
 pub enum Payload {
     Ipv4,
@@ -35,6 +49,15 @@ pub fn ethernet<R: Reader>(reader: R) -> Option<(Payload, u32)> {
         IPV4 => Some((Payload::Ipv4, offset)),
         IPV6 => Some((Payload::Ipv6, offset)),
         CUSTOMER_TAG | SERVICE_TAG | OLD_SERVICE_TAG => Some((Payload::MoreTags, offset)),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+pub fn bare(reader: impl Reader) -> Option<Payload> {
+    match reader.read::<[u8; 2]>(0)?[0] >> 4 {
+        4 => Some(Payload::Ipv4),
+        6 => Some(Payload::Ipv6),
         _ => None,
     }
 }

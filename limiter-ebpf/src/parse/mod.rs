@@ -13,6 +13,7 @@ use limiter_common::{
     state::{Address, Family},
 };
 
+pub use self::link::Framing;
 use crate::raw::frame::{Frame, Wire};
 
 #[derive(Clone, Copy, Zeroable)]
@@ -27,9 +28,33 @@ pub struct Packet {
     pub datagram_length: u32,
     /// How many packets on the wire this stands for.
     pub segments: u32,
+    /// Where the IP header, the transport header and the payload start in the frame. The last two are
+    /// known only if `kind` shows a port.
+    pub network_offset: u16,
+    pub transport_offset: u16,
+    pub payload_offset: u16,
     /// The destination port, if `kind` shows one.
     pub port: u16,
     pub kind: Kind,
+}
+
+impl Packet {
+    /// Of the IP and transport headers together.
+    #[inline(always)]
+    pub fn header_length(&self) -> u32 {
+        self.payload_offset.wrapping_sub(self.network_offset).into()
+    }
+
+    /// Accounts for a merged frame as the packets that it was on the wire.
+    #[inline(always)]
+    pub fn unmerge(&mut self, segment_size: u32) {
+        let payload = self.length.saturating_sub(self.header_length());
+        if segment_size > 0 && payload > segment_size {
+            self.segments = payload.div_ceil(segment_size);
+            self.length += (self.segments - 1) * self.header_length();
+            self.datagram_length = self.datagram_length.max(self.length);
+        }
+    }
 }
 
 pub trait Reader: Copy {
@@ -87,9 +112,16 @@ impl<F: Frame> Reader for Thorough<F> {
 /// Hands the packet to `then`, which is compiled once for each family. `None` for anything that is
 /// not IP, or that the reader cannot see through.
 #[inline(always)]
-pub fn packet<T>(reader: impl Reader, then: impl FnOnce(Packet) -> T) -> Option<T> {
+pub fn packet<T>(
+    reader: impl Reader,
+    framing: Framing,
+    then: impl FnOnce(Packet) -> T,
+) -> Option<T> {
     let clear = |packet: &Packet| packet.kind != Kind::Hidden || reader.is_thorough();
-    let (payload, offset) = link::ethernet(reader)?;
+    let (payload, offset) = match framing {
+        Framing::Ethernet => link::ethernet(reader)?,
+        Framing::Ip => (link::bare(reader)?, 0),
+    };
     match payload {
         link::Payload::Ipv4 => Some(then(ip::v4(reader, offset).filter(clear)?)),
         link::Payload::Ipv6 => Some(then(ip::v6(reader, offset).filter(clear)?)),

@@ -40,6 +40,18 @@ impl Payload {
         }
         reader.read(offset)
     }
+
+    #[inline(always)]
+    fn showing(&self, packet: Packet, port: [u8; 2], kind: Kind, header_length: u32) -> Packet {
+        Packet {
+            network_offset: self.packet_start as u16,
+            transport_offset: self.offset as u16,
+            payload_offset: (self.offset + header_length) as u16,
+            port: u16::from_be_bytes(port),
+            kind,
+            ..packet
+        }
+    }
 }
 
 #[inline(always)]
@@ -51,12 +63,15 @@ pub fn tcp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet 
     let Some(port) = payload.read(reader, &packet, offset_of!(TcpHdr, dest) as u32) else {
         return packet;
     };
-    let kind = match payload.read::<[u8; 2]>(reader, &packet, TCP_FLAGS_OFFSET) {
-        Some([_, flags]) if flags & (SYN | ACK) != SYN => Kind::Tcp,
-        None if !reader.is_thorough() => return packet,
-        _ => Kind::TcpOpening,
+    let (kind, header_length) = match payload.read::<[u8; 2]>(reader, &packet, TCP_FLAGS_OFFSET) {
+        Some([words, flags]) => (
+            if flags & (SYN | ACK) == SYN { Kind::TcpOpening } else { Kind::Tcp },
+            u32::from(words >> 4) * 4,
+        ),
+        None if reader.is_thorough() => (Kind::TcpOpening, 0),
+        None => return packet,
     };
-    Packet { port: u16::from_be_bytes(port), kind, ..packet }
+    payload.showing(packet, port, kind, header_length)
 }
 
 #[inline(always)]
@@ -69,7 +84,7 @@ pub fn udp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet 
         let whole = payload.offset - payload.packet_start + u32::from(header.len());
         packet.datagram_length = packet.length.max(whole);
     }
-    Packet { port: u16::from_be_bytes(port), kind: Kind::Udp, ..packet }
+    payload.showing(packet, port, Kind::Udp, UdpHdr::LEN as u32)
 }
 
 #[inline(always)]

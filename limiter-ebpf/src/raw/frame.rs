@@ -3,8 +3,10 @@
 use core::{ffi::c_void, mem::MaybeUninit};
 
 use aya_ebpf::{
-    bindings::xdp_md,
-    helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes},
+    bindings::{__sk_buff, xdp_md},
+    helpers::generated::{
+        bpf_check_mtu, bpf_skb_load_bytes, bpf_xdp_get_buff_len, bpf_xdp_load_bytes,
+    },
 };
 use limiter_common::order::Order;
 use network_types::{
@@ -76,6 +78,49 @@ impl Frame for XdpFrame {
     fn copy<T: Wire>(self, offset: u32) -> Option<T> {
         // SAFETY: the context is live, and the helper writes no more than `length` bytes.
         filled(|to, length| unsafe { bpf_xdp_load_bytes(self.0, offset, to, length) } == 0)
+    }
+}
+
+impl XdpFrame {
+    /// Of the interface that it arrived on.
+    #[inline(always)]
+    pub fn mtu(self) -> Option<u32> {
+        let mut mtu = 0;
+        // SAFETY: the context is live, and the helper writes one number.
+        (unsafe { bpf_check_mtu(self.0.cast(), 0, &raw mut mtu, 0, 0) } >= 0).then_some(mtu)
+    }
+}
+
+/// Made only from the context that the kernel passed to a TC program.
+#[derive(Clone, Copy)]
+pub struct TcFrame(pub *mut __sk_buff);
+
+impl TcFrame {
+    /// Zero unless it is a merged frame.
+    #[inline(always)]
+    pub fn gso_size(self) -> u32 {
+        // SAFETY: the context is live while the program runs.
+        unsafe { (*self.0).gso_size }
+    }
+}
+
+impl Frame for TcFrame {
+    #[inline(always)]
+    fn first_buffer(self) -> (usize, usize) {
+        // SAFETY: the context is live while the program runs.
+        unsafe { ((*self.0).data as usize, (*self.0).data_end as usize) }
+    }
+
+    #[inline(always)]
+    fn len(self) -> u32 {
+        // SAFETY: the context is live while the program runs.
+        unsafe { (*self.0).len }
+    }
+
+    #[inline(always)]
+    fn copy<T: Wire>(self, offset: u32) -> Option<T> {
+        // SAFETY: the context is live, and the helper writes no more than `length` bytes.
+        filled(|to, length| unsafe { bpf_skb_load_bytes(self.0.cast(), offset, to, length) } == 0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Global functions, which the verifier checks once and not at every call.
 
-use super::frame::XdpFrame;
+use super::frame::{TcFrame, XdpFrame};
 
 /// What such a function can take. The verifier knows only numbers, the context, and pointers to
 /// memory that may be null.
@@ -38,6 +38,7 @@ argument! {
     [] u32 as u32: |number| number, Some(number);
     [] u64 as u64: |number| number, Some(number);
     [] XdpFrame as *mut aya_ebpf::bindings::xdp_md: |frame| frame.0, Some(XdpFrame(frame));
+    [] TcFrame as *mut aya_ebpf::bindings::__sk_buff: |frame| frame.0, Some(TcFrame(frame));
     // SAFETY: the caller's reference outlives the call.
     [T] &T as *const T: |value| value, unsafe { value.as_ref() };
     // SAFETY: the caller's reference outlives the call.

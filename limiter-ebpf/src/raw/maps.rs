@@ -22,6 +22,9 @@ pub const ALIGNED: u32 = BPF_F_MMAPABLE;
 
 #[map]
 static BUCKETS: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
+/// An earlier agent's table of another size, while its keys are being copied.
+#[map]
+static FORMER: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
 #[map]
 static BUDGETS: Array<Budget> = Array::with_max_entries(state::BUDGETS, ALIGNED);
 #[map]
@@ -29,7 +32,7 @@ static MARKS: Array<Line> = Array::with_max_entries(1, ALIGNED);
 #[map]
 static SIGNALS: Array<Signals> = Array::with_max_entries(1, ALIGNED);
 #[map]
-static SIMULATION: Array<Simulation> = Array::with_max_entries(1, 0);
+static SIMULATION: Array<Simulation> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static PER_CPU: PerCpuArray<PerCpu> = PerCpuArray::with_max_entries(1, 0);
 
@@ -67,6 +70,11 @@ fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
 pub fn bucket(key: &Key) -> Option<&'static LiveBucket> {
     // By value, because Linux 6.1 takes a key only from the stack.
     view(BUCKETS.get_ptr_mut(*key))
+}
+
+#[inline(always)]
+pub fn former_bucket(key: &Key) -> Option<&'static Bucket> {
+    view(FORMER.get_ptr_mut(*key))
 }
 
 /// False if another CPU added the key first, or the kernel could not.

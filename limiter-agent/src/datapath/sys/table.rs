@@ -1,94 +1,17 @@
-//! The `bpf` calls that aya lacks, or makes in a way that we cannot use.
-//!
-//! aya has no batch calls, and when a link is refused it falls back to a netlink attachment, which
-//! would outlive the process.
-#![expect(unsafe_code, reason = "the bpf system call takes raw pointers")]
+//! Typed access to a map.
 
 use std::{
     io,
     marker::PhantomData,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_map_info};
+use aya_obj::generated::{
+    BPF_ANY, BPF_NOEXIST, bpf_cmd, bpf_map_info, bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY,
+};
 use bytemuck::Pod;
 
-/// # Safety
-///
-/// Every pointer that `fill` stores must be valid for what `command` does with it.
-unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> (io::Result<i32>, bpf_attr) {
-    // SAFETY: the attributes are all integers.
-    let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
-    fill(&mut attributes);
-    let size = size_of::<bpf_attr>();
-    // SAFETY: the caller vouches for the pointers.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command as i32, &raw mut attributes, size) };
-    (if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }, attributes)
-}
-
-fn raw(descriptor: impl AsFd) -> u32 {
-    descriptor.as_fd().as_raw_fd() as u32
-}
-
-/// Attaches `program` until the link, and any pin of it, is gone. Never replaces another program.
-pub fn create_link(
-    program: BorrowedFd,
-    interface: u32,
-    hook: bpf_attach_type,
-    flags: u32,
-) -> io::Result<OwnedFd> {
-    // SAFETY: there are no pointers, and the call returns a new descriptor.
-    unsafe {
-        let (link, _) = bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
-            attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
-            attributes.link_create.__bindgen_anon_2.target_ifindex = interface;
-            attributes.link_create.attach_type = hook as u32;
-            attributes.link_create.flags = flags;
-        });
-        Ok(OwnedFd::from_raw_fd(link?))
-    }
-}
-
-/// Swaps a link's program. Each packet meets either the old one or the new.
-pub fn update_link(link: BorrowedFd, program: BorrowedFd) -> io::Result<()> {
-    // SAFETY: there are no pointers.
-    let (result, _) = unsafe {
-        bpf(bpf_cmd::BPF_LINK_UPDATE, |attributes| {
-            attributes.link_update.link_fd = raw(link);
-            attributes.link_update.__bindgen_anon_1.new_prog_fd = raw(program);
-        })
-    };
-    result.map(drop)
-}
-
-/// Runs `program` once on `data`, which it may rewrite. Returns its action.
-pub fn test_run(program: BorrowedFd, data: &mut Vec<u8>) -> io::Result<u32> {
-    /// For a reply that is longer than its request.
-    const GROWTH: usize = 256;
-    let length = data.len();
-    data.resize(length + GROWTH, 0);
-    // SAFETY: the kernel reads `length` bytes of `data`, then writes at most all of it.
-    let (result, test) = unsafe {
-        let (result, attributes) = bpf(bpf_cmd::BPF_PROG_TEST_RUN, |attributes| {
-            attributes.test.prog_fd = raw(program);
-            attributes.test.data_in = data.as_ptr() as u64;
-            attributes.test.data_size_in = length as u32;
-            attributes.test.data_out = data.as_mut_ptr() as u64;
-            attributes.test.data_size_out = data.len() as u32;
-        });
-        (result, attributes.test)
-    };
-    data.truncate(test.data_size_out as usize);
-    result.map(|_| test.retval)
-}
-
-/// Makes `placeholder`'s number refer to `map`, so that programs relocated against the first use the
-/// second. aya can share a map between loads only through a pin, which needs a mounted bpffs.
-pub fn substitute(placeholder: BorrowedFd, map: BorrowedFd) -> io::Result<()> {
-    // SAFETY: the number stays open, and its owner still closes it exactly once.
-    let result = unsafe { libc::dup3(map.as_raw_fd(), placeholder.as_raw_fd(), libc::O_CLOEXEC) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
+use super::{bpf, information, raw};
 
 /// A map whose keys and values are known to have the sizes of `K` and `V`.
 pub struct Table<K, V> {
@@ -109,17 +32,8 @@ impl<K: Pod, V: Pod> Table<K, V> {
     const BATCH: usize = 8192;
 
     pub fn new(descriptor: OwnedFd) -> io::Result<Self> {
-        use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_PERCPU_ARRAY;
-        // SAFETY: the information is all integers, and the kernel writes no more than its size.
-        let info = unsafe {
-            let mut info: bpf_map_info = std::mem::zeroed();
-            let (result, _) = bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, |attributes| {
-                attributes.info.bpf_fd = raw(&descriptor);
-                attributes.info.info = &raw mut info as u64;
-                attributes.info.info_len = size_of::<bpf_map_info>() as u32;
-            });
-            result.map(|_| info)?
-        };
+        // SAFETY: this is the structure for a map.
+        let info = unsafe { information::<bpf_map_info>(descriptor.as_fd())? };
         let per_cpu = info.type_ == BPF_MAP_TYPE_PERCPU_ARRAY as u32;
         let sizes = (info.key_size as usize, info.value_size as usize);
         if sizes != (size_of::<K>(), size_of::<V>()) || (per_cpu && !sizes.1.is_multiple_of(8)) {
@@ -130,13 +44,18 @@ impl<K: Pod, V: Pod> Table<K, V> {
         Ok(Self { descriptor, values_per_key, capacity: info.max_entries, types: PhantomData })
     }
 
-    fn element(&self, command: bpf_cmd, key: &K, values: &mut [V]) -> io::Result<bool> {
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    fn element(&self, command: bpf_cmd, flags: u32, key: &K, values: &mut [V]) -> io::Result<bool> {
         assert!(values.is_empty() || values.len() == self.values_per_key);
         // SAFETY: the key and values have the map's sizes, or the value is null.
         let (result, _) = unsafe {
             bpf(command, |attributes| {
                 let element = &mut attributes.__bindgen_anon_2;
                 element.map_fd = raw(self);
+                element.flags = flags.into();
                 element.key = std::ptr::from_ref(key) as u64;
                 element.__bindgen_anon_1.value =
                     if values.is_empty() { 0 } else { values.as_mut_ptr() as u64 };
@@ -148,7 +67,7 @@ impl<K: Pod, V: Pod> Table<K, V> {
     /// The key's value on each CPU, or its one value. Empty if the key is absent.
     pub fn values(&self, key: &K) -> io::Result<Vec<V>> {
         let mut values = vec![V::zeroed(); self.values_per_key];
-        let present = self.element(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key, &mut values)?;
+        let present = self.element(bpf_cmd::BPF_MAP_LOOKUP_ELEM, BPF_ANY, key, &mut values)?;
         Ok(if present { values } else { Vec::new() })
     }
 
@@ -157,11 +76,19 @@ impl<K: Pod, V: Pod> Table<K, V> {
     }
 
     pub fn set(&self, key: &K, value: V) -> io::Result<()> {
-        self.element(bpf_cmd::BPF_MAP_UPDATE_ELEM, key, &mut [value]).map(drop)
+        self.element(bpf_cmd::BPF_MAP_UPDATE_ELEM, BPF_ANY, key, &mut [value]).map(drop)
+    }
+
+    /// Leaves the key alone if it is there.
+    pub fn add(&self, key: &K, value: V) -> io::Result<()> {
+        match self.element(bpf_cmd::BPF_MAP_UPDATE_ELEM, BPF_NOEXIST, key, &mut [value]) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result.map(drop),
+        }
     }
 
     pub fn remove(&self, key: &K) -> io::Result<()> {
-        self.element(bpf_cmd::BPF_MAP_DELETE_ELEM, key, &mut []).map(drop)
+        self.element(bpf_cmd::BPF_MAP_DELETE_ELEM, BPF_ANY, key, &mut []).map(drop)
     }
 
     pub fn set_all(&self, entries: impl IntoIterator<Item = (K, V)>) -> io::Result<()> {

@@ -1,0 +1,59 @@
+//! The network interfaces of this process's namespace.
+
+mod ioctl;
+
+use anyhow::{Context, Result, bail};
+use nix::net::if_::{if_nameindex, if_nametoindex};
+
+use crate::{
+    policy::ConfigError,
+    text::{listed, quoted},
+};
+
+/// What comes before the IP header of a packet that arrives.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Framing {
+    Ethernet,
+    Ip,
+}
+
+impl Framing {
+    fn of(name: &str) -> Result<Self> {
+        const RAW_IP: u16 = 519;
+        Ok(match ioctl::hardware_type(name).with_context(|| format!("cannot inspect {name}"))? {
+            libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Self::Ethernet,
+            libc::ARPHRD_NONE
+            | libc::ARPHRD_PPP
+            | libc::ARPHRD_TUNNEL
+            | libc::ARPHRD_SIT
+            | RAW_IP => Self::Ip,
+            // Misreading its packets would limit nothing, and say nothing.
+            other => bail!(
+                "{name} has link type {other}, and only Ethernet and plain IP links can be read"
+            ),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Interface {
+    pub name: String,
+    pub index: u32,
+    pub framing: Framing,
+}
+
+impl Interface {
+    pub fn still_has_its_name(&self) -> bool {
+        if_nametoindex(&*self.name) == Ok(self.index)
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        if let Ok(index) = if_nametoindex(name) {
+            return Ok(Self { name: name.to_owned(), index, framing: Framing::of(name)? });
+        }
+        let known = if_nameindex().context("cannot list the network interfaces")?;
+        let known =
+            listed(known.iter().map(|known| known.name().to_string_lossy().into_owned()), "or");
+        Err(ConfigError::new(format!("there is no interface {}; use {known}", quoted(name))).into())
+    }
+}
