@@ -59,6 +59,11 @@ impl Sandbox {
         command
     }
 
+    /// Runs another program, which must succeed, and returns its output.
+    pub fn exec(&self, program: &str, args: &str) -> Result<String> {
+        Process::spawn(self.command_for(program, args))?.wait()?.success()
+    }
+
     /// Runs the binary to its end.
     pub fn run(&self, args: &str) -> Result<Outcome> {
         Process::spawn(self.command(args))?.wait()

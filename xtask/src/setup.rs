@@ -34,6 +34,7 @@ const PACKAGES: &[Package] = &[
     Package { name: "wireshark-common", program: "editcap", needed_for: &[Test] },
     Package { name: "prometheus", program: "promtool", needed_for: &[Test] },
     Package { name: "fail2ban", program: "fail2ban-server", needed_for: &[Test] },
+    Package { name: "bpftool", program: "bpftool", needed_for: &[Test] },
     Package { name: "nftables", program: "nft", needed_for: &[Bench] },
     Package { name: "iptables", program: "iptables", needed_for: &[Bench] },
     Package { name: "qemu-system-x86", program: "qemu-system-x86_64", needed_for: &[Vm] },

@@ -136,9 +136,7 @@ fn every_acknowledged_ban_survives_sigkill_at_any_moment() -> Result<()> {
 fn a_full_disk_is_an_error_that_loses_nothing() -> Result<()> {
     let pair = Pair::new()?;
     let sandbox = Sandbox::new(BINARY, &pair.server)?;
-    Process::spawn(sandbox.command_for("mount", "-t tmpfs -o size=4k tmpfs /var/lib"))?
-        .wait()?
-        .success()?;
+    sandbox.exec("mount", "-t tmpfs -o size=4k tmpfs /var/lib")?;
     let agent = Agent::start_in(&sandbox, TEN_AN_HOUR)?;
     let stored =
         (0..200).take_while(|host| report(&agent, &format!("ban 11.0.0.{host}")).is_ok()).count();

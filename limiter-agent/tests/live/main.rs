@@ -28,6 +28,8 @@ mod framing;
 mod lifecycle;
 mod limiting;
 mod mistakes;
+mod pin;
+mod privileges;
 mod reload;
 mod reporting;
 mod rules;

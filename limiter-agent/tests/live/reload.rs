@@ -1,15 +1,11 @@
 //! SIGHUP.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::Instant;
 
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Signal, wait_until};
 
-use crate::scene::{CONFIG, PORT, Scene, assert_mentions, verdicts};
+use crate::scene::{CONFIG, under_flood, Scene, assert_mentions, verdicts};
 
 const OTHER_RULE: &str = "[[rule]]\nport = 53\nrate = 1\n";
 
@@ -54,26 +50,12 @@ fn through_a_thousand_reloads_under_a_flood_the_bound_holds_and_memory_is_flat()
     let limited = rule("rate = 50\nburst = 10");
     let files = [format!("{OTHER_RULE}{limited}"), limited.clone()];
     let Scene { pair, mut agent, mut sink } = Scene::configured(&limited, &[])?;
-    let (done, started) = (AtomicBool::new(false), Instant::now());
-    let (sent, usage) = thread::scope(|scope| {
-        let flood = scope.spawn(|| -> Result<u64> {
-            let mut sent = 0;
-            while !done.load(Relaxed) && started.elapsed() < Duration::from_mins(10) {
-                pair.send_udp(V4, 0, PORT, 50)?;
-                sent += 50;
-                thread::sleep(Duration::from_millis(2));
-            }
-            Ok(sent)
-        });
-        let usage = [100, 900].map(|reloads| {
-            files.iter().cycle().take(reloads).try_for_each(|file| reload(&mut agent, file))?;
-            anyhow::Ok((agent.resident_bytes()?, agent.kernel_bytes()?, agent.descriptors()?))
-        });
-        done.store(true, Relaxed);
-        (flood.join().unwrap(), usage)
-    });
-    let (sent, [early, late]) = (sent?, usage);
-    let (early, late) = (early?, late?);
+    let started = Instant::now();
+    let mut usage_after = |reloads| {
+        files.iter().cycle().take(reloads).try_for_each(|file| reload(&mut agent, file))?;
+        anyhow::Ok((agent.resident_bytes()?, agent.kernel_bytes()?, agent.descriptors()?))
+    };
+    let (sent, (early, late)) = under_flood(&pair, || Ok((usage_after(100)?, usage_after(900)?)))?;
     let (passed, dropped) = verdicts(&agent, sent)?;
     assert_eq!((passed + dropped, sink.wait_for(passed)?), (sent, passed));
     assert!(passed as f64 <= 10.0 + 50.0 * started.elapsed().as_secs_f64());
