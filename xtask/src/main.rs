@@ -4,6 +4,8 @@ mod bench;
 mod demo;
 mod host;
 mod lint;
+mod package;
+mod services;
 mod setup;
 mod test;
 mod vm;
@@ -37,6 +39,13 @@ enum Task {
     },
     /// Run the kernel tests on Debian's 6.1 and 6.12, under QEMU
     Vm(vm::Options),
+    /// Build a .deb and a tarball
+    Package {
+        #[command(flatten)]
+        agent: AgentChoice,
+        #[command(flatten)]
+        options: package::Options,
+    },
     /// Check formatting and run clippy, on the kernel program too
     Lint,
     /// Show an abuser being limited while a polite client loses nothing
@@ -95,6 +104,10 @@ fn main() -> Result<()> {
         }
         Task::Test { filter } => test::run(&filter),
         Task::Vm(options) => vm::run(&options),
+        Task::Package { agent, options } => {
+            setup::install_packages(Purpose::Packaging)?;
+            package::run(&agent.agent.map_or_else(build_agent, Ok)?, options)
+        }
         Task::Lint => lint::run(),
         Task::Demo(agent) => demo::run(&agent.build_then_become_root(Purpose::Demo)?),
         Task::Bench { agent, options } => {

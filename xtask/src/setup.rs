@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::Purpose::{Bench, Demo, Test, Vm};
-use crate::host;
+use self::Purpose::{Bench, Demo, Packaging, Test, Vm};
+use crate::{host, services};
 
 /// This version borrows rustc's LLVM. Later ones need one on the system.
 const BPF_LINKER_VERSION: &str = "0.10.4";
@@ -17,6 +17,7 @@ pub enum Purpose {
     Demo,
     Bench,
     Vm,
+    Packaging,
 }
 
 struct Package {
@@ -39,6 +40,8 @@ const PACKAGES: &[Package] = &[
     Package { name: "qemu-system-x86", program: "qemu-system-x86_64", needed_for: &[Vm] },
     Package { name: "busybox-static", program: "busybox", needed_for: &[Vm] },
     Package { name: "kmod", program: "depmod", needed_for: &[Vm] },
+    Package { name: "dpkg-dev", program: "dpkg-shlibdeps", needed_for: &[Test, Packaging] },
+    Package { name: "systemd", program: "systemd-analyze", needed_for: &[Test] },
     Package { name: "cpio", program: "cpio", needed_for: &[Vm] },
 ];
 
@@ -79,7 +82,9 @@ pub fn install_packages(purpose: Purpose) -> Result<()> {
     );
     eprintln!("Installing with apt-get: {names}");
     host::run(apt_get().arg("update"))?;
-    host::run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing))
+    services::keep_off(&missing, || {
+        host::run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(&missing))
+    })
 }
 
 fn apt_get() -> Command {

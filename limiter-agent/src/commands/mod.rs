@@ -58,6 +58,11 @@ impl Cli {
     }
 }
 
+/// For the manual and the shell completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 pub fn main() -> ExitCode {
     crate::memory::map_large_blocks();
     let cli = Cli::parse();

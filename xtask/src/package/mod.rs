@@ -1,0 +1,70 @@
+//! `cargo xtask package`: a .deb and a tarball.
+
+mod deb;
+mod tarball;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use crate::host;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const UNIT: &str = "lib/systemd/system/limiter.service";
+
+#[derive(Args)]
+pub struct Options {
+    /// Where to put them [default: target/package]
+    #[arg(long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// The agent's `manual` example, already built: tests run as root, and so must not run Cargo
+    #[arg(long, value_name = "PATH", hide = true)]
+    manual: Option<PathBuf>,
+}
+
+pub fn run(agent: &Path, options: Options) -> Result<()> {
+    let output = options.output.unwrap_or(host::target_folder()?.join("package"));
+    fs::create_dir_all(&output).with_context(|| format!("making {}", output.display()))?;
+    let work = tempfile::tempdir()?;
+    let prefix = work.path().join("prefix");
+    gather(agent, options.manual, &prefix)?;
+    println!("{}", deb::build(&prefix, work.path(), &output)?.display());
+    println!("{}", tarball::build(&prefix, work.path(), &output)?.display());
+    Ok(())
+}
+
+/// Lays out what both packages hold, as under `/usr`.
+fn gather(agent: &Path, manual: Option<PathBuf>, prefix: &Path) -> Result<()> {
+    copy(agent, &prefix.join("bin/limiter-agent"))?;
+    copy(&source("limiter.service"), &prefix.join(UNIT))?;
+    let documents = prefix.join("share/doc/limiter");
+    copy(&source("limiter.toml"), &documents.join("limiter.toml"))?;
+    for name in ["LICENSE-APACHE", "LICENSE-MIT", "docs/.", "examples", "contrib"] {
+        host::run(Command::new("cp").arg("-R").arg(host::workspace().join(name)).arg(&documents))?;
+    }
+    let through_cargo = || host::cargo("run --quiet --package limiter-agent --example manual --");
+    host::run(manual.map_or_else(through_cargo, Command::new).arg(prefix.join("share")))?;
+    host::run(Command::new("gzip").arg("-9nr").arg(prefix.join("share/man")))
+}
+
+fn source(name: &str) -> PathBuf {
+    host::workspace().join("packaging").join(name)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().context("a file needs a folder")?)?;
+    fs::copy(from, to).map(drop).with_context(|| format!("copying {}", from.display()))
+}
+
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    host::run(Command::new("cp").arg("-R").arg(from.join(".")).arg(to))
+}
+
+/// The builder's umask must not reach the user's machine.
+fn settle_modes(folder: &Path) -> Result<()> {
+    host::run(Command::new("chmod").args(["-R", "u=rwX,go=rX,a-s"]).arg(folder))
+}
