@@ -43,3 +43,8 @@ fn ip(from: IpAddr, to: IpAddr) -> PacketBuilderStep<IpHeaders> {
         _ => panic!("{from} and {to} differ in family"),
     }
 }
+
+/// As `ip` spells it.
+pub fn mac_text(mac: [u8; 6]) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
+}

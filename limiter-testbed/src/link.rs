@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::Result;
 
-use crate::frames::{CLIENT_MAC, SERVER_MAC};
+use crate::frames::{CLIENT_MAC, SERVER_MAC, mac_text};
 use crate::{Namespace, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Pair {
     }
 }
 
-/// A veth pair with IPv4 and IPv6 addresses. Neighbours are static and duplicate detection is off,
+/// Two joined devices with IPv4 and IPv6 addresses. Neighbours are static and duplicate detection is off,
 /// so the first packet sent is delivered at once.
 pub struct Link {
     pub client_iface: String,
@@ -63,14 +63,25 @@ impl Link {
             mac_text(SERVER_MAC),
             server.path(),
         ))?;
+        Self::over(client, &near, server, &far, number)
+    }
 
-        let link = Self { client_iface: near.clone(), server_iface: far.clone(), number };
+    /// Gives addresses to two Ethernet devices that already reach each other. They must have
+    /// [`CLIENT_MAC`] and [`SERVER_MAC`], as those stacked on another link's ends do.
+    pub fn over(
+        client: &Namespace,
+        near: &str,
+        server: &Namespace,
+        far: &str,
+        number: u8,
+    ) -> Result<Self> {
+        let link = Self { client_iface: near.to_owned(), server_iface: far.to_owned(), number };
         let servers = Family::BOTH.map(|family| link.server_ip(family));
         let clients: Vec<_> = (0..Self::CLIENTS)
             .flat_map(|client| Family::BOTH.map(|family| link.client_ip(family, client)))
             .collect();
-        configure(client, &near, &clients, &servers, SERVER_MAC)?;
-        configure(server, &far, &servers, &clients, CLIENT_MAC)?;
+        configure(client, near, &clients, &servers, SERVER_MAC)?;
+        configure(server, far, &servers, &clients, CLIENT_MAC)?;
         for (namespace, iface) in [(client, near), (server, far)] {
             let show = format!("link show dev {iface}");
             wait_until("carrier", || Ok(namespace.ip(&show)?.contains("state UP")))?;
@@ -118,8 +129,4 @@ fn configure(
     let neighbour = |peer| format!("neighbour add {peer} lladdr {mac} dev {iface} nud permanent");
     commands.extend(peers.iter().map(neighbour));
     namespace.ip(&commands.join("\n")).map(drop)
-}
-
-fn mac_text(mac: [u8; 6]) -> String {
-    mac.map(|byte| format!("{byte:02x}")).join(":")
 }

@@ -4,16 +4,17 @@ use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::Namespace;
 use crate::sys::{self, Instruction};
 
-/// Where an XDP program runs. It displays as the agent's `--mode` spells it.
+/// Where a program runs. It displays as the agent's `--mode` spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Native,
     Generic,
+    Tc,
 }
 
 impl fmt::Display for Mode {
@@ -21,6 +22,7 @@ impl fmt::Display for Mode {
         formatter.write_str(match self {
             Self::Native => "native",
             Self::Generic => "generic",
+            Self::Tc => "tc",
         })
     }
 }
@@ -82,6 +84,7 @@ impl Program {
         let flags = match mode {
             Mode::Native => XDP_FLAGS_DRV_MODE,
             Mode::Generic => XDP_FLAGS_SKB_MODE,
+            Mode::Tc => bail!("an XDP program cannot run in tc mode"),
         };
         let ifindex = namespace.ifindex(iface)?;
         let link = namespace.run(|| Ok(sys::link_xdp_program(self.0.as_fd(), ifindex, flags)?));

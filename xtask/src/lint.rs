@@ -10,6 +10,8 @@ pub fn run() -> Result<()> {
     setup::install_toolchain()?;
     host::run(&mut host::cargo("fmt --all --check"))?;
     host::run(&mut host::cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    // `--all-targets` leaves out a target with `test = false`.
+    host::run(&mut host::cargo("clippy --workspace --test devices -- -D warnings"))?;
 
     // Built for the host, the kernel crate is empty, so the run above saw none of it.
     let mut kernel = host::cargo(

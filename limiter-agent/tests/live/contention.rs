@@ -11,7 +11,7 @@ use limiter_testbed::{Link, PacketSender, Pair, cpus, frames};
 
 use crate::scene::{PORT, Scene, verdicts};
 
-in_both_modes!(two_cpus_share_one_burst_exactly, two_cpus_share_one_rate);
+in_every_mode!(two_cpus_share_one_burst_exactly, two_cpus_share_one_rate);
 
 const FROM_EACH_CPU: usize = 50_000;
 const SENT: u64 = 2 * FROM_EACH_CPU as u64;

@@ -6,7 +6,7 @@ use limiter_testbed::{Family, Pair, UdpSink};
 
 use crate::scene::{PORT, Scene};
 
-in_both_modes!(a_fragmented_datagram_is_judged_once, jumbo_frames_are_limited);
+in_every_mode!(a_fragmented_datagram_is_judged_once, jumbo_frames_are_limited);
 
 fn a_fragmented_datagram_is_judged_once(mode: Mode) -> Result<()> {
     limits_large_datagrams(Scene::new(mode, "--rate 10/hour")?, 4000)

@@ -12,7 +12,7 @@ use limiter_testbed::{Agent, Family, Link, PacketSender, Pair, UdpSink, frames};
 
 use crate::scene::{BINARY, PORT, Scene, verdicts};
 
-in_both_modes!(
+in_every_mode!(
     an_abuser_is_limited_and_a_polite_client_loses_nothing,
     burst_sets_how_many_pass_at_once,
     a_drained_bucket_refills_at_the_rate,

@@ -2,12 +2,18 @@
 //!
 //! Most rules here refill so slowly that counts are exact however slow the machine is.
 
-/// Makes a test for native mode and one for generic mode from each function of a `Mode`.
-macro_rules! in_both_modes {
-    ($($test:ident),+ $(,)?) => {
-        in_both_modes!(@ native Native $($test)+);
-        in_both_modes!(@ generic Generic $($test)+);
+/// Makes a test for each mode from each function of a `Mode`.
+macro_rules! in_every_mode {
+    ($($tests:tt)+) => { in_modes!([native Native, generic Generic, tc Tc] $($tests)+); };
+}
+
+/// The same for some of the modes, each given as a module's name and a `Mode`.
+macro_rules! in_modes {
+    ([$module:ident $mode:ident $(, $($others:tt)+)?] $($test:ident),+ $(,)?) => {
+        in_modes!(@ $module $mode $($test)+);
+        in_modes!([$($($others)+)?] $($test),+);
     };
+    ([] $($test:ident),+) => {};
     (@ $module:ident $mode:ident $($test:ident)+) => {
         mod $module {
             $(
@@ -24,10 +30,15 @@ macro_rules! in_both_modes {
 mod bans;
 mod commands;
 mod contention;
+mod forwarding;
 mod framing;
+mod interfaces;
 mod lifecycle;
 mod limiting;
+mod merged;
 mod mistakes;
+mod modes;
+mod recreated;
 mod reload;
 mod reporting;
 mod rules;

@@ -11,7 +11,7 @@ use crate::scene::{BINARY, TEN_AN_HOUR, assert_mentions};
 const FAILED: i32 = 1;
 const BAD_USAGE: i32 = 2;
 
-in_both_modes!(someone_elses_program_is_never_replaced);
+in_modes!([native Native, generic Generic] someone_elses_program_is_never_replaced);
 
 fn someone_elses_program_is_never_replaced(their_mode: Mode) -> Result<()> {
     let (pair, sandbox) = server()?;

@@ -17,7 +17,7 @@ fn rule(limit: &str) -> String {
     format!("[[rule]]\nname = 'default'\nport = 8080\n{limit}\n")
 }
 
-fn reload(agent: &mut Agent, config: &str) -> Result<()> {
+pub fn reload(agent: &mut Agent, config: &str) -> Result<()> {
     let outcomes =
         |log: String| log.matches("] reloaded").count() + log.matches("reload failed").count();
     let before = outcomes(agent.log()?);

@@ -11,7 +11,7 @@ use limiter_testbed::{Agent, Pair, Signal, wait_until};
 
 use crate::scene::{Scene, assert_mentions};
 
-in_both_modes!(metrics_start_at_zero_and_follow_the_traffic);
+in_every_mode!(metrics_start_at_zero_and_follow_the_traffic);
 
 fn metrics_start_at_zero_and_follow_the_traffic(mode: Mode) -> Result<()> {
     let mut scene = Scene::new(mode, "--rate 10/hour --max-keys 4096")?;

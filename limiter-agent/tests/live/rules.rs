@@ -11,7 +11,7 @@ use limiter_testbed::{Family::V4, PacketSender, frames, xdp::Mode};
 
 use crate::scene::{PORT, Scene, assert_mentions, verdicts};
 
-in_both_modes!(an_upload_loses_nothing_under_a_limit_on_connections);
+in_every_mode!(an_upload_loses_nothing_under_a_limit_on_connections);
 
 fn an_upload_loses_nothing_under_a_limit_on_connections(mode: Mode) -> Result<()> {
     const SIZE: usize = 10_000_000;

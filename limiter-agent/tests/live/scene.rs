@@ -1,8 +1,9 @@
 //! What most tests start from: a client, and an agent in front of a UDP server.
 
 use anyhow::{Context, Result};
-use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Family, Pair, Sandbox, UdpSink, wait_until};
+use aya::programs::{SchedClassifier, TcAttachType};
+use limiter_testbed::xdp::{self, Mode};
+use limiter_testbed::{Agent, Family, Namespace, Pair, Sandbox, UdpSink, wait_until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
 pub const PORT: u16 = 8080;
@@ -61,6 +62,14 @@ pub fn verdicts(agent: &Agent, expected: u64) -> Result<(u64, u64)> {
     });
     judged.with_context(|| format!("passed and dropped: {counts:?}"))?;
     Ok(counts)
+}
+
+/// The mode of each program on `iface`, as the kernel reports them: XDP first, then TCX.
+pub fn attached(namespace: &Namespace, iface: &str) -> Result<Vec<Mode>> {
+    let (_, tcx) =
+        namespace.run(|| Ok(SchedClassifier::query_tcx(iface, TcAttachType::Ingress)?))?;
+    let xdp = xdp::attached(namespace, iface)?.map(|found| found.mode);
+    Ok(xdp.into_iter().chain(tcx.iter().map(|_| Mode::Tc)).collect())
 }
 
 #[track_caller]

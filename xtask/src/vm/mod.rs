@@ -20,7 +20,7 @@ use crate::host;
 use crate::setup::{self, Purpose};
 
 const SERIES: [&str; 2] = ["6.1", "6.12"];
-const DEFAULT_TESTS: &[&str] = &["kernel"];
+const DEFAULT_TESTS: &[&str] = &["kernel", "devices"];
 const PACKAGE: &str = "limiter-agent";
 
 #[derive(Args)]

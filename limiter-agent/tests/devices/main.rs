@@ -1,0 +1,9 @@
+//! The real binary on devices that need a full kernel. Only `cargo xtask vm` runs these.
+//!
+//! An agent takes seconds to start under emulation, so each test starts as few as it can.
+
+mod checks;
+mod stacked;
+mod tc;
+mod virtio;
+mod wireguard;

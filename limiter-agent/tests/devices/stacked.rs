@@ -1,0 +1,38 @@
+//! Devices that sit on another.
+
+use anyhow::Result;
+use limiter_testbed::xdp::Mode;
+use limiter_testbed::{Link, Pair};
+
+use crate::checks::assert_limits;
+
+#[test]
+fn a_vlan_device_is_limited() -> Result<()> {
+    let Pair { client, server, .. } = Pair::new()?;
+    client.ip("link add link client0 name vlan7 type vlan id 7")?;
+    server.ip("link add link server0 name vlan7 type vlan id 7")?;
+    let link = Link::over(&client, "vlan7", &server, "vlan7", 1)?;
+    assert_limits(&Pair { client, server, link }, Mode::Generic, 32)
+}
+
+#[test]
+fn an_active_backup_bond_is_limited_natively() -> Result<()> {
+    assert_limits(&bond("active-backup")?, Mode::Native, 32)
+}
+
+/// The bonding driver has no XDP for this policy.
+#[test]
+fn a_balance_alb_bond_is_limited_in_generic_mode() -> Result<()> {
+    assert_limits(&bond("balance-alb")?, Mode::Generic, 32)
+}
+
+fn bond(policy: &str) -> Result<Pair> {
+    let Pair { client, server, .. } = Pair::new()?;
+    server.ip(&format!(
+        "link add bond0 type bond mode {policy}
+         link set server0 down
+         link set server0 master bond0"
+    ))?;
+    let link = Link::over(&client, "client0", &server, "bond0", 1)?;
+    Ok(Pair { client, server, link })
+}
