@@ -1,8 +1,9 @@
 //! The core that every hook shares: from a parsed packet to its fate.
 
+use bytemuck::Zeroable;
 use limiter_common::{
     counters::{List, PerCpu, Verdict},
-    ranges::Listing,
+    ranges::{Class, Listing},
     rule::{RuleSet, Slot},
     settings::Kind,
 };
@@ -22,29 +23,75 @@ pub struct Fate(pub u32);
 impl Fate {
     pub const PASS: Self = Self(0);
     pub const DROP: Self = Self(1);
+    /// Rules are left in a [`Case`].
+    const UNDECIDED: Self = Self(2);
+}
+
+/// A packet in memory, and the rules that have yet to see it.
+///
+/// A whole chain of calls gets 512 bytes of stack. So each step returns this to the hook, which
+/// keeps little else, and does not call the next step itself.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Case {
+    pub packet: Packet,
+    rules: u64,
+    groups: u64,
+}
+
+impl Case {
+    /// Takes a packet as far as its first rule, which lets it stay in registers.
+    #[inline(always)]
+    pub fn open(&mut self, packet: &Packet, cpu: &mut PerCpu) -> Fate {
+        let class = matching::classify(packet);
+        if let Some(fate) = fate_without_rules(&class, packet, cpu) {
+            return fate;
+        }
+        let fate = apply(class.rules.first(), packet, class.groups, cpu);
+        let later = class.rules.without_first();
+        if fate != Fate::PASS || later.is_empty() {
+            return fate;
+        }
+        *self = Self { packet: *packet, rules: later.0, groups: class.groups };
+        Fate::UNDECIDED
+    }
+
+    /// Applies the rules that are left, unless the fate is already known.
+    #[inline(always)]
+    pub fn close(&self, so_far: Fate, cpu: &mut PerCpu) -> Fate {
+        if so_far != Fate::UNDECIDED {
+            return so_far;
+        }
+        Fate(apply_in_order(self.rules, &self.packet, self.groups, cpu))
+    }
+
+    /// Judges the packet that is already here.
+    #[inline(always)]
+    pub fn judge(&mut self, cpu: &mut PerCpu) -> Fate {
+        let so_far = Fate(find_rules(self, cpu));
+        self.close(so_far, cpu)
+    }
+}
+
+verified_once! {
+    fn find_rules(case: &mut Case, cpu: &mut PerCpu) -> u32 {
+        let class = matching::classify(&case.packet);
+        (case.rules, case.groups) = (class.rules.0, class.groups);
+        fate_without_rules(&class, &case.packet, cpu).unwrap_or(Fate::UNDECIDED).0
+    }
 }
 
 #[inline(always)]
-pub fn judge(packet: &Packet, cpu: &mut PerCpu) -> Fate {
-    let class = matching::classify(packet);
+fn fate_without_rules(class: &Class, packet: &Packet, cpu: &mut PerCpu) -> Option<Fate> {
     if let Some(list) = list(class.listing, matching::bans::listing(packet), packet) {
         count::listed(cpu, list, packet);
         if list == List::Allow {
-            return Fate::PASS;
+            return Some(Fate::PASS);
         } else if !settings().lists_dry_run {
-            return Fate::DROP;
+            return Some(Fate::DROP);
         }
     }
-    if class.rules.is_empty() {
-        return Fate::PASS;
-    }
-    // The first rule stands outside the loop, where the packet can stay in registers.
-    let fate = apply(class.rules.first(), packet, class.groups, cpu);
-    let later = class.rules.without_first();
-    if fate != Fate::PASS || later.is_empty() {
-        return fate;
-    }
-    Fate(apply_in_order(later.0, &{ *packet }, class.groups, cpu))
+    class.rules.is_empty().then_some(Fate::PASS)
 }
 
 #[inline(always)]
@@ -61,7 +108,7 @@ fn list(configured: Listing, commanded: Listing, packet: &Packet) -> Option<List
 verified_once! {
     fn apply_in_order(rules: u64, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> u32 {
         let mut rules = RuleSet(rules);
-        for _ in 1..settings().rule_count {
+        for _ in 0..settings().rule_count {
             let fate = apply(rules.first(), packet, groups, cpu);
             rules = rules.without_first();
             if fate != Fate::PASS || rules.is_empty() {

@@ -8,9 +8,9 @@ use bytemuck::Zeroable;
 use limiter_common::counters::PerCpu;
 
 use crate::{
-    judge::{Fate, judge},
+    judge::{Case, Fate},
     parse::{self, Framing, Packet, Quick},
-    raw::{frame::Frame, verified_once},
+    raw::frame::Frame,
 };
 
 /// What differs between the hooks in the stack, where frames may have been merged.
@@ -23,13 +23,9 @@ trait StackHook: Frame {
 }
 
 #[inline(always)]
-fn judge_in_stack(
-    hook: impl StackHook,
-    framing: Framing,
-    packet: &mut Packet,
-    cpu: &mut PerCpu,
-) -> Fate {
-    *packet = Packet::zeroed();
+fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> Fate {
+    let mut case = Case::zeroed();
+    let packet = &mut case.packet;
     let quick = parse::packet(Quick(hook), framing, |parsed| *packet = parsed);
     if quick.is_none() && !hook.parse_thoroughly(framing, packet) {
         cpu.totals.seen += 1;
@@ -41,11 +37,5 @@ fn judge_in_stack(
         packet.unmerge(size);
     }
     cpu.totals.seen += u64::from(packet.segments);
-    Fate(judge_parsed(packet, cpu))
-}
-
-verified_once! {
-    fn judge_parsed(packet: &Packet, cpu: &mut PerCpu) -> u32 {
-        judge(packet, cpu).0
-    }
+    case.judge(cpu)
 }

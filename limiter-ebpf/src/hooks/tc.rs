@@ -5,7 +5,6 @@ use aya_ebpf::{
     macros::classifier,
     programs::TcContext,
 };
-use bytemuck::Zeroable;
 
 use super::{StackHook, judge_in_stack};
 use crate::{
@@ -30,8 +29,7 @@ pub fn limiter_tc_ip(context: TcContext) -> i32 {
 #[inline(always)]
 fn ingress(frame: TcFrame, framing: Framing) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return NEXT };
-    let mut packet = Packet::zeroed();
-    if judge_in_stack(frame, framing, &mut packet, cpu) == Fate::PASS { NEXT } else { TC_ACT_SHOT }
+    if judge_in_stack(frame, framing, cpu) == Fate::PASS { NEXT } else { TC_ACT_SHOT }
 }
 
 impl StackHook for TcFrame {

@@ -6,10 +6,11 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use bytemuck::Zeroable;
+use limiter_common::counters::PerCpu;
 
-use super::{StackHook, judge_in_stack, judge_parsed};
+use super::{StackHook, judge_in_stack};
 use crate::{
-    judge::{Fate, judge},
+    judge::{Case, Fate},
     parse::{self, Framing, Packet, Quick, Thorough},
     raw::{frame::XdpFrame, maps, verified_once},
 };
@@ -17,28 +18,36 @@ use crate::{
 /// Shorter packets are taken to be single without asking for the MTU.
 const SMALLEST_USUAL_MTU: u32 = 1280;
 
-/// The tuned path: a plain packet is judged without a call, straight from registers.
+/// The quick parser could not see through the frame.
+const UNREAD: u32 = u32::MAX;
+
+/// The tuned path: a plain packet is judged in one call, straight from registers.
 #[xdp(frags)]
 pub fn limiter_xdp(context: XdpContext) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
     cpu.totals.seen += 1;
     let frame = XdpFrame(context.ctx);
-    let quick = parse::packet(
-        Quick(frame),
-        Framing::Ethernet,
-        #[inline(always)]
-        |packet| judge(&packet, cpu),
-    );
-    let fate = quick.unwrap_or_else(
-        #[inline(always)]
-        || {
-            core::hint::cold_path();
-            let mut packet = Packet::zeroed();
-            let parsed = frame.parse_thoroughly(Framing::Ethernet, &mut packet);
-            if parsed { Fate(judge_parsed(&packet, cpu)) } else { Fate::PASS }
-        },
-    );
-    act(fate)
+    let mut case = Case::zeroed();
+    let so_far = open_quickly(frame, &mut case, cpu);
+    if so_far != UNREAD {
+        return act(case.close(Fate(so_far), cpu));
+    }
+    core::hint::cold_path();
+    let parsed = frame.parse_thoroughly(Framing::Ethernet, &mut case.packet);
+    act(if parsed { case.judge(cpu) } else { Fate::PASS })
+}
+
+verified_once! {
+    /// A [`Fate`], or [`UNREAD`].
+    fn open_quickly(frame: XdpFrame, case: &mut Case, cpu: &mut PerCpu) -> u32 {
+        parse::packet(
+            Quick(frame),
+            Framing::Ethernet,
+            #[inline(always)]
+            |packet| case.open(&packet, cpu).0,
+        )
+        .unwrap_or(UNREAD)
+    }
 }
 
 #[xdp(frags)]
@@ -54,8 +63,7 @@ pub fn limiter_skb_ip(context: XdpContext) -> u32 {
 #[inline(always)]
 fn generic(frame: XdpFrame, framing: Framing) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
-    let mut packet = Packet::zeroed();
-    act(judge_in_stack(frame, framing, &mut packet, cpu))
+    act(judge_in_stack(frame, framing, cpu))
 }
 
 #[inline(always)]
