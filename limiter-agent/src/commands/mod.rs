@@ -2,6 +2,7 @@
 
 mod check;
 mod detach;
+mod doctor;
 mod output;
 mod remote;
 mod replay;
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Validate the rules and say each in words; needs no root
     Check(check::Check),
+    /// Say whether it can run here, in which mode, and if not, the remedy
+    Doctor(doctor::Doctor),
     /// Show what the rules would do to a capture, attached to nothing
     Replay(replay::Replay),
     /// Watch each rule, and the keys that are refused most
@@ -51,6 +54,7 @@ impl Cli {
             None => crate::agent::run(self.flags),
             Some(Command::Check(check)) => check.run(),
             Some(Command::Detach(detach)) => detach.run(),
+            Some(Command::Doctor(doctor)) => doctor.run(),
             Some(Command::Replay(replay)) => replay.run(),
             Some(Command::Top(top)) => top.run(),
             Some(Command::Remote(remote)) => remote.run(),

@@ -37,3 +37,44 @@ pub fn hardware_type(name: &str) -> io::Result<u16> {
         Ok(answer.ifr_ifru.ifru_hwaddr.sa_family)
     }
 }
+
+/// # Safety
+///
+/// `T` must be at least as large as the kernel's structure for `command`.
+unsafe fn ethtool<T: Pod>(name: &str, command: u32) -> io::Result<T> {
+    let mut answer = T::zeroed();
+    bytemuck::bytes_of_mut(&mut answer)[..4].copy_from_slice(&command.to_ne_bytes());
+    let fill = |request: &mut libc::ifreq| request.ifr_ifru.ifru_data = (&raw mut answer).cast();
+    // SAFETY: `answer` outlives the call, and the caller vouches for its size.
+    unsafe { request(UnixDatagram::unbound()?, libc::SIOCETHTOOL as _, name, fill) }?;
+    Ok(answer)
+}
+
+/// As `ethtool -i` gives it.
+pub fn driver(name: &str) -> io::Result<String> {
+    const ETHTOOL_GDRVINFO: u32 = 0x03;
+    // SAFETY: `ethtool_drvinfo` has 196 bytes.
+    let answer: [u8; 256] = unsafe { ethtool(name, ETHTOOL_GDRVINFO) }?;
+    Ok(String::from_utf8_lossy(&answer[4..36]).split('\0').take(1).collect())
+}
+
+/// The queues in use, and the most that the device has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Channels {
+    pub receive: u32,
+    pub transmit: u32,
+    pub most_transmit: u32,
+}
+
+/// As `ethtool -l` gives them, with a combined channel counted in both directions.
+pub fn channels(name: &str) -> io::Result<Channels> {
+    const ETHTOOL_GCHANNELS: u32 = 0x3c;
+    // SAFETY: `ethtool_channels` has nine words.
+    let [_, _, most_transmit, _, most_combined, receive, transmit, _, combined]: [u32; 9] =
+        unsafe { ethtool(name, ETHTOOL_GCHANNELS) }?;
+    Ok(Channels {
+        receive: receive + combined,
+        transmit: transmit + combined,
+        most_transmit: most_transmit.max(most_combined),
+    })
+}

@@ -1,10 +1,12 @@
 //! The network interfaces of this process's namespace.
 
 mod ioctl;
+mod netlink;
 
 use anyhow::{Context, Result, bail};
 use nix::net::if_::{if_nameindex, if_nametoindex};
 
+pub use self::{ioctl::{Channels, channels, driver}, netlink::Details};
 use crate::{
     policy::ConfigError,
     text::{listed, quoted},

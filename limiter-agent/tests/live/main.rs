@@ -24,6 +24,7 @@ macro_rules! in_both_modes {
 mod bans;
 mod commands;
 mod contention;
+mod doctor;
 mod framing;
 mod lifecycle;
 mod limiting;

@@ -1,0 +1,109 @@
+//! What can be learnt without attaching anything.
+
+use std::fmt::{self, Display};
+
+use anyhow::{Context, Result};
+use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
+
+use crate::{
+    interfaces::{self, Channels, Details, Interface},
+    policy::Mode,
+    text::Printable,
+};
+
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Kernel(pub u32, pub u32);
+
+impl Kernel {
+    pub const OLDEST: Self = Self(6, 1);
+    pub const WITH_TCX: Self = Self(6, 6);
+
+    pub fn running() -> Self {
+        let names = rustix::system::uname();
+        let release = names.release().to_string_lossy();
+        let mut numbers = release.split(|character: char| !character.is_ascii_digit());
+        let mut next = || numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+        Self(next(), next())
+    }
+}
+
+impl Display for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Linux {}.{}", self.0, self.1)
+    }
+}
+
+/// A program that is already attached.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub id: u32,
+    pub mode: Mode,
+    /// Reading it takes `CAP_SYS_ADMIN`.
+    pub name: Option<String>,
+}
+
+impl Holder {
+    fn new(program: &ProgramInfo, mode: Mode) -> Self {
+        let name = program.name_as_str().filter(|name| !name.is_empty()).map(str::to_owned);
+        Self { id: program.id(), mode, name }
+    }
+
+    fn of_xdp(link: &Details) -> Option<Self> {
+        let id = link.xdp_program?;
+        let mode = if link.xdp_is_generic { Mode::Generic } else { Mode::Native };
+        let program = loaded_programs().map_while(Result::ok).find(|program| program.id() == id);
+        Some(program.map_or(Self { id, mode, name: None }, |program| Self::new(&program, mode)))
+    }
+
+    pub fn is_limiter(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.starts_with("limiter_"))
+    }
+}
+
+impl Display for Holder {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(name) = &self.name {
+            write!(formatter, "{}, ", Printable(name))?;
+        }
+        write!(formatter, "id {}", self.id)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub kernel: Kernel,
+    pub page_size: u32,
+    /// Safe to print.
+    pub name: String,
+    pub driver: String,
+    pub mtu: u32,
+    pub channels: Option<Channels>,
+    pub master: Option<Details>,
+    pub xdp: Option<Holder>,
+    pub tc: Vec<Holder>,
+}
+
+impl Facts {
+    pub fn of(interface: &Interface) -> Result<Self> {
+        let name = Printable(&interface.name).to_string();
+        let link = Details::of(interface.index).with_context(|| format!("cannot inspect {name}"))?;
+        let driver = interfaces::driver(&interface.name).ok().or_else(|| link.kind.clone());
+        let tc = SchedClassifier::query_tcx(&interface.name, TcAttachType::Ingress);
+        let tc = tc.map(|(_, programs)| programs).unwrap_or_default();
+        Ok(Self {
+            kernel: Kernel::running(),
+            page_size: rustix::param::page_size() as u32,
+            name,
+            driver: driver.unwrap_or_else(|| "none".to_owned()),
+            mtu: link.mtu,
+            channels: interfaces::channels(&interface.name).ok(),
+            master: link.master.and_then(|index| Details::of(index).ok()),
+            xdp: Holder::of_xdp(&link),
+            tc: tc.iter().map(|program| Holder::new(program, Mode::Tc)).collect(),
+        })
+    }
+
+    pub fn limiter(&self) -> Option<&Holder> {
+        self.xdp.iter().chain(&self.tc).find(|holder| holder.is_limiter())
+    }
+}

@@ -1,0 +1,109 @@
+//! `doctor` foretells what the agent does, and attaches nothing.
+
+use anyhow::{Context, Result};
+use limiter_testbed::{
+    Agent, Pair, Sandbox,
+    xdp::{self, Mode, Program},
+};
+use serde_json::Value;
+
+use crate::scene::{BINARY, TEN_AN_HOUR, assert_mentions, failure};
+
+fn server() -> Result<(Pair, Sandbox)> {
+    let pair = Pair::new()?;
+    let sandbox = Sandbox::new(BINARY, &pair.server)?;
+    Ok((pair, sandbox))
+}
+
+fn doctor(sandbox: &Sandbox, flags: &str, status: i32) -> Result<Value> {
+    let outcome = sandbox.run(&format!("doctor --json {flags}"))?;
+    assert_eq!(outcome.status.code(), Some(status), "{}{}", outcome.stdout, outcome.stderr);
+    let report: Value = serde_json::from_str(&outcome.stdout)?;
+    assert_eq!(report["can_run"], status == 0);
+    Ok(report)
+}
+
+fn assert_refused_alike(sandbox: &Sandbox, flags: &str) -> Result<()> {
+    let report = doctor(sandbox, flags, 1)?;
+    let mut findings = report["findings"].as_array().into_iter().flatten();
+    let problem = findings.find(|found| found["status"] == "problem").context("no problem")?;
+    let refusal = failure(sandbox, &format!("{flags} --port 8080 --rate 10"), 1)?;
+    assert_mentions(&refusal, &[problem["remedy"].as_str().context("no remedy")?]);
+    assert!(!refusal.contains("os error"), "{refusal}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn it_foretells_the_mode_of_each_kind_of_interface() -> Result<()> {
+    let (pair, sandbox) = server()?;
+    pair.server.ip("tuntap add tun0 mode tun\nlink add br0 type bridge")?;
+    for (name, mode) in [
+        ("server0", Mode::Native),
+        ("tun0", Mode::Native),
+        ("lo", Mode::Generic),
+        ("br0", Mode::Generic),
+    ] {
+        let report = doctor(&sandbox, &format!("--iface {name}"), 0)?;
+        assert_eq!(report["interfaces"][0]["mode"], mode.to_string(), "{name}");
+        assert_eq!(xdp::attached(&pair.server, name)?, None);
+        let _agent = Agent::start(BINARY, &pair.server, &format!("--iface {name} --port 80 --rate 10"))?;
+        assert_eq!(xdp::attached(&pair.server, name)?.map(|found| found.mode), Some(mode), "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_failed_attach_gives_the_same_remedy() -> Result<()> {
+    let (pair, sandbox) = server()?;
+    pair.server.ip("link add br0 type bridge")?;
+    assert_refused_alike(&sandbox, "--iface lo --mode native")?;
+    assert_refused_alike(&sandbox, "--iface br0 --mode native")?;
+    assert_refused_alike(&sandbox, "--iface server0 --pin /run/pin")
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn another_program_is_named_and_left_alone() -> Result<()> {
+    let (pair, sandbox) = server()?;
+    let _theirs = Program::pass_all()?.attach(&pair.server, "server0", Mode::Native)?;
+    let before = xdp::attached(&pair.server, "server0")?.context("nothing is attached")?;
+    let report = doctor(&sandbox, "--iface server0", 0)?;
+    assert_eq!(report["interfaces"][0]["mode"], "tc");
+    assert_mentions(&report.to_string(), &["another XDP program", &format!("id {}", before.id)]);
+    assert_refused_alike(&sandbox, "--iface server0 --mode generic")?;
+    assert_eq!(xdp::attached(&pair.server, "server0")?, Some(before));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_limiter_is_recognised() -> Result<()> {
+    for (mode, program) in [("native", "limiter_xdp"), ("tc", "limiter_tc")] {
+        let (_pair, sandbox) = server()?;
+        let _agent = Agent::start_in(&sandbox, &format!("{TEN_AN_HOUR} --mode {mode}"))?;
+        let report = doctor(&sandbox, "--iface server0", 0)?;
+        assert_mentions(&report.to_string(), &["has a limiter", program, "detach --pin"]);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn without_root_it_still_reports_the_rest() -> Result<()> {
+    let (pair, sandbox) = server()?;
+    pair.server.ip("link add br0 type bridge\nlink set server0 mtu 1400 master br0")?;
+    let outcome = sandbox.run_unprivileged("doctor --iface server0")?;
+    assert_eq!(outcome.status.code(), Some(1));
+    assert_mentions(&outcome.stdout, &["sudo", "driver veth, MTU 1400", "queues", "bridge br0", "gro on"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn an_unknown_interface_is_a_mistake_of_usage() -> Result<()> {
+    let (_pair, sandbox) = server()?;
+    assert_mentions(&failure(&sandbox, "doctor --iface absent0", 2)?, &["absent0", "server0"]);
+    Ok(())
+}
