@@ -30,6 +30,7 @@ macro_rules! in_modes {
 mod bans;
 mod commands;
 mod contention;
+mod doctor;
 mod forwarding;
 mod framing;
 mod interfaces;
@@ -37,9 +38,9 @@ mod lifecycle;
 mod limiting;
 mod merged;
 mod mistakes;
+mod modes;
 mod pin;
 mod privileges;
-mod modes;
 mod recreated;
 mod reload;
 mod reporting;

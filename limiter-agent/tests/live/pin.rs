@@ -92,12 +92,19 @@ fn a_new_agent_applies_new_limits_and_drops_interfaces_that_it_does_not_name() -
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_hundred_restarts_under_a_flood_let_nothing_extra_through() -> Result<()> {
     let mut host = Host::new()?;
-    let start = |restart: u32| host.start(&format!("--rate 1 --burst 50 --max-keys {}", 1000 << (restart / 4 % 3)));
+    let start = |restart: u32| {
+        host.start(&format!("--rate 1 --burst 50 --max-keys {}", 1000 << (restart / 4 % 3)))
+    };
     start(0)?.stop(Signal::SIGKILL)?;
     let started = Instant::now();
-    let (sent, ()) = under_flood(&host.pair, || (1..=100).try_for_each(|restart| start(restart)?.stop(Signal::SIGKILL).map(drop)))?;
+    let (sent, ()) = under_flood(&host.pair, || {
+        (1..=100).try_for_each(|restart| start(restart)?.stop(Signal::SIGKILL).map(drop))
+    })?;
     let (arrived, most) = (host.sink.count()?, 50 + started.elapsed().as_secs());
-    assert!((50..=most).contains(&arrived) && sent > 10 * most, "{arrived} of {sent}; at most {most}");
+    assert!(
+        (50..=most).contains(&arrived) && sent > 10 * most,
+        "{arrived} of {sent}; at most {most}"
+    );
     Ok(())
 }
 
@@ -120,12 +127,16 @@ fn an_agent_that_cannot_adopt_leaves_the_old_program_enforcing() -> Result<()> {
     let mut host = Host::new()?;
     let first = host.start("--rate 3/hour")?;
     let attached = xdp::attached(&host.pair.server, "server0")?;
-    let refusal = |flags: &str| failure(&host.sandbox, &arguments(&format!("--rate 1000 {flags}")), 1);
+    let refusal =
+        |flags: &str| failure(&host.sandbox, &arguments(&format!("--rate 1000 {flags}")), 1);
     assert_mentions(&refusal("")?, &["another agent", "--pin"]);
     first.stop(Signal::SIGKILL)?;
     assert_mentions(&refusal("--mode generic")?, &["cannot adopt", "native mode", "detach"]);
 
-    host.sandbox.exec("bpftool", &format!("map update pinned {PIN}/layout key 0 0 0 0 value 9 0 0 0 0 0 0 0"))?;
+    host.sandbox.exec(
+        "bpftool",
+        &format!("map update pinned {PIN}/layout key 0 0 0 0 value 9 0 0 0 0 0 0 0"),
+    )?;
     assert_mentions(&refusal("")?, &["cannot adopt", "layout 9"]);
     assert_eq!(xdp::attached(&host.pair.server, "server0")?, attached);
     assert_eq!(host.arriving()?, 3);

@@ -19,7 +19,10 @@ fn capabilities(agent: &Agent) -> Result<u64> {
     let mut all = 0;
     for thread in fs::read_dir(format!("/proc/{}/task", agent.id()))? {
         let status = fs::read_to_string(thread?.path().join("status"))?;
-        all |= u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("CapPrm:\t")).unwrap(), 16)?;
+        all |= u64::from_str_radix(
+            status.lines().find_map(|line| line.strip_prefix("CapPrm:\t")).unwrap(),
+            16,
+        )?;
     }
     Ok(all)
 }
@@ -58,7 +61,9 @@ fn it_runs_without_root() -> Result<()> {
         chown(sandbox.host_path(folder), Some(NOBODY), None)?;
     }
     let held = "+bpf,+perfmon,+net_admin,+net_raw";
-    let as_nobody = format!("--reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {held} --ambient-caps {held}");
+    let as_nobody = format!(
+        "--reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {held} --ambient-caps {held}"
+    );
     let agent = Agent::start_in(&sandbox, &format!("{as_nobody} /run/agent {TEN_AN_HOUR}"))?;
     for command in ["ban 10.0.2.1", "reload"] {
         sandbox.exec("/run/agent", command)?;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Signal, wait_until};
 
-use crate::scene::{CONFIG, under_flood, Scene, assert_mentions, verdicts};
+use crate::scene::{CONFIG, Scene, assert_mentions, under_flood, verdicts};
 
 const OTHER_RULE: &str = "[[rule]]\nport = 53\nrate = 1\n";
 

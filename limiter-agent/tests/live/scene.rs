@@ -1,6 +1,9 @@
 //! What most tests start from: a client, and an agent in front of a UDP server.
 
-use std::{thread, time::{Duration, Instant}};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use aya::programs::{SchedClassifier, TcAttachType};
@@ -94,7 +97,10 @@ pub fn failure(sandbox: &Sandbox, command: &str, status: i32) -> Result<String> 
 }
 
 /// Floods [`PORT`] from the first client while `work` runs. Also returns how many packets it sent.
-pub fn under_flood<T: Send>(pair: &Pair, work: impl FnOnce() -> Result<T> + Send) -> Result<(u64, T)> {
+pub fn under_flood<T: Send>(
+    pair: &Pair,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<(u64, T)> {
     const LOT: u64 = 50;
     thread::scope(|scope| {
         let (work, started, mut sent) = (scope.spawn(work), Instant::now(), 0);
