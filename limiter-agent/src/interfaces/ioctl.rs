@@ -9,6 +9,8 @@ use std::{
     },
 };
 
+use bytemuck::Pod;
+
 /// # Safety
 ///
 /// `command` must take an `ifreq`, and any pointer that `fill` stores must be valid for it.

@@ -58,7 +58,7 @@ verified_once! {
         }
         // Even a count of one resists, so that a heavy key lasts until its second packet.
         // Squared, so that this throw does not follow from the one that let it challenge.
- if least > 0 && !dice(!hash, cpu.totals.seen.wrapping_mul(cpu.totals.seen), 4 * least) {
+        if least > 0 && !dice(!hash, cpu.totals.seen.wrapping_mul(cpu.totals.seen), 4 * least) {
             return 0;
         }
         let way = opaque(weakest as u64) as usize % WAYS;
