@@ -8,6 +8,7 @@ pub mod bans;
 pub mod commands;
 mod control;
 pub mod datapath;
+mod delay;
 mod doctor;
 mod interfaces;
 mod lock;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{heavy::HeavyKeys, mark::Reach, rule::MAX_RULES};
+use crate::{heavy::HeavyKeys, mark::Reach, rule::MAX_RULES, time::Moment};
 
 /// What a rule made of a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -32,10 +32,16 @@ impl Verdict {
 pub enum Failure {
     /// A key got no bucket, so its packet passed.
     BucketInsert,
+    /// A packet that had to wait was refused.
+    QueueFull,
+    /// A packet that had to wait passed at once, for want of an agent.
+    NotHeld,
+    /// A reply could not be made, so the packet was dropped.
+    Reply,
 }
 
 impl Failure {
-    pub const ALL: [Self; 1] = [Self::BucketInsert];
+    pub const ALL: [Self; 4] = [Self::BucketInsert, Self::QueueFull, Self::NotHeld, Self::Reply];
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
@@ -75,6 +81,8 @@ pub type RuleTraffic = [Traffic; Verdict::ALL.len()];
 #[repr(C)]
 pub struct PerCpu {
     pub reach: Reach,
+    /// When the packet in hand is due, once a rule has delayed it. Otherwise zero.
+    pub hold_until: Moment,
     /// How many keys have tried to get into `heavy` in this jiffy.
     pub challenges: u64,
     pub challenges_jiffy: u64,
@@ -83,6 +91,6 @@ pub struct PerCpu {
     pub rules: [RuleTraffic; MAX_RULES],
     pub heavy: HeavyKeys,
     pub keys_in_mark_epoch: u64,
-    pub quiet_until: crate::time::Moment,
+    pub quiet_until: Moment,
 }
-crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 25_664);
+crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 25_672);

@@ -10,6 +10,7 @@ pub mod heavy;
 pub mod mark;
 pub mod meter;
 pub mod order;
+pub mod queue;
 pub mod ranges;
 pub mod rule;
 pub mod settings;

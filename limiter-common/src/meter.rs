@@ -111,6 +111,7 @@ impl Meter {
     }
 
     /// The longest that a drained key waits for `units`.
+    #[inline(always)]
     pub fn longest_wait(&self, units: u32) -> Span {
         if self.is_window() { self.depth } else { self.cost(units) }
     }

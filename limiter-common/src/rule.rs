@@ -94,6 +94,11 @@ impl Slot {
     }
 
     #[inline(always)]
+    pub fn of_index(index: u32) -> Self {
+        Self(index.into())
+    }
+
+    #[inline(always)]
     pub fn index(self) -> usize {
         self.0 as usize % MAX_RULES
     }
@@ -120,6 +125,14 @@ pub enum Subject {
     Everyone,
 }
 
+/// What becomes of a refused packet.
+#[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Action {
+    Drop = 0,
+    Reject,
+}
+
 /// A power of two in size, so that finding one takes a shift and not a multiplication.
 #[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 #[repr(C)]
@@ -136,7 +149,10 @@ pub struct Rule {
     pub subject: Subject,
     pub dry_run: bool,
     pub caps_newcomers: bool,
-    pub padding: [u8; 4],
+    pub action: Action,
+    /// It is a leaky bucket, and not a dry run.
+    pub holds: bool,
+    pub padding: [u8; 2],
 
     pub meter: Meter,
     pub penalty: Span,

@@ -5,6 +5,7 @@ use bytemuck::{NoUninit, Zeroable};
 
 use crate::{
     mark::Seeds,
+    meter::Meter,
     ranges::Shape,
     rule::{MAX_GROUPS, MAX_RULES, Rule, RuleSet},
     state::Address,
@@ -64,7 +65,11 @@ pub struct Settings {
     pub charges_bytes: bool,
     /// Keys may still be in an earlier agent's table.
     pub migrating: bool,
-    pub padding: [u8; 5],
+    /// There is a [`Queue`](crate::queue::Queue), or a simulation of one.
+    pub holds: bool,
+    /// Some rule answers what it refuses.
+    pub answers: bool,
+    pub padding: [u8; 3],
     pub uniform_masks: [Address; 2],
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
@@ -76,8 +81,9 @@ pub struct Settings {
     pub rules_by_kind: [RuleSet; Kind::TABLE_LEN],
     /// What stands for each group in a key, by [`Slot`](crate::rule::Slot).
     pub group_keys: [u64; MAX_GROUPS],
+    pub replies: Meter,
 }
-crate::assert_size!(Settings = 800);
+crate::assert_size!(Settings = 840);
 
 /// All of a policy but its address ranges. It is one map, because each page that a packet touches
 /// costs it more than a dozen instructions do.

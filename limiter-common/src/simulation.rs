@@ -23,6 +23,8 @@ pub struct Ruling {
 #[repr(C)]
 pub struct Simulation {
     pub now: Moment,
+    /// Zero unless the packet would have been held.
+    pub due: Moment,
     pub source: Address,
     pub family: Family,
     /// One more than the [`List`](crate::counters::List) that named the source.
@@ -30,4 +32,4 @@ pub struct Simulation {
     /// By [`Slot`](crate::rule::Slot).
     pub rulings: [Ruling; MAX_RULES],
 }
-crate::assert_size!(Simulation = 2080);
+crate::assert_size!(Simulation = 2088);

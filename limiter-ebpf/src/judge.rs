@@ -4,14 +4,17 @@ use bytemuck::Zeroable;
 use limiter_common::{
     counters::{List, PerCpu, Verdict},
     ranges::{Class, Listing},
-    rule::{RuleSet, Slot},
+    rule::{Action, MAX_RULES, RuleSet, Slot},
     settings::Kind,
 };
 
 use crate::{
-    charge, count, diagnostics, matching,
+    act::hold,
+    charge::{self, Answer},
+    count, diagnostics, matching,
     parse::Packet,
     raw::{
+        opaque,
         policy::{self, settings},
         verified_once,
     },
@@ -25,6 +28,14 @@ impl Fate {
     pub const DROP: Self = Self(1);
     /// Rules are left in a [`Case`].
     const UNDECIDED: Self = Self(2);
+    /// Plus the slot of the rule that refused it.
+    const ANSWER: u32 = MAX_RULES as u32;
+
+    /// The rule that wants the sender told.
+    #[inline(always)]
+    pub fn answering_rule(self) -> Option<Slot> {
+        (self.0 >= Self::ANSWER).then(|| Slot::of_index(opaque(self.0.into()) as u32))
+    }
 }
 
 /// A packet in memory, and the rules that have yet to see it.
@@ -50,6 +61,9 @@ impl Case {
         let fate = apply(class.rules.first(), packet, class.groups, cpu);
         let later = class.rules.without_first();
         if fate != Fate::PASS || later.is_empty() {
+            if hold::is_due_later(cpu) || (settings().answers && fate.0 >= Fate::ANSWER) {
+                self.packet = *packet;
+            }
             return fate;
         }
         *self = Self { packet: *packet, rules: later.0, groups: class.groups };
@@ -123,12 +137,20 @@ verified_once! {
 fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
     let rule = policy::rule(slot);
     let bill = charge::bill(rule, packet, groups);
-    if charge::admits(slot, rule, &bill, cpu) {
-        count::verdict(cpu, slot, Verdict::Passed, packet, &bill);
+    let answer = charge::ask(slot, rule, &bill, cpu);
+    if answer != Answer::REFUSED {
+        if settings().holds && answer == Answer::DELAYED {
+            count::verdict(cpu, slot, Verdict::Delayed, packet, &bill);
+        } else {
+            count::verdict(cpu, slot, Verdict::Passed, packet, &bill);
+        }
         Fate::PASS
     } else if rule.dry_run {
         count::verdict(cpu, slot, Verdict::WouldRefuse, packet, &bill);
         Fate::PASS
+    } else if settings().answers && rule.action != Action::Drop {
+        count::ruling(cpu, slot, Verdict::Rejected, packet, &bill);
+        Fate(Fate::ANSWER + slot.index() as u32)
     } else {
         count::verdict(cpu, slot, Verdict::Dropped, packet, &bill);
         diagnostics::refusal(packet, cpu);

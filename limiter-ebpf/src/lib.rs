@@ -1,5 +1,5 @@
-//! The kernel programs. A packet goes one way: [`parse`], [`matching`], [`charge`], then a hook acts
-//! and [`count`] counts. [`judge`] strings those together, and [`raw`] holds all the unsafe code.
+//! The kernel programs. A packet goes one way: [`parse`], [`matching`], [`charge`], [`act`],
+//! [`count`]. [`judge`] and the [`hooks`] string those together, and [`raw`] holds all the unsafe code.
 //!
 //! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
 //! may panic, because the verifier rejects a program that can.
@@ -8,6 +8,7 @@
 #![expect(internal_features, reason = "this target has no atomic compare-and-swap in `core`")]
 #![feature(core_intrinsics, asm_experimental_arch, stmt_expr_attributes)]
 
+mod act;
 mod charge;
 mod count;
 mod diagnostics;

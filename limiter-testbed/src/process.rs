@@ -7,9 +7,11 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::LazyLock;
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
 use crate::{sys, wait_until};
@@ -87,6 +89,11 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Of a process, over all its threads.
+pub fn cpu_time(id: u32) -> Result<Duration> {
+    Ok(clock_getcpuclockid(Pid::from_raw(id.try_into()?))?.now()?.into())
 }
 
 /// Reads through a new descriptor, because the child shares the offset of this one.

@@ -143,6 +143,12 @@ pub fn link_xdp_program(program: BorrowedFd, ifindex: u32, flags: u32) -> io::Re
     unsafe { bpf_open(BPF_LINK_CREATE, attr) }
 }
 
+pub fn detach_link(link: BorrowedFd) -> io::Result<()> {
+    const BPF_LINK_DETACH: libc::c_int = 34;
+    // SAFETY: this command's attributes are the descriptor alone.
+    unsafe { bpf(BPF_LINK_DETACH, &mut link.as_raw_fd()) }.map(drop)
+}
+
 /// Runs `program` on `frame` `repeat` times, and returns the mean time of a run.
 pub fn test_run(program: BorrowedFd, frame: &[u8], repeat: u32) -> io::Result<Duration> {
     #[repr(C)]

@@ -34,6 +34,11 @@ impl Agent {
     }
 
     /// How many it has open.
+    /// Over all its threads.
+    pub fn cpu_time(&self) -> Result<std::time::Duration> {
+        crate::process::cpu_time(self.id())
+    }
+
     pub fn descriptors(&self) -> Result<usize> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.id()))?.count())
     }

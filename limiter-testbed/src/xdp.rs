@@ -49,7 +49,15 @@ pub struct Program(OwnedFd);
 /// Keeps a program attached until it is dropped.
 #[must_use = "dropping this detaches the program"]
 pub struct Attachment {
-    _link: OwnedFd,
+    link: OwnedFd,
+}
+
+/// Closing would not do, since a child that is being started holds the descriptor for a moment.
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // It fails only if the interface has gone.
+        let _ = sys::detach_link(self.link.as_fd());
+    }
 }
 
 impl Program {
@@ -88,7 +96,7 @@ impl Program {
         };
         let ifindex = namespace.ifindex(iface)?;
         let link = namespace.run(|| Ok(sys::link_xdp_program(self.0.as_fd(), ifindex, flags)?));
-        Ok(Attachment { _link: link.with_context(|| format!("attaching to {iface}"))? })
+        Ok(Attachment { link: link.with_context(|| format!("attaching to {iface}"))? })
     }
 
     /// The mean time of `repeat` runs on `frame` under `BPF_PROG_TEST_RUN`.

@@ -1,5 +1,6 @@
 //! The running agent: start, serve, stop.
 
+mod delays;
 mod pressure;
 mod reload;
 mod summary;
@@ -24,6 +25,7 @@ use crate::{
     bans::Bans,
     control,
     datapath::{Datapath, Diagnostics, Options, Stats, failure_name},
+    delay::Courier,
     interfaces::Interface,
     metrics,
     policy::{AgentSettings, Config, ConfigError, Flags},
@@ -39,6 +41,7 @@ pub struct Agent {
     flags: Flags,
     reloading: Mutex<()>,
     pressure: Mutex<Pressure>,
+    courier: Mutex<Option<Courier>>,
 }
 
 impl Agent {
@@ -55,7 +58,10 @@ impl Agent {
             .map(|failure| (failure_name(failure), stats.totals.failures[failure as usize]));
         kernel
             .into_iter()
-            .chain([("table_full", self.pressure.lock().unwrap().evictions)])
+            .chain([
+                ("table_full", self.pressure.lock().unwrap().evictions),
+                ("held_lost", self.courier.lock().unwrap().as_ref().map_or(0, Courier::lost)),
+            ])
             .collect()
     }
 }
@@ -73,6 +79,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
     let interfaces: Vec<_> =
         settings.interfaces.iter().map(|name| Interface::named(name)).collect::<Result<_>>()?;
+    delays::check(&policy, interfaces.iter())?;
     let (datapath, diagnostics) =
         Datapath::load(Arc::new(policy), Options::new(settings.max_keys), settings.pin.as_deref())?;
     let socket =
@@ -88,7 +95,6 @@ pub async fn run(flags: Flags) -> Result<()> {
         &files.iter().map(|file| &**file).collect::<Vec<_>>(),
         &folders.into_iter().flatten().collect::<Vec<_>>(),
     )?;
-    datapath.start(&interfaces, settings.mode)?;
     let agent = Arc::new(Agent {
         datapath,
         settings,
@@ -97,7 +103,10 @@ pub async fn run(flags: Flags) -> Result<()> {
         flags,
         reloading: ().into(),
         pressure: Pressure::new().into(),
+        courier: None.into(),
     });
+    agent.prepare_delays(&agent.datapath.policy())?;
+    agent.datapath.start(&interfaces, agent.settings.mode)?;
 
     tokio::spawn(relay_diagnostics(diagnostics));
     tokio::spawn(summary::log_refusals(agent.clone()));
@@ -110,7 +119,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         tokio::spawn(metrics::serve(listener, agent.clone()));
     }
-    reload::announce(&agent.datapath.policy());
+    agent.announce();
     crate::memory::release_freed();
     let links = agent.datapath.links();
     let places = links.iter().map(|link| format!("{} ({} mode)", link.interface.name, link.mode));
@@ -125,6 +134,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         _ = terminate.recv() => {}
     }
     systemd::notify(&[NotifyState::Stopping]);
+    agent.deliver_held_packets();
     if let Some(pin) = agent.settings.pin.as_ref().filter(|_| !agent.datapath.was_detached()) {
         log::info!("the limits stay in force until `limiter-agent detach --pin {}`", pin.display());
     }

@@ -6,8 +6,11 @@ use anyhow::{Context, Result};
 
 use sd_notify::NotifyState;
 
-use super::{Agent, systemd};
-use crate::policy::{Config, ConfigError, Policy};
+use super::{Agent, delays, systemd};
+use crate::{
+    doctor,
+    policy::{Config, ConfigError},
+};
 
 impl Agent {
     /// Blocks while it reads files and the kernel verifies the programs.
@@ -32,14 +35,21 @@ impl Agent {
         if let Some(key) = self.settings.first_difference(&settings) {
             return Err(ConfigError::new(format!("{key} changed, which takes a restart")).into());
         }
-        let policy = Arc::new(policy);
-        self.datapath.reload(policy.clone())?;
-        announce(&policy);
+        delays::check(&policy, self.datapath.links().iter().map(|link| &link.interface))?;
+        self.prepare_delays(&policy)?;
+        self.datapath.reload(Arc::new(policy))?;
+        self.announce();
         Ok(())
     }
-}
 
-pub fn announce(policy: &Policy) {
-    policy.in_words().iter().for_each(|line| log::info!("{line}"));
-    policy.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+    pub(super) fn announce(&self) {
+        let policy = self.datapath.policy();
+        policy.in_words().iter().for_each(|line| log::info!("{line}"));
+        policy.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+        for link in self.datapath.links().iter().filter(|_| policy.answers()) {
+            if let Some(warning) = doctor::loses_replies(&link.interface, link.mode) {
+                log::warn!("{}: {warning}", link.interface.name);
+            }
+        }
+    }
 }

@@ -85,5 +85,11 @@ fn write_verdict(lines: &mut impl Write, number: u64, outcome: Option<Outcome>) 
         None => writeln!(lines, "{number} ignored"),
         Some(Outcome::Passed) => writeln!(lines, "{number} passed"),
         Some(Outcome::Dropped) => writeln!(lines, "{number} dropped"),
+        Some(Outcome::Rejected) => writeln!(lines, "{number} rejected"),
+        Some(Outcome::Delayed(wait)) => {
+            // To the microsecond, and with no trailing zeros.
+            let milliseconds = (wait.as_secs_f64() * 1e6).round() / 1e3;
+            writeln!(lines, "{number} delayed {milliseconds}")
+        }
     }
 }

@@ -61,7 +61,7 @@ impl Datapath {
                 &self.tables.buckets,
                 self.options.max_keys,
                 &legacy.roster,
-                self.now()?,
+                self.now(),
             )?;
             pin.keep_maps(self.tables.buckets.as_fd(), self.tables.budgets.as_fd())?;
             // Only a new generation lets go of the former table.

@@ -28,7 +28,7 @@ impl Datapath {
 
     /// Callers must take turns, since the filter's words are read and written back.
     pub fn add_listed(&self, kind: Kind, prefix: IpNet, time_left: Option<Duration>) -> Result<()> {
-        let (key, now) = (key(prefix), self.now()?);
+        let (key, now) = (key(prefix), self.now());
         let ends = time_left.map_or(Moment(u64::MAX), |left| now + Span::saturating_from(left));
         self.trie(kind).set(&key, Entry { ends, bits: key.bits.into() })?;
 

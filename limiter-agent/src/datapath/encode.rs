@@ -18,7 +18,7 @@ use limiter_common::{
 use nix::time::{ClockId, clock_getres};
 
 use super::{Options, ranges::RangeTables, roster::Roster, tables::Tables};
-use crate::policy::{Addresses, KeyBy, Policy, Protocol, Rule, Unit};
+use crate::policy::{Action, Addresses, KeyBy, Policy, Protocol, Rule, Unit};
 
 /// Sizes the marks of a byte rule, since big packets wait longest.
 const FULL_PACKET: u32 = 1500;
@@ -91,6 +91,9 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         destination_trees: ranges.destinations.shapes(),
         rules_by_kind: rules_by_kind(policy),
         group_keys,
+        holds: policy.holds(),
+        answers: policy.answers(),
+        replies: policy.replies.meter,
         ..constants.settings
     }
 }
@@ -150,6 +153,11 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
                 KeyBy::All => Subject::Everyone,
             },
             dry_run: rule.dry_run,
+            action: match rule.action {
+                Action::Drop => kernel::Action::Drop,
+                Action::Reject => kernel::Action::Reject,
+            },
+            holds: rule.holds(),
             caps_newcomers: member.newcomers.is_some(),
             meter: member.meter,
             penalty: member.penalty,

@@ -37,6 +37,8 @@ impl Generation {
         let (ranges, ports) = (RangeTables::of(&policy), encode::ports(&policy));
         let settings = Settings {
             migrating: tables.is_migrating(),
+            // Packets that an earlier policy delayed may still come back.
+            holds: policy.holds() || tables.delay_line.get().is_some(),
             ..encode::settings(&policy, &ranges, constants)
         };
         let rules = encode::rules(&policy, &roster, constants);
@@ -62,6 +64,13 @@ impl Generation {
 
     pub fn program(&self, name: &str) -> Result<OwnedFd> {
         self.object.lock().unwrap().program(name)
+    }
+
+    /// Verifies every program, and gives what each cost.
+    pub fn verifier_costs(&self) -> Result<Vec<(String, u32)>> {
+        let mut object = self.object.lock().unwrap();
+        let names = object.program_names().into_iter();
+        names.map(|name| object.verifier_cost(&name).map(|cost| (name, cost))).collect()
     }
 
     pub fn stats(&self) -> Result<Stats> {

@@ -35,14 +35,14 @@ pub fn run(
     tables: &Tables,
     old: &Roster,
     new: &Roster,
-    now: impl Fn() -> io::Result<Moment>,
+    now: impl Fn() -> Moment,
 ) -> io::Result<u64> {
     let (mut orders, mut keys) = (Vec::new(), 0);
     // The clock is read after each bucket, or a fresh charge could look like inherited debt.
     for (old, new) in old.members.iter().filter_map(|old| Some((old, new.member(old.id)?))) {
         let budget = |index: u16| tables.budgets.get(&index.into()).map(Option::unwrap_or_default);
         let everyone = budget(new.budget)?.bucket;
-        orders.extend(fit(Target::budget(new.budget), &everyone, old, new, now()?));
+        orders.extend(fit(Target::budget(new.budget), &everyone, old, new, now()));
         if let Some(meter) = &new.newcomers {
             let (target, state) =
                 (Target::budget(new.budget + 1), budget(new.budget + 1)?.bucket.state);
@@ -51,7 +51,7 @@ pub fn run(
                 state,
                 old.newcomers.as_ref().unwrap_or(meter),
                 meter,
-                now()?,
+                now(),
             ));
         }
     }
@@ -59,7 +59,7 @@ pub fn run(
         let Some(new) = new.member(key.rule) else { return tables.buckets.remove(&key) };
         keys += 1;
         if let Some(old) = old.member(key.rule) {
-            orders.extend(fit(Target::key(key), &buckets[0], old, new, now()?));
+            orders.extend(fit(Target::key(key), &buckets[0], old, new, now()));
         }
         if orders.len() >= LOT {
             tables.carry_out(&std::mem::take(&mut orders))?;

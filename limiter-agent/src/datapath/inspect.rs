@@ -61,18 +61,18 @@ impl Datapath {
         let generation = self.generation();
         let standings = generation.rules().filter_map(|(rule, member)| {
             let target = bucket_of(&generation.policy, rule, member, address)?;
-            Some(self.tables.bucket(target).and_then(|bucket| {
+            Some(self.tables.bucket(target).map(|bucket| {
                 let (Bucket { state, penalty_ends, .. }, now) =
-                    (bucket.unwrap_or_default(), self.now()?);
+                    (bucket.unwrap_or_default(), self.now());
                 let meter = member.meter;
-                Ok(Standing {
+                Standing {
                     rule: rule.name.clone(),
                     key: key_label(&generation.policy, rule, &target.key),
                     capacity: meter.capacity(),
                     available: (meter.capacity() as f64 - meter.spent(state, now)).max(0.0),
                     full_in: meter.time_to_full(state, now).into(),
                     penalty_left: (penalty_ends - now).into(),
-                })
+                }
             }))
         });
         Ok(standings.collect::<Result<_, _>>()?)

@@ -44,13 +44,19 @@ impl Link {
         interface: &Interface,
         wanted: Mode,
     ) -> Result<Self> {
-        let modes = if wanted == Mode::Auto {
-            &[Mode::Native, Mode::Generic, Mode::Tc][..]
-        } else {
-            &[wanted]
-        };
+        let mut modes = wanted.candidates().to_vec();
+        let loses_replies =
+            |mode| generation.policy.answers() && doctor::loses_replies(interface, mode).is_some();
+        modes.sort_by_key(|&mode| loses_replies(mode));
+        if modes[0] != wanted.candidates()[0] {
+            log::info!(
+                "{}: {} mode comes last, because its replies can be lost",
+                interface.name,
+                wanted.candidates()[0]
+            );
+        }
         let (name, mut reasons) = (&interface.name, Vec::new());
-        for &mode in modes {
+        for mode in modes {
             let program = generation.program(program_name(mode, interface.framing))?;
             match create(&program, interface, mode) {
                 Ok(descriptor) => {

@@ -5,6 +5,7 @@
 
 mod attach;
 mod bans;
+mod delay_line;
 mod encode;
 mod generation;
 mod handover;
@@ -14,6 +15,7 @@ mod link;
 mod object;
 mod pin;
 mod ranges;
+mod ring;
 mod roster;
 mod simulator;
 mod stats;
@@ -28,10 +30,24 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use limiter_common::time::Moment;
+use limiter_common::{
+    order::{Operation, Order, Target},
+    state::REPLY_BUDGET,
+    time::Moment,
+};
 use nix::time::{ClockId, clock_gettime};
 use rustix::thread::{MembarrierCommand, membarrier};
 
+pub use self::{
+    delay_line::DelayLine,
+    inspect::{Refused, Standing},
+    keys::key_label,
+    link::Link,
+    pin::detach,
+    ring::Ring,
+    simulator::{Judgement, Outcome, Ruling, Simulator},
+    stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
+};
 use self::{
     encode::Constants,
     generation::Generation,
@@ -39,14 +55,6 @@ use self::{
     pin::{Legacy, Pin},
     roster::Roster,
     tables::Tables,
-};
-pub use self::{
-    inspect::{Refused, Standing},
-    keys::key_label,
-    link::Link,
-    pin::detach,
-    simulator::{Judgement, Outcome, Ruling, Simulator},
-    stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
 };
 use crate::policy::Policy;
 
@@ -104,6 +112,10 @@ impl Datapath {
             .as_ref()
             .map_or(Ok(None), |pin| pin.legacy().with_context(|| attach::cannot_adopt(pin)))?;
         let (tables, diagnostics) = Tables::create(options.max_keys, legacy.as_ref())?;
+        if policy.holds() && !options.simulated {
+            open_delay_line(&tables)?;
+        }
+        refill_replies(&tables)?;
         let constants = Constants::new(&options, &tables)?;
         let earlier = legacy.as_ref().map(|legacy| legacy.roster.clone()).unwrap_or_default();
         let roster = earlier.next(&policy);
@@ -143,8 +155,19 @@ impl Datapath {
         self.generation().policy.clone()
     }
 
+    /// How many instructions the verifier goes through for each program under this policy.
+    pub fn verifier_costs(&self) -> Result<Vec<(String, u32)>> {
+        self.generation().verifier_costs()
+    }
+
     pub fn links(&self) -> Vec<Arc<Link>> {
         self.live().links.clone()
+    }
+
+    /// Due before a reload to a policy that holds packets.
+    pub fn delay_line(&self) -> Result<Arc<DelayLine>> {
+        let _changing = self.changing.lock().unwrap();
+        open_delay_line(&self.tables)
     }
 
     /// If this fails, the old policy is still in force on every interface.
@@ -179,6 +202,9 @@ impl Datapath {
             live.draining = None;
             live.refusals = std::mem::take(&mut live.refusals).plus(old, new)?;
         }
+        if old.policy.replies != new.policy.replies {
+            refill_replies(&self.tables)?;
+        }
         if handover::is_needed(&old.roster, &new.roster) {
             self.hand_over(&old.roster, &new.roster)?;
         }
@@ -204,17 +230,35 @@ impl Datapath {
     }
 
     /// The clock that the kernel program reads.
-    fn now(&self) -> io::Result<Moment> {
+    fn now(&self) -> Moment {
         if self.options.simulated {
-            return Ok(Moment(self.tables.simulated_clock().load(Relaxed)));
+            return Moment(self.tables.simulated_clock().load(Relaxed));
         }
-        let uptime = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
-        Ok(Moment::from_nanos(uptime.as_nanos() as u64))
+        now()
     }
 }
 
+/// The kernel's monotonic clock.
+pub fn now() -> Moment {
+    let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
+    Moment::from_nanos(Duration::from(uptime).as_nanos() as u64)
+}
+
+fn open_delay_line(tables: &Tables) -> Result<Arc<DelayLine>> {
+    if let Some(line) = tables.delay_line.get() {
+        return Ok(line.clone());
+    }
+    let line = Arc::new(DelayLine::create()?);
+    Ok(tables.delay_line.get_or_init(|| line).clone())
+}
+
+/// Debt from a slower `reply_rate` would otherwise silence a faster one.
+fn refill_replies(tables: &Tables) -> io::Result<()> {
+    tables.carry_out(&[Order::new(Operation::REFILL, Target::budget(REPLY_BUDGET), 0, 0)])
+}
+
 /// Waits out an RCU grace period, which no run of a network program outlasts.
-fn wait_for_running_programs() {
+pub fn wait_for_running_programs() {
     // Kernels with tickless CPUs refuse the call.
     if membarrier(MembarrierCommand::Global).is_err() {
         std::thread::sleep(Duration::from_millis(50));

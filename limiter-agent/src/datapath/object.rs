@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{Program, ProgramError},
+    programs::{Program, ProgramError, SchedClassifier, TcAttachType, tc},
 };
 use bytemuck::Pod;
 
@@ -36,6 +36,7 @@ impl Object {
         match self.0.map(name) {
             Some(
                 Map::Array(map)
+                | Map::DevMap(map)
                 | Map::LpmTrie(map)
                 | Map::LruHashMap(map)
                 | Map::PerCpuArray(map)
@@ -67,6 +68,28 @@ impl Object {
             }
             Err(error) => Err(refusal(name, error)),
         }
+    }
+
+    /// How many instructions the verifier went through for a program.
+    pub fn verifier_cost(&mut self, name: &str) -> Result<u32> {
+        self.program(name)?;
+        let program = self.0.program(name).with_context(|| format!("no program {name}"))?;
+        program.info()?.verified_instruction_count().context("the kernel does not say")
+    }
+
+    pub fn program_names(&self) -> Vec<String> {
+        self.0.programs().map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// Attaches a TC program to the ingress of a device that ends with this process.
+    pub fn attach_to_own_device(&mut self, name: &str, device: &str) -> Result<()> {
+        self.program(name)?;
+        if crate::doctor::lacks_tcx() {
+            tc::qdisc_add_clsact(device)?;
+        }
+        let program = self.0.program_mut(name).with_context(|| format!("no program {name}"))?;
+        <&mut SchedClassifier>::try_from(program)?.attach(device, TcAttachType::Ingress)?;
+        Ok(())
     }
 
     pub fn take_logger(&mut self) -> Result<super::Diagnostics> {

@@ -1,6 +1,7 @@
 //! The real kernel program, attached to nothing and on a clock of the caller's choosing.
 
 use std::{
+    mem::offset_of,
     net::IpAddr,
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -25,13 +26,17 @@ use crate::{
 
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
+const XDP_TX: u32 = 3;
 const TC_NEXT: u32 = u32::MAX;
 const TC_DROP: u32 = 2;
+const TC_REDIRECT: u32 = 7;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Outcome {
     Passed,
+    Delayed(Duration),
     Dropped,
+    Rejected,
 }
 
 /// What one rule made of a packet.
@@ -106,13 +111,22 @@ impl Simulator {
 
     /// Judges an Ethernet frame that arrives when the clock reads `time`.
     pub fn judge(&self, frame: &[u8], time: Duration) -> Result<Outcome> {
-        let now = Moment::from_nanos(time.as_nanos() as u64);
-        self.datapath.tables.simulated_clock().store(now.0, Relaxed);
-        let action = sys::test_run(self.program.as_fd(), &mut frame.to_vec())
+        self.rewrite(&mut frame.to_vec(), time)
+    }
+
+    /// As [`Simulator::judge`]. If it is rejected, the frame becomes the reply.
+    pub fn rewrite(&self, frame: &mut Vec<u8>, time: Duration) -> Result<Outcome> {
+        let (now, tables) = (Moment::from_nanos(time.as_nanos() as u64), &self.datapath.tables);
+        tables.simulated_clock().store(now.0, Relaxed);
+        let action = sys::test_run(self.program.as_fd(), frame)
             .context("the kernel would not run the program on a packet")?;
+        let due = &tables.simulation.words()[offset_of!(Simulation, due) / size_of::<u64>()];
+        let due = Moment(due.swap(0, Relaxed));
         Ok(match (self.mode == Mode::Tc, action) {
+            _ if due.0 != 0 => Outcome::Delayed((due - now).into()),
             (false, XDP_PASS) | (true, TC_NEXT) => Outcome::Passed,
             (false, XDP_DROP) | (true, TC_DROP) => Outcome::Dropped,
+            (false, XDP_TX) | (true, TC_REDIRECT) => Outcome::Rejected,
             _ => bail!("the kernel program returned {action}"),
         })
     }

@@ -28,6 +28,9 @@ pub fn list_name(list: List) -> &'static str {
 pub fn failure_name(failure: Failure) -> &'static str {
     match failure {
         Failure::BucketInsert => "bucket_insert",
+        Failure::QueueFull => "queue_full",
+        Failure::NotHeld => "not_held",
+        Failure::Reply => "reply",
     }
 }
 

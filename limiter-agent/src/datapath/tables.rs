@@ -2,7 +2,7 @@
 
 use std::{
     os::fd::{AsFd, OwnedFd},
-    sync::{Mutex, atomic::AtomicU64},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicU64},
 };
 
 use anyhow::{Context, Result};
@@ -15,7 +15,7 @@ use limiter_common::{
 };
 
 use super::{
-    Diagnostics,
+    DelayLine, Diagnostics,
     object::Object,
     pin::Legacy,
     sys::{self, Mapped, Table},
@@ -44,6 +44,8 @@ pub struct Tables {
     pub bans: Table<Prefix, Entry>,
     pub ban_filter: Table<u32, u64>,
     pub mark_lines: u32,
+    /// Made when a rule first needs it.
+    pub delay_line: OnceLock<Arc<DelayLine>>,
     shared: Vec<(&'static str, OwnedFd)>,
     orders: OwnedFd,
     /// An earlier agent's buckets, if their table had another size.
@@ -79,6 +81,7 @@ impl Tables {
             bans: object.table("BANS")?,
             ban_filter: object.table("BAN_FILTER")?,
             mark_lines,
+            delay_line: OnceLock::new(),
             former: former.into(),
             shared: shared.into_iter().collect::<Result<_>>()?,
             orders: object.program("limiter_orders")?,
@@ -104,6 +107,7 @@ impl Tables {
             .unwrap()
             .iter()
             .try_for_each(|former| object.share("FORMER", former.as_fd()))?;
+        self.delay_line.get().map_or(Ok(()), |line| line.share_with(object))?;
         self.shared.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
     }
 

@@ -63,6 +63,8 @@ pub fn without_native(facts: &Facts) -> Problem {
 /// What the facts show to be in the way.
 pub fn obstacles(facts: &Facts) -> Vec<Problem> {
     let found = match &*facts.driver {
+        // The tun driver has it only for TAP devices.
+        "tun" if facts.is_bare_ip => [Some(without_native(facts)), None],
         "ena" => [
             mtu_over(facts, facts.page_size.min(ENA_LARGEST_BUFFER) - ENA_OVERHEAD),
             half_the_queues(facts, |half| format!("combined {half}")),

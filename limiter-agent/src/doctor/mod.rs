@@ -16,7 +16,11 @@ use self::{
     facts::{Facts, Kernel},
     report::{Report, Status},
 };
-use crate::{interfaces::Interface, policy::Mode, text::Printable};
+use crate::{
+    interfaces::{self, Interface},
+    policy::Mode,
+    text::Printable,
+};
 
 #[derive(Debug, PartialEq)]
 struct Problem {
@@ -40,6 +44,24 @@ pub fn why_refused(interface: &Interface, mode: Mode, error: &io::Error) -> Stri
     let clause = |Problem { cause, remedy }| format!("{cause}; {remedy}");
     let clauses: Vec<_> = modes::refusal(&facts, mode, error).into_iter().map(clause).collect();
     clauses.join("; and ")
+}
+
+/// Why a reply may not leave `interface` in `mode`, with the remedy.
+pub fn loses_replies(interface: &Interface, mode: Mode) -> Option<&'static str> {
+    match (mode, &*interfaces::driver(&interface.name).unwrap_or_default()) {
+        (Mode::Native, "veth") => Some(
+            "a veth loses native replies unless its peer has GRO on; use `ethtool -K PEER gro on`, \
+             or another mode",
+        ),
+        (Mode::Native | Mode::Generic, "wireguard") => {
+            Some("WireGuard loses replies from XDP; use --mode tc")
+        }
+        _ => None,
+    }
+}
+
+pub fn lacks_tcx() -> bool {
+    Kernel::running() < Kernel::WITH_TCX
 }
 
 /// Attaches nothing, and changes nothing.
@@ -94,10 +116,8 @@ fn describe(report: &mut Report, facts: &Facts) {
 
 /// Tries the modes in the agent's order.
 fn likely_mode(report: &mut Report, facts: &Facts, wanted: Mode) -> Option<Mode> {
-    let candidates =
-        if wanted == Mode::Auto { &[Mode::Native, Mode::Generic, Mode::Tc][..] } else { &[wanted] };
     let mut obstacles = Vec::new();
-    let mode = candidates.iter().copied().find(|&mode| {
+    let mode = wanted.candidates().iter().copied().find(|&mode| {
         let before = obstacles.len();
         obstacles.extend(modes::obstacles(facts, mode));
         obstacles.len() == before

@@ -80,3 +80,29 @@ pub fn channels(name: &str) -> io::Result<Channels> {
         most_transmit: most_transmit.max(most_combined),
     })
 }
+
+/// Makes `tun`, an open `/dev/net/tun`, a TAP device whose frames have a virtio-net header. The kernel
+/// puts a number in place of `%d` in `pattern`, and this returns the name.
+pub fn make_tap(tun: impl AsFd, pattern: &str) -> io::Result<String> {
+    let flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as libc::c_short;
+    // SAFETY: this command reads the flags.
+    let answer =
+        unsafe { request(tun, libc::TUNSETIFF, pattern, |tap| tap.ifr_ifru.ifru_flags = flags) }?;
+    Ok(answer
+        .ifr_name
+        .iter()
+        .take_while(|&&byte| byte != 0)
+        .map(|&byte| char::from(byte as u8))
+        .collect())
+}
+
+pub fn bring_up(name: &str, mtu: i32) -> io::Result<()> {
+    let (socket, flags) =
+        (UnixDatagram::unbound()?, (libc::IFF_UP | libc::IFF_NOARP) as libc::c_short);
+    // SAFETY: these commands read a number each.
+    unsafe {
+        request(&socket, libc::SIOCSIFMTU as _, name, |link| link.ifr_ifru.ifru_mtu = mtu)?;
+        request(&socket, libc::SIOCSIFFLAGS as _, name, |link| link.ifr_ifru.ifru_flags = flags)?;
+    }
+    Ok(())
+}

@@ -2,6 +2,7 @@
 
 mod ioctl;
 mod netlink;
+mod tap;
 
 use anyhow::{Context, Result, bail};
 use nix::net::if_::{if_nameindex, if_nametoindex};
@@ -9,6 +10,7 @@ use nix::net::if_::{if_nameindex, if_nametoindex};
 pub use self::{
     ioctl::{Channels, channels, driver},
     netlink::Details,
+    tap::Tap,
 };
 use crate::{
     policy::ConfigError,
@@ -48,6 +50,10 @@ pub struct Interface {
 }
 
 impl Interface {
+    pub fn is_loopback(&self) -> bool {
+        ioctl::hardware_type(&self.name).is_ok_and(|found| found == libc::ARPHRD_LOOPBACK)
+    }
+
     pub fn still_has_its_name(&self) -> bool {
         if_nametoindex(&*self.name) == Ok(self.index)
     }

@@ -29,6 +29,17 @@ pub enum Mode {
     Tc,
 }
 
+impl Mode {
+    /// The modes to try, in order.
+    pub fn candidates(&self) -> &[Self] {
+        if *self == Self::Auto {
+            &[Self::Native, Self::Generic, Self::Tc]
+        } else {
+            std::slice::from_ref(self)
+        }
+    }
+}
+
 /// Something that the agent must have to itself. If the default is taken, limiting matters more, so
 /// it warns and carries on without. If the user's choice is taken, it does not start.
 #[derive(Clone, Debug, Eq, PartialEq)]

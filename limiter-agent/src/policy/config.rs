@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
 
 use super::{
-    AgentSettings, ConfigError, Flags, Policy, Rule,
+    AgentSettings, ConfigError, Flags, Limit, Policy, Rule,
     file::{self, Document},
     keys,
     prefixes::{Group, Reader, parse_prefix},
@@ -13,6 +13,8 @@ use super::{
     section::{Item, Section},
 };
 use crate::text::quoted;
+
+const DEFAULT_REPLY_RATE: &str = "1000/s";
 
 #[derive(Debug)]
 pub struct Config {
@@ -31,8 +33,11 @@ impl Config {
         let dry_run = flags.rule.switch(keys::DRY_RUN)?;
         let mut rules = read_rules(&document.rules, &mut reader)?;
         rules.iter_mut().for_each(|rule| rule.dry_run |= dry_run);
+        let replies = document.agent.one(keys::REPLY_RATE, Limit::of_packets)?;
         let policy = Policy {
             rules,
+            replies: replies
+                .unwrap_or_else(|| Limit::of_packets(DEFAULT_REPLY_RATE).expect("a rate")),
             allow: reader.prefixes(document.agent.items(keys::ALLOW))?,
             deny: reader.prefixes(document.agent.items(keys::DENY))?,
             groups: reader.groups,

@@ -1,8 +1,10 @@
 //! A policy in words.
 
+use std::time::Duration;
+
 use ipnet::IpNet;
 
-use super::{Addresses, Algorithm, KeyBy, Policy, Protocol, Rule};
+use super::{Action, Addresses, Algorithm, KeyBy, Policy, Protocol, Rule};
 use crate::text::{self, counted, listed, quoted};
 
 /// Longer lists of prefixes are only counted.
@@ -27,9 +29,19 @@ impl Policy {
     pub fn describe(&self, rule: &Rule) -> String {
         let mut clauses =
             vec![format!("{} {}{}", subject(rule), allowance(rule), self.scope(rule))];
-        clauses.push(match rule.dry_run {
-            true => "the excess is counted but not refused (dry run)".to_owned(),
-            false => "the excess is dropped".to_owned(),
+        if rule.holds() {
+            let longest = Duration::from(rule.limit.meter.depth()).as_secs_f64();
+            clauses.push(format!("a burst is spaced out over up to {longest:.3} s"));
+        }
+        clauses.push(match rule.action {
+            _ if rule.dry_run => "the excess is counted but not refused (dry run)".to_owned(),
+            Action::Drop => "the excess is dropped".to_owned(),
+            Action::Reject => {
+                format!(
+                    "the excess is rejected, with at most {}",
+                    self.replies.rate.in_words("answer")
+                )
+            }
         });
         clauses.extend(rule.penalty.map(|penalty| {
             format!("a key that goes over stays refused for {}", text::duration(penalty))
@@ -83,7 +95,9 @@ fn allowance(rule: &Rule) -> String {
     let limit = &rule.limit;
     let rate = limit.rate.in_words(limit.unit.noun());
     match limit.algorithm {
-        Algorithm::TokenBucket => format!("{rate}, with a burst of {},", limit.meter.capacity()),
+        Algorithm::TokenBucket | Algorithm::LeakyBucket => {
+            format!("{rate}, with a burst of {},", limit.meter.capacity())
+        }
         Algorithm::FixedWindow => format!("{rate}, in fixed windows,"),
     }
 }

@@ -39,13 +39,14 @@ keys! { OF_RULE:
     BURST = "burst" One "N" "How many pass at once [default: the amount in the rate]";
     PROTO = "proto" One "PROTO" "tcp, udp or both [default: both]";
     UNIT = "unit" One "UNIT" "packets, bytes or connections [default: packets]";
-    ALGORITHM = "algorithm" One "NAME" "token-bucket or fixed-window [default: token-bucket]";
+    ALGORITHM = "algorithm" One "NAME" "token-bucket, leaky-bucket or fixed-window [default: token-bucket]";
     KEY = "key" One "KEY" "Who shares a bucket: source, destination, all or group [default: source]";
     IPV4_PREFIX = "ipv4_prefix" One "BITS" "How much of an IPv4 address is the key [default: 32]";
     IPV6_PREFIX = "ipv6_prefix" One "BITS" "How much of an IPv6 address is the key [default: 64]";
     TO = "to" Many "PREFIX" "Only these destinations";
     FROM = "from" Many "PREFIX" "Only these sources";
     EXCEPT = "except" Many "PREFIX" "Not these sources";
+    ACTION = "action" One "ACTION" "drop, or reject with a TCP reset or an ICMP error [default: drop]";
     PENALTY = "penalty" One "DURATION" "Keep refusing a key for this long once it goes over";
     NEW_KEY_RATE = "new_key_rate" One "RATE" "One cap on packets whose key has no bucket yet";
     DRY_RUN = "dry_run" Switch "" "Count and report, but refuse nothing";
@@ -57,6 +58,7 @@ keys! { OF_AGENT:
     ALLOW = "allow" Many "PREFIX" "Sources that always pass: prefixes, or @FILE with one a line";
     DENY = "deny" Many "PREFIX" "Sources that are always dropped: prefixes, or @FILE";
     MAX_KEYS = "max_keys" One "N" "How many buckets are kept [default: 262144]";
+    REPLY_RATE = "reply_rate" One "RATE" "One cap on all replies; beyond it they become drops [default: 1000/s]";
     METRICS = "metrics" One "ADDR:PORT" "Where to serve /metrics and /healthz, or off [default: 127.0.0.1:9747]";
     CONTROL = "control" One "PATH" "The socket for commands [default: /run/limiter/control.sock]";
     STATE_DIR = "state_dir" One "DIR" "Where bans and allowances are kept [default: /var/lib/limiter]";

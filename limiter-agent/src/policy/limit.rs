@@ -42,6 +42,7 @@ impl Unit {
 #[strum(serialize_all = "kebab-case")]
 pub enum Algorithm {
     TokenBucket,
+    LeakyBucket,
     FixedWindow,
 }
 

@@ -30,7 +30,7 @@ pub use self::{
     flags::Flags,
     limit::{Algorithm, Limit, Unit},
     prefixes::{Addresses, Group, parse_prefix},
-    rule::{KeyBy, Protocol, Rule},
+    rule::{Action, KeyBy, Protocol, Rule},
     values::duration as parse_duration,
 };
 
@@ -41,11 +41,20 @@ pub struct Policy {
     pub deny: Vec<IpNet>,
     pub groups: Vec<Group>,
     pub rules: Vec<Rule>,
+    pub replies: Limit,
     /// Lists and bans drop nothing. Each rule has its own switch.
     pub dry_run: bool,
 }
 
 impl Policy {
+    pub fn holds(&self) -> bool {
+        self.rules.iter().any(Rule::holds)
+    }
+
+    pub fn answers(&self) -> bool {
+        self.rules.iter().any(Rule::answers)
+    }
+
     pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
         let names_it = |addresses: &Addresses| {
             prefixes::holds(&addresses.prefixes, source)

@@ -8,7 +8,7 @@ use strum::{Display, EnumString, VariantNames};
 use super::{
     ConfigError,
     keys::{self, Key},
-    limit::Limit,
+    limit::{Algorithm, Limit},
     ports::Ports,
     prefixes::{Addresses, Reader, holds},
     section::{Item, Section},
@@ -35,6 +35,14 @@ pub enum KeyBy {
     Group,
 }
 
+/// What becomes of a refused packet.
+#[derive(Clone, Debug, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Drop,
+    Reject,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: String,
@@ -48,6 +56,7 @@ pub struct Rule {
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
     pub limit: Limit,
+    pub action: Action,
     pub penalty: Option<Duration>,
     pub new_keys: Option<Limit>,
     pub dry_run: bool,
@@ -80,10 +89,21 @@ impl Rule {
             ipv4_prefix: prefix(keys::IPV4_PREFIX, 32)?.unwrap_or(32),
             ipv6_prefix: prefix(keys::IPV6_PREFIX, 128)?.unwrap_or(64),
             limit,
+            action: section.one(keys::ACTION, choice)?.unwrap_or(Action::Drop),
             penalty: section.one(keys::PENALTY, values::duration)?,
             new_keys,
             dry_run: section.switch(keys::DRY_RUN)?,
         })
+    }
+
+    /// Whether it makes packets wait.
+    pub fn holds(&self) -> bool {
+        self.limit.algorithm == Algorithm::LeakyBucket && !self.dry_run
+    }
+
+    /// Whether it sends replies.
+    pub fn answers(&self) -> bool {
+        self.action != Action::Drop && !self.dry_run
     }
 
     pub fn covers_destination(&self, destination: IpAddr) -> bool {

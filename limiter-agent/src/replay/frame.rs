@@ -13,6 +13,7 @@ const RAW_IP: [u16; 5] = [12, 14, 101, 228, 229];
 const COOKED: u16 = 113;
 const COOKED_V2: u16 = 276;
 const OUTGOING: u8 = libc::PACKET_OUTGOING;
+const TO_GROUP: [u8; 2] = [libc::PACKET_BROADCAST, libc::PACKET_MULTICAST];
 
 /// Fits the page that a test run starts with. The program reads lengths from the IP header.
 const LONGEST_FRAME: usize = 3000;
@@ -59,8 +60,14 @@ impl Framer {
 
         let frame = &mut self.frame;
         frame.clear();
-        // No rule reads the hardware addresses.
-        frame.extend_from_slice(&[2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1]);
+        // All that matters of the hardware addresses is whether it went to a group of stations.
+        let to_group = match record.link_type {
+            ETHERNET => data[0] & 1 != 0,
+            COOKED => TO_GROUP.contains(&data[1]),
+            COOKED_V2 => TO_GROUP.contains(&data[10]),
+            _ => false,
+        };
+        frame.extend_from_slice(&[2 | u8::from(to_group), 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1]);
         frame.extend_from_slice(ether_type);
         frame.extend_from_slice(payload);
 

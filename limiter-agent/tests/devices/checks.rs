@@ -1,10 +1,14 @@
 //! What every device must pass.
 
-use std::fs;
+use std::{
+    fs,
+    io::ErrorKind::ConnectionRefused,
+    net::{Ipv6Addr, TcpListener, UdpSocket},
+};
 
 use anyhow::{Context, Result};
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Family, Pair, UdpSink, wait_until};
+use limiter_testbed::{Agent, Family, PATIENCE, Pair, UdpSink, wait_until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
 pub const RULE: &str = "--port 8080 --rate 10/hour --max-keys 1024";
@@ -30,6 +34,40 @@ pub fn assert_limits(pair: &Pair, mode: Mode, size: usize) -> Result<()> {
     wait_until("30 verdicts", || Ok(limited.count()? + verdicts()?.1 >= 30))?;
     assert_eq!((verdicts()?, limited.count()?), ((20, 10), 20));
     Ok(())
+}
+
+/// Asserts that an agent on `iface` delays what crosses the pair's link, and rejects the excess.
+pub fn assert_delays_and_rejects(pair: &Pair, iface: &str, mode: Mode) -> Result<()> {
+    let Pair { client, server, link } = pair;
+    let mut sink = UdpSink::bind(server, PORT)?;
+    let _listener = server.run(|| Ok(TcpListener::bind((Ipv6Addr::UNSPECIFIED, PORT))?))?;
+    let flags =
+        format!("--iface {iface} --mode {mode} {RULE} --algorithm leaky-bucket --action reject");
+    let agent = Agent::start(BINARY, server, &flags)?;
+    for family in Family::BOTH {
+        let (from, to) = (link.client_ip(family, 0), link.server(family, PORT));
+        let socket = client.run(|| Ok(UdpSocket::bind((from, 0))?))?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.connect(to)?;
+        (0..11).try_for_each(|_| socket.send(b"hello").map(drop))?;
+        assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ConnectionRefused, "{mode}");
+        let connected = client.tcp_socket(from)?.connect_timeout(&to.into(), PATIENCE);
+        assert_eq!(connected.unwrap_err().kind(), ConnectionRefused, "{mode}");
+    }
+    // An emulated machine can be slow enough to miss its lease, and then holds nothing.
+    let (passed, delayed) =
+        (agent.packets("default", "passed")?, agent.packets("default", "delayed")?);
+    assert!(passed + delayed == 20 && delayed > 0, "{mode}: {passed} passed and {delayed} delayed");
+    assert_eq!(sink.count()?, passed);
+    agent.stop(limiter_testbed::Signal::SIGTERM)?.success()?;
+    assert_eq!(sink.wait_for(20)?, 20, "{mode}");
+    Ok(())
+}
+
+/// Those of `modes` that the running kernel has.
+pub fn available(modes: &[Mode]) -> Result<Vec<Mode>> {
+    let has_tcx = kernel()? >= (6, 6);
+    Ok(modes.iter().copied().filter(|&mode| has_tcx || mode != Mode::Tc).collect())
 }
 
 /// The running kernel's major and minor version.

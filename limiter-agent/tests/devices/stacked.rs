@@ -4,15 +4,29 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair};
 
-use crate::checks::assert_limits;
+use crate::checks::{assert_delays_and_rejects, assert_limits, available};
 
-#[test]
-fn a_vlan_device_is_limited() -> Result<()> {
+fn vlan() -> Result<Pair> {
     let Pair { client, server, .. } = Pair::new()?;
+    // With the tag in the frame, as on a wire.
+    client.offload("client0", "txvlan off gro on")?;
     client.ip("link add link client0 name vlan7 type vlan id 7")?;
     server.ip("link add link server0 name vlan7 type vlan id 7")?;
     let link = Link::over(&client, "vlan7", &server, "vlan7", 1)?;
-    assert_limits(&Pair { client, server, link }, Mode::Generic, 32)
+    Ok(Pair { client, server, link })
+}
+
+#[test]
+fn a_vlan_device_is_limited() -> Result<()> {
+    assert_limits(&vlan()?, Mode::Generic, 32)
+}
+
+#[test]
+fn delays_and_replies_keep_their_vlan_tag() -> Result<()> {
+    for mode in available(&[Mode::Native, Mode::Generic, Mode::Tc])? {
+        assert_delays_and_rejects(&vlan()?, "server0", mode)?;
+    }
+    Ok(())
 }
 
 #[test]

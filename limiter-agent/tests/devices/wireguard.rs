@@ -5,10 +5,19 @@ use limiter_testbed::Family::{self, V4};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair};
 
-use crate::checks::assert_limits;
+use crate::checks::{assert_delays_and_rejects, assert_limits, available};
 
 #[test]
 fn traffic_inside_a_tunnel_is_limited() -> Result<()> {
+    let pair = tunnel()?;
+    assert_limits(&pair, Mode::Generic, 32)?;
+    for mode in available(&[Mode::Tc])? {
+        assert_delays_and_rejects(&pair, "wg0", mode)?;
+    }
+    Ok(())
+}
+
+fn tunnel() -> Result<Pair> {
     let Pair { client, server, link: outer } = Pair::new()?;
     let mut inner = Link::connect(&client, &server, 1)?;
     // The tunnel takes over this link's addresses.
@@ -36,5 +45,5 @@ fn traffic_inside_a_tunnel_is_limited() -> Result<()> {
             "link set wg0 up\naddress add {v4}/16 dev wg0\naddress add {v6}/48 dev wg0 nodad"
         ))?;
     }
-    assert_limits(&Pair { client, server, link: inner }, Mode::Generic, 32)
+    Ok(Pair { client, server, link: inner })
 }

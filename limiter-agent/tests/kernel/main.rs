@@ -3,13 +3,16 @@
 mod crowds;
 mod exactness;
 mod framing;
+mod leaky;
 mod lists;
 mod packets;
 #[path = "../traces/recorded.rs"]
 mod recorded;
+mod reject;
 mod reload;
 mod rules;
 mod traces;
+mod verifier;
 
 use std::time::Duration;
 

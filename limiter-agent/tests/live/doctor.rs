@@ -37,10 +37,12 @@ fn assert_refused_alike(sandbox: &Sandbox, flags: &str) -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn it_foretells_the_mode_of_each_kind_of_interface() -> Result<()> {
     let (pair, sandbox) = server()?;
-    pair.server.ip("tuntap add tun0 mode tun\nlink add br0 type bridge")?;
+    pair.server
+        .ip("tuntap add tun0 mode tun\ntuntap add tap0 mode tap\nlink add br0 type bridge")?;
     for (name, mode) in [
         ("server0", Mode::Native),
-        ("tun0", Mode::Native),
+        ("tun0", Mode::Generic),
+        ("tap0", Mode::Native),
         ("lo", Mode::Generic),
         ("br0", Mode::Generic),
     ] {

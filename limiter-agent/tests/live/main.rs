@@ -30,6 +30,8 @@ macro_rules! in_modes {
 mod bans;
 mod commands;
 mod contention;
+mod delay;
+mod delay_limits;
 mod doctor;
 mod forwarding;
 mod framing;
@@ -42,6 +44,7 @@ mod modes;
 mod pin;
 mod privileges;
 mod recreated;
+mod reject;
 mod reload;
 mod reporting;
 mod rules;

@@ -20,6 +20,33 @@ fn every_trace_matches() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn every_recorded_delay_matches() {
+    let mut compared = 0;
+    for trace in recorded::all() {
+        let Some(delays) = &trace.delay_ms else { continue };
+        let file = PLAIN.of(at(&trace.arrivals_ms, &datagram(1, 0)));
+        let words = delays.iter().map(|delay| match delay {
+            None => "dropped".to_owned(),
+            Some(0.0) => "passed".to_owned(),
+            Some(delay) => format!("delayed {}", (delay * 1e3).round() / 1e3),
+        });
+        let flags = format!("--port 80 --algorithm leaky-bucket {}", trace.flags());
+        assert_eq!(verdicts(&file, &flags), words.collect::<Vec<_>>().join(" "), "{}", trace.id);
+        compared += 1;
+    }
+    assert_eq!(compared, 8);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn rejections_are_told_from_drops() {
+    let file = PLAIN.of(at(&[0, 1, 2], &datagram(1, 0)));
+    let flags = format!("{ONE_A_SECOND} --action reject --reply-rate 1");
+    assert_eq!(verdicts(&file, &flags), "passed rejected dropped");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn time_that_steps_back_refills_nothing() {
     let file = PLAIN.of(at(&[9000, 0, 5000, 9999, 10_000], &datagram(1, 0)));
     assert_eq!(verdicts(&file, ONE_A_SECOND), "passed dropped dropped dropped passed");

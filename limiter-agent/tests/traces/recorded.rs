@@ -22,6 +22,9 @@ pub struct Trace {
     fixed_window: Option<FixedWindow>,
     pub arrivals_ms: Vec<u64>,
     pub admitted: Vec<u8>,
+    /// `None` for a refusal.
+    #[allow(dead_code, reason = "only the replay tests read it")]
+    pub delay_ms: Option<Vec<Option<f64>>>,
 }
 
 impl Trace {

@@ -9,17 +9,16 @@ use limiter_common::{
 };
 
 use super::{
+    Answer,
     marks::{self, Probe},
-    spend::spend,
+    spend::{spend, spend_budget},
+    wait,
 };
 use crate::raw::{
     maps::{self, LiveBucket},
     policy::{self, settings},
     verified_once,
 };
-
-pub const ADMITTED: u32 = 0;
-const REFUSED: u32 = 1;
 
 #[repr(C)]
 pub struct Claim {
@@ -33,18 +32,31 @@ verified_once! {
     pub fn charge_bucket(claim: &Claim, cpu: &mut PerCpu) -> u32 {
         let rule = policy::rule(claim.slot);
         let now = claim.probe.now(rule);
-        match decide(rule, claim, now, cpu) {
-            Decision::Admit { .. } => ADMITTED,
+        let mut before = State::FRESH;
+        match decide(rule, claim, now, &mut before, cpu) {
+            Decision::Admit { backlog, .. }
+                if wait::is_leaky(rule) && wait::delays(rule, before, backlog, now, cpu) =>
+            {
+                Answer::DELAYED.0
+            }
+            Decision::Admit { .. } => Answer::ADMITTED.0,
             Decision::Refuse { until } => {
                 claim.probe.leave_mark(rule, now, until, cpu);
-                REFUSED
+                Answer::REFUSED.0
             }
         }
     }
 }
 
+/// Also gives the state that the bucket had `before`.
 #[inline(always)]
-fn decide(rule: &Rule, claim: &Claim, now: Moment, cpu: &mut PerCpu) -> Decision {
+fn decide(
+    rule: &Rule,
+    claim: &Claim,
+    now: Moment,
+    before: &mut State,
+    cpu: &mut PerCpu,
+) -> Decision {
     let known = match rule.subject {
         Subject::Everyone => maps::budget(rule.budget.into()),
         _ => maps::bucket(&claim.key).or_else(|| migrate(&claim.key)),
@@ -70,6 +82,14 @@ fn decide(rule: &Rule, claim: &Claim, now: Moment, cpu: &mut PerCpu) -> Decision
             winner
         }
     };
+    *before = State(bucket.state.get());
+    if wait::is_leaky(rule)
+        && matches!(rule.meter.charge(*before, claim.units, now), Decision::Admit { .. })
+        && wait::lacks_room(*before, now)
+    {
+        cpu.totals.failures[Failure::QueueFull as usize] += 1;
+        return Decision::Refuse { until: now };
+    }
     charge_known(rule, bucket, claim.units, now)
 }
 
@@ -101,10 +121,7 @@ fn charge_known(rule: &Rule, bucket: &LiveBucket, units: u32, now: Moment) -> De
 
 #[inline(always)]
 fn admits_newcomer(rule: &Rule, now: Moment) -> bool {
-    !rule.caps_newcomers
-        || maps::budget(u32::from(rule.budget) + 1).is_none_or(|budget| {
-            matches!(spend(&rule.newcomers, &budget.state, 1, now), Decision::Admit { .. })
-        })
+    !rule.caps_newcomers || spend_budget(&rule.newcomers, rule.budget + 1, now)
 }
 
 #[inline(always)]

@@ -3,15 +3,29 @@
 mod bucket;
 pub mod marks;
 mod spend;
+pub mod wait;
 
 use limiter_common::{
     counters::PerCpu,
     rule::{Charge, Rule, Slot, Subject},
-    state::{Address, Family, Key},
+    state::{Address, Family, Key, REPLY_BUDGET},
 };
 
 use self::bucket::Claim;
-use crate::{parse::Packet, raw::policy::settings};
+use crate::{
+    parse::Packet,
+    raw::{clock, policy::settings, verified_once},
+};
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub struct Answer(u32);
+
+impl Answer {
+    pub const ADMITTED: Self = Self(0);
+    pub const REFUSED: Self = Self(1);
+    /// Admitted, to wait until the CPU's `hold_until`.
+    pub const DELAYED: Self = Self(2);
+}
 
 /// What a rule asks of a packet.
 pub struct Bill {
@@ -38,14 +52,26 @@ pub fn bill(rule: &Rule, packet: &Packet, groups: u64) -> Bill {
 }
 
 #[inline(always)]
-pub fn admits(slot: Slot, rule: &Rule, bill: &Bill, cpu: &mut PerCpu) -> bool {
+pub fn ask(slot: Slot, rule: &Rule, bill: &Bill, cpu: &mut PerCpu) -> Answer {
     let mut probe = marks::Probe::new(rule, bill.address_tag, bill.units, cpu);
     if probe.is_marked(rule) {
-        return false;
+        return Answer::REFUSED;
     }
     core::hint::cold_path();
     let claim = Claim { key: bill.key, probe, slot, units: bill.units };
-    bucket::charge_bucket(&claim, cpu) == bucket::ADMITTED
+    Answer(bucket::charge_bucket(&claim, cpu))
+}
+
+/// Charges one reply to `reply_rate`.
+#[inline(always)]
+pub fn admits_reply() -> bool {
+    charge_reply(REPLY_BUDGET.into()) != 0
+}
+
+verified_once! {
+    fn charge_reply(budget: u32) -> u32 {
+        spend::spend_budget(&settings().replies, budget as u16, clock::now()).into()
+    }
 }
 
 #[inline(always)]

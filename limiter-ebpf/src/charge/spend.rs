@@ -6,7 +6,7 @@ use limiter_common::{
 };
 
 use super::marks;
-use crate::raw::atomic::Word;
+use crate::raw::{atomic::Word, maps};
 
 const SWAP_ATTEMPTS: u32 = 4;
 
@@ -23,6 +23,13 @@ pub fn spend(meter: &Meter, word: &Word, units: u32, now: Moment) -> Decision {
         seen = found;
     }
     spend_contended(meter, word, State(seen), units, now)
+}
+
+/// Takes one unit from a bucket that belongs to no key.
+#[inline(always)]
+pub fn spend_budget(meter: &Meter, budget: u16, now: Moment) -> bool {
+    maps::budget(budget.into())
+        .is_none_or(|budget| matches!(spend(meter, &budget.state, 1, now), Decision::Admit { .. }))
 }
 
 /// Other CPUs keep winning the swap. An addition cannot lose, so add first and judge by the result.

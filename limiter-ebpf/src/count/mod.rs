@@ -16,9 +16,13 @@ use crate::{
 
 #[inline(always)]
 pub fn verdict(cpu: &mut PerCpu, slot: Slot, verdict: Verdict, packet: &Packet, bill: &Bill) {
-    let traffic = &mut cpu.rules[slot.index()][verdict as usize];
-    traffic.packets += u64::from(packet.segments);
-    traffic.bytes += u64::from(packet.length);
+    traffic(cpu, slot, verdict, packet);
+    ruling(cpu, slot, verdict, packet, bill);
+}
+
+/// All of a verdict but its traffic, which waits for the [`answer`].
+#[inline(always)]
+pub fn ruling(cpu: &mut PerCpu, slot: Slot, verdict: Verdict, packet: &Packet, bill: &Bill) {
     if verdict.is_refusal() {
         heavy::refusal(cpu, bill.key, bill.address_tag, packet.segments);
     }
@@ -26,6 +30,22 @@ pub fn verdict(cpu: &mut PerCpu, slot: Slot, verdict: Verdict, packet: &Packet, 
         simulation.rulings[slot.index()] =
             Ruling { key: bill.key, units: bill.units, verdict: verdict as u32 };
     }
+}
+
+/// Once it is known whether a refused packet got its reply.
+#[inline(always)]
+pub fn answer(cpu: &mut PerCpu, slot: Slot, verdict: Verdict, packet: &Packet) {
+    traffic(cpu, slot, verdict, packet);
+    if let Some(simulation) = simulation(packet) {
+        simulation.rulings[slot.index()].verdict = verdict as u32;
+    }
+}
+
+#[inline(always)]
+fn traffic(cpu: &mut PerCpu, slot: Slot, verdict: Verdict, packet: &Packet) {
+    let traffic = &mut cpu.rules[slot.index()][verdict as usize];
+    traffic.packets += u64::from(packet.segments);
+    traffic.bytes += u64::from(packet.length);
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! The programs that the agent attaches. Each turns its context into a packet, and a fate into an
 //! action.
 
+mod release;
 mod tc;
 mod xdp;
 
@@ -8,14 +9,16 @@ use bytemuck::Zeroable;
 use limiter_common::counters::PerCpu;
 
 use crate::{
-    judge::{Case, Fate},
-    parse::{self, Framing, Packet, Quick},
-    raw::frame::Frame,
+    act::{self, Actor, Deed, ticket},
+    judge::Case,
+    parse::{Framing, Packet},
+    raw::policy::settings,
 };
 
 /// What differs between the hooks in the stack, where frames may have been merged.
-trait StackHook: Frame {
-    /// Calls the hook's own copy of the thorough parser.
+trait StackHook: Actor {
+    /// These call the hook's own copies of the parser, whose stack is then free for judging.
+    fn parse_quickly(self, framing: Framing, into: &mut Packet) -> bool;
     fn parse_thoroughly(self, framing: Framing, into: &mut Packet) -> bool;
 
     /// The payload of each packet that was merged into this one, if any were.
@@ -23,13 +26,15 @@ trait StackHook: Frame {
 }
 
 #[inline(always)]
-fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> Fate {
+fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> Deed {
     let mut case = Case::zeroed();
     let packet = &mut case.packet;
-    let quick = parse::packet(Quick(hook), framing, |parsed| *packet = parsed);
-    if quick.is_none() && !hook.parse_thoroughly(framing, packet) {
+    if !hook.parse_quickly(framing, packet) && !hook.parse_thoroughly(framing, packet) {
         cpu.totals.seen += 1;
-        return Fate::PASS;
+        return Deed::Pass;
+    }
+    if settings().holds && ticket::redeem(ticket::of(hook, packet)) {
+        return Deed::Pass;
     }
     if packet.kind.shows_port()
         && let Some(size) = hook.segment_size(packet)
@@ -37,5 +42,5 @@ fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> F
         packet.unmerge(size);
     }
     cpu.totals.seen += u64::from(packet.segments);
-    case.judge(cpu)
+    act::carry_out(case.judge(cpu), hook, true, &case.packet, cpu)
 }

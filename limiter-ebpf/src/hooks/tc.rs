@@ -6,10 +6,12 @@ use aya_ebpf::{
     programs::TcContext,
 };
 
+use limiter_common::counters::PerCpu;
+
 use super::{StackHook, judge_in_stack};
 use crate::{
-    judge::Fate,
-    parse::{self, Framing, Packet, Thorough},
+    act::{Actor, Deed, hold::hold, reject::reject},
+    parse::{self, Framing, Packet, Quick, Thorough},
     raw::{frame::TcFrame, maps, verified_once},
 };
 
@@ -29,10 +31,19 @@ pub fn limiter_tc_ip(context: TcContext) -> i32 {
 #[inline(always)]
 fn ingress(frame: TcFrame, framing: Framing) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return NEXT };
-    if judge_in_stack(frame, framing, cpu) == Fate::PASS { NEXT } else { TC_ACT_SHOT }
+    match judge_in_stack(frame, framing, cpu) {
+        Deed::Pass => NEXT,
+        Deed::Drop => TC_ACT_SHOT,
+        Deed::Bounce => frame.bounce(),
+    }
 }
 
 impl StackHook for TcFrame {
+    #[inline(always)]
+    fn parse_quickly(self, framing: Framing, into: &mut Packet) -> bool {
+        parse_tc_quickly(self, framing as u32, into) != 0
+    }
+
     #[inline(always)]
     fn parse_thoroughly(self, framing: Framing, into: &mut Packet) -> bool {
         parse_tc_thoroughly(self, framing as u32, into) != 0
@@ -46,7 +57,38 @@ impl StackHook for TcFrame {
 }
 
 verified_once! {
+    fn parse_tc_quickly(frame: TcFrame, framing: u32, into: &mut Packet) -> u32 {
+        parse::packet(Quick(frame), framing.into(), |packet| *into = packet).is_some().into()
+    }
+}
+
+verified_once! {
     fn parse_tc_thoroughly(frame: TcFrame, framing: u32, into: &mut Packet) -> u32 {
         parse::packet(Thorough(frame), framing.into(), |packet| *into = packet).is_some().into()
+    }
+}
+
+impl Actor for TcFrame {
+    #[inline(always)]
+    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) {
+        hold_tc(self, packet, cpu, in_stack.into());
+    }
+
+    #[inline(always)]
+    fn reject(self, packet: &Packet, cpu: &mut PerCpu) -> bool {
+        reject_tc(self, packet, cpu) != 0
+    }
+}
+
+verified_once! {
+    fn hold_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
+        hold(frame, packet, cpu, in_stack != 0, frame.stripped_tag().unwrap_or_default());
+        0
+    }
+}
+
+verified_once! {
+    fn reject_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu) -> u32 {
+        reject(frame, packet, cpu).into()
     }
 }

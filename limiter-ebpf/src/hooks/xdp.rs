@@ -1,7 +1,7 @@
 //! XDP, in the driver or in the stack.
 
 use aya_ebpf::{
-    bindings::xdp_action::{XDP_DROP, XDP_PASS},
+    bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
     macros::xdp,
     programs::XdpContext,
 };
@@ -10,6 +10,7 @@ use limiter_common::counters::PerCpu;
 
 use super::{StackHook, judge_in_stack};
 use crate::{
+    act::{self, Actor, Deed, hold::hold, reject::reject},
     judge::{Case, Fate},
     parse::{self, Framing, Packet, Quick, Thorough},
     raw::{frame::XdpFrame, maps, verified_once},
@@ -29,12 +30,14 @@ pub fn limiter_xdp(context: XdpContext) -> u32 {
     let frame = XdpFrame(context.ctx);
     let mut case = Case::zeroed();
     let so_far = open_quickly(frame, &mut case, cpu);
-    if so_far != UNREAD {
-        return act(case.close(Fate(so_far), cpu));
-    }
-    core::hint::cold_path();
-    let parsed = frame.parse_thoroughly(Framing::Ethernet, &mut case.packet);
-    act(if parsed { case.judge(cpu) } else { Fate::PASS })
+    let fate = if so_far != UNREAD {
+        case.close(Fate(so_far), cpu)
+    } else {
+        core::hint::cold_path();
+        let parsed = frame.parse_thoroughly(Framing::Ethernet, &mut case.packet);
+        if parsed { case.judge(cpu) } else { Fate::PASS }
+    };
+    action(act::carry_out(fate, frame, false, &case.packet, cpu))
 }
 
 verified_once! {
@@ -63,15 +66,24 @@ pub fn limiter_skb_ip(context: XdpContext) -> u32 {
 #[inline(always)]
 fn generic(frame: XdpFrame, framing: Framing) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
-    act(judge_in_stack(frame, framing, cpu))
+    action(judge_in_stack(frame, framing, cpu))
 }
 
 #[inline(always)]
-fn act(fate: Fate) -> u32 {
-    if fate == Fate::PASS { XDP_PASS } else { XDP_DROP }
+fn action(deed: Deed) -> u32 {
+    match deed {
+        Deed::Pass => XDP_PASS,
+        Deed::Drop => XDP_DROP,
+        Deed::Bounce => XDP_TX,
+    }
 }
 
 impl StackHook for XdpFrame {
+    #[inline(always)]
+    fn parse_quickly(self, framing: Framing, into: &mut Packet) -> bool {
+        parse_xdp_quickly(self, framing as u32, into) != 0
+    }
+
     #[inline(always)]
     fn parse_thoroughly(self, framing: Framing, into: &mut Packet) -> bool {
         parse_xdp_thoroughly(self, framing as u32, into) != 0
@@ -88,7 +100,39 @@ impl StackHook for XdpFrame {
 }
 
 verified_once! {
+    fn parse_xdp_quickly(frame: XdpFrame, framing: u32, into: &mut Packet) -> u32 {
+        parse::packet(Quick(frame), framing.into(), |packet| *into = packet).is_some().into()
+    }
+}
+
+verified_once! {
     fn parse_xdp_thoroughly(frame: XdpFrame, framing: u32, into: &mut Packet) -> u32 {
         parse::packet(Thorough(frame), framing.into(), |packet| *into = packet).is_some().into()
+    }
+}
+
+impl Actor for XdpFrame {
+    #[inline(always)]
+    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) {
+        hold_xdp(self, packet, cpu, in_stack.into());
+    }
+
+    /// A merged frame would leave still marked as merged, and XDP cannot undo that.
+    #[inline(always)]
+    fn reject(self, packet: &Packet, cpu: &mut PerCpu) -> bool {
+        packet.segments == 1 && reject_xdp(self, packet, cpu) != 0
+    }
+}
+
+verified_once! {
+    fn hold_xdp(frame: XdpFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
+        hold(frame, packet, cpu, in_stack != 0, [0; 4]);
+        0
+    }
+}
+
+verified_once! {
+    fn reject_xdp(frame: XdpFrame, packet: &Packet, cpu: &mut PerCpu) -> u32 {
+        reject(frame, packet, cpu).into()
     }
 }

@@ -13,7 +13,10 @@ use limiter_common::{
     state::{Address, Family},
 };
 
-pub use self::link::Framing;
+pub use self::{
+    link::Framing,
+    transport::{ICMP, ICMPV6, TCP, UDP},
+};
 use crate::raw::frame::{Frame, Wire};
 
 #[derive(Clone, Copy, Zeroable)]
@@ -35,7 +38,11 @@ pub struct Packet {
     pub payload_offset: u16,
     /// The destination port, if `kind` shows one.
     pub port: u16,
+    /// The payload of each packet that was merged into this one. Zero if none were.
+    pub segment_size: u16,
     pub kind: Kind,
+    /// The frame has no link header.
+    pub is_bare: bool,
 }
 
 impl Packet {
@@ -45,12 +52,19 @@ impl Packet {
         self.payload_offset.wrapping_sub(self.network_offset).into()
     }
 
+    /// Of a whole merged frame too.
+    #[inline(always)]
+    pub fn payload_length(&self) -> u32 {
+        self.length.saturating_sub(self.segments.wrapping_mul(self.header_length()))
+    }
+
     /// Accounts for a merged frame as the packets that it was on the wire.
     #[inline(always)]
     pub fn unmerge(&mut self, segment_size: u32) {
-        let payload = self.length.saturating_sub(self.header_length());
+        let payload = self.payload_length();
         if segment_size > 0 && payload > segment_size {
             self.segments = payload.div_ceil(segment_size);
+            self.segment_size = segment_size as u16;
             self.length += (self.segments - 1) * self.header_length();
             self.datagram_length = self.datagram_length.max(self.length);
         }
@@ -117,6 +131,8 @@ pub fn packet<T>(
     framing: Framing,
     then: impl FnOnce(Packet) -> T,
 ) -> Option<T> {
+    let then = #[inline(always)]
+    |packet| then(Packet { is_bare: framing == Framing::Ip, ..packet });
     let clear = |packet: &Packet| packet.kind != Kind::Hidden || reader.is_thorough();
     let (payload, offset) = match framing {
         Framing::Ethernet => link::ethernet(reader)?,

@@ -10,8 +10,8 @@ use crate::raw::frame::Wire;
 
 pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
-const ICMP: u8 = IpProto::Icmp as u8;
-const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+pub const ICMP: u8 = IpProto::Icmp as u8;
+pub const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 
 /// Of the two bytes that end with the flags.
 const TCP_FLAGS_OFFSET: u32 = 12;

@@ -42,8 +42,30 @@ pub trait Frame: Copy {
     /// Its length over all buffers.
     fn len(self) -> u32;
 
+    /// # Safety
+    ///
+    /// `to` must have room for `length` bytes.
+    unsafe fn load_raw(self, offset: u32, to: *mut c_void, length: u32) -> bool;
+
     /// Reads from any buffer, at the price of a call.
-    fn copy<T: Wire>(self, offset: u32) -> Option<T>;
+    #[inline(always)]
+    fn copy<T: Wire>(self, offset: u32) -> Option<T> {
+        // SAFETY: `filled` gives a buffer of that length.
+        filled(|to, length| unsafe { self.load_raw(offset, to, length) })
+    }
+
+    /// Copies `length` bytes to the start of `into`. False if there are none, or either side lacks them.
+    #[inline(always)]
+    fn load(self, offset: u32, length: u32, into: &mut [u8]) -> bool {
+        super::within(length, into.len())
+            // SAFETY: `into` has that many bytes.
+            .is_some_and(|length| unsafe {
+                self.load_raw(offset, into.as_mut_ptr().cast(), length)
+            })
+    }
+
+    /// The index of the interface that it arrived on.
+    fn interface(self) -> u32;
 
     /// Reads from the first buffer.
     #[inline(always)]
@@ -75,9 +97,15 @@ impl Frame for XdpFrame {
     }
 
     #[inline(always)]
-    fn copy<T: Wire>(self, offset: u32) -> Option<T> {
+    unsafe fn load_raw(self, offset: u32, to: *mut c_void, length: u32) -> bool {
         // SAFETY: the context is live, and the helper writes no more than `length` bytes.
-        filled(|to, length| unsafe { bpf_xdp_load_bytes(self.0, offset, to, length) } == 0)
+        unsafe { bpf_xdp_load_bytes(self.0, offset, to, length) == 0 }
+    }
+
+    #[inline(always)]
+    fn interface(self) -> u32 {
+        // SAFETY: the context is live while the program runs.
+        unsafe { (*self.0).ingress_ifindex }
     }
 }
 
@@ -102,6 +130,18 @@ impl TcFrame {
         // SAFETY: the context is live while the program runs.
         unsafe { (*self.0).gso_size }
     }
+
+    /// The VLAN tag that the kernel has taken out of the frame, as it was on the wire.
+    #[inline(always)]
+    pub fn stripped_tag(self) -> Option<[u8; 4]> {
+        // SAFETY: the context is live while the program runs.
+        let context = unsafe { &*self.0 };
+        // The verifier allows only whole reads of these.
+        let whole = |field: u32| super::opaque(field.into()) as u16;
+        let ([a, b], [c, d]) =
+            (whole(context.vlan_proto).to_ne_bytes(), whole(context.vlan_tci).to_be_bytes());
+        (context.vlan_present != 0).then_some([a, b, c, d])
+    }
 }
 
 impl Frame for TcFrame {
@@ -118,9 +158,15 @@ impl Frame for TcFrame {
     }
 
     #[inline(always)]
-    fn copy<T: Wire>(self, offset: u32) -> Option<T> {
+    unsafe fn load_raw(self, offset: u32, to: *mut c_void, length: u32) -> bool {
         // SAFETY: the context is live, and the helper writes no more than `length` bytes.
-        filled(|to, length| unsafe { bpf_skb_load_bytes(self.0.cast(), offset, to, length) } == 0)
+        unsafe { bpf_skb_load_bytes(self.0.cast(), offset, to, length) == 0 }
+    }
+
+    #[inline(always)]
+    fn interface(self) -> u32 {
+        // SAFETY: the context is live while the program runs.
+        unsafe { (*self.0).ifindex }
     }
 }
 

@@ -16,6 +16,7 @@ use limiter_common::{
 };
 
 use super::atomic::Word;
+use crate::act::Draft;
 
 /// Only a mappable array starts on a page, and so has its entries on whole cache lines.
 pub const ALIGNED: u32 = BPF_F_MMAPABLE;
@@ -35,6 +36,9 @@ static SIGNALS: Array<Signals> = Array::with_max_entries(1, ALIGNED);
 static SIMULATION: Array<Simulation> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static PER_CPU: PerCpuArray<PerCpu> = PerCpuArray::with_max_entries(1, 0);
+
+#[map]
+static DRAFT: PerCpuArray<Draft> = PerCpuArray::with_max_entries(1, 0);
 
 /// A [`Prefix`] without its length.
 pub type Trie = LpmTrie<[u32; 5], Entry>;
@@ -57,11 +61,12 @@ macro_rules! shared_view {
         $(const _: () = assert!(offset_of!($view, $field) == offset_of!($plain, $field));)+
     };
 }
+pub(super) use shared_view;
 shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word });
 shared_view!(LiveSignals of Signals { mark_epoch: Word, has_bans: Word });
 
 #[inline(always)]
-fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
+pub(super) fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
     // SAFETY: map values stay in memory while a program runs, and each view has its value's layout.
     value.map(|value| unsafe { &*value.cast() })
 }
@@ -108,6 +113,12 @@ pub fn simulation() -> Option<&'static mut Simulation> {
 pub fn this_cpu() -> Option<&'static mut PerCpu> {
     // SAFETY: network programs do not interrupt each other on a CPU, and each hook calls this once.
     PER_CPU.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
+}
+
+#[inline(always)]
+pub fn draft() -> Option<&'static mut Draft> {
+    // SAFETY: as for `this_cpu`; each reply calls this once.
+    DRAFT.get_ptr_mut(0).map(|draft| unsafe { &mut *draft })
 }
 
 #[inline(always)]

@@ -7,6 +7,8 @@ pub mod frame;
 pub mod global;
 pub mod maps;
 pub mod policy;
+pub mod queue;
+pub mod rewrite;
 
 pub(crate) use global::verified_once;
 
@@ -27,4 +29,11 @@ pub fn opaque(mut value: u64) -> u64 {
     // an offset, which the kernel refuses.
     unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, pure)) };
     value
+}
+
+/// `length` if it is from 1 to `most`, checked so that the verifier sees it.
+#[inline(always)]
+pub fn within(length: u32, most: usize) -> Option<u32> {
+    let less = opaque(u64::from(length).wrapping_sub(1));
+    (less < most as u64).then(|| (opaque(less) + 1) as u32)
 }

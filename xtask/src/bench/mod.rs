@@ -1,7 +1,7 @@
 //! `cargo xtask bench`: what a packet costs in this limiter, in nftables and in hashlimit.
 //!
 //! `rows` lists the cases. For each, `measure` puts every `subject` behind a veth of its own and
-//! sends them the same `traffic` in turn. `report` and `chart` present the results.
+//! sends them the same `traffic` in turn. `trials` measure whatever else has a figure. `report` and `chart` present the results.
 
 mod chart;
 mod footprint;
@@ -11,6 +11,7 @@ mod report;
 mod rows;
 mod subject;
 mod traffic;
+mod trials;
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
@@ -23,7 +24,7 @@ use crate::host;
 
 #[derive(Args)]
 pub struct Options {
-    /// Measure only the rows whose names contain this
+    /// Measure only the cases whose names contain this
     #[arg(long, value_name = "SUBSTRING")]
     only: Option<String>,
     /// How many times each subject is sent a batch
@@ -37,15 +38,23 @@ pub struct Options {
 pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let wanted = options.only.as_deref().unwrap_or_default();
     let rows: Vec<_> = rows::ROWS.iter().filter(|row| row.name.contains(wanted)).collect();
-    let names: Vec<_> = rows::ROWS.iter().map(|row| row.name).collect();
-    ensure!(!rows.is_empty(), "no row's name contains {wanted:?}. They are:\n{}", names.join("\n"));
+    let trials: Vec<_> =
+        trials::TRIALS.iter().filter(|trial| trial.name.contains(wanted)).collect();
+    let names =
+        rows::ROWS.iter().map(|row| row.name).chain(trials::TRIALS.iter().map(|trial| trial.name));
+    let names = names.collect::<Vec<_>>().join("\n");
+    ensure!(rows.len() + trials.len() > 0, "no name contains {wanted:?}. They are:\n{names}");
 
     let mut results = Vec::new();
     for row in rows {
         eprintln!("Measuring: {}", row.name);
         results.push(measure::row(agent, row, options.rounds).context(row.name)?);
     }
-    let tables = report::markdown(&results, options.rounds)?;
+    let mut tables = report::markdown(&results, options.rounds)?;
+    for trial in trials {
+        eprintln!("Measuring: {}", trial.name);
+        tables += &report::figures(trial.name, &(trial.run)(agent).context(trial.name)?);
+    }
     println!("\n{tables}");
     if options.publish {
         publish(&tables, &chart::svg(&results))?;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use super::footprint::Footprint;
 use super::measure::{BATCH, Cost, Measured};
 use super::netfilter::{HASHLIMIT, NFTABLES};
+use super::trials::{Figure, Target};
 use crate::host;
 
 const MOST_BYTES_A_KEY: f64 = 160.0;
@@ -16,6 +17,9 @@ const MOST_AGENT_MEGABYTES: f64 = 30.0;
 const MOST_SECONDS_TO_READY: f64 = 1.0;
 
 pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
+    if results.is_empty() {
+        return Ok(machine()? + "\n");
+    }
     let mut parts = vec![
         format!("{} Medians of {rounds} rounds of {BATCH} packets.\n", machine()?),
         "Nanoseconds added to a packet:\n".to_owned(),
@@ -35,6 +39,24 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
         parts.push(table("measure | `--max-keys` | figure | target | result", lines));
     }
     Ok(parts.join("\n"))
+}
+
+pub fn figures(name: &str, figures: &[Figure]) -> String {
+    let line = |Figure { what, value, unit, target }: &Figure| {
+        let decimals = if value.fract() == 0.0 || *value >= 100.0 {
+            0
+        } else if *value >= 10.0 {
+            1
+        } else {
+            2
+        };
+        let target = target.map(|target| match target {
+            Target::AtMost(most) => format!("at most {most}, {}", verdict(*value <= most)),
+            Target::AtLeast(least) => format!("at least {least}, {}", verdict(*value >= least)),
+        });
+        format!("{what} | {value:.decimals$} {unit} | {}", target.unwrap_or_default())
+    };
+    format!("\n{}", table(&format!("{name} | figure | target"), figures.iter().map(line)))
 }
 
 /// Replaces the marked part of `page` with `tables`.

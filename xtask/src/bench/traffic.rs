@@ -1,8 +1,11 @@
 //! The frames that a row sends.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use limiter_testbed::{Family, Link, frames};
+use anyhow::Result;
+use limiter_testbed::{Family, Link, PacketSender, frames};
 
 use super::rows::{Fate, PORT, Row};
 
@@ -33,4 +36,19 @@ pub fn source(family: Family, number: u32) -> IpAddr {
             Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(scattered) << 64 | 1).into()
         }
     }
+}
+
+/// Sends `rate` frames a second, a millisecond's worth at a time.
+pub fn paced<'a>(
+    sender: &PacketSender,
+    mut frames: impl Iterator<Item = &'a Vec<u8>>,
+    rate: u32,
+    seconds: u32,
+) -> Result<()> {
+    let started = Instant::now();
+    for tick in 1..=seconds * 1000 {
+        sender.send(&frames.by_ref().take(rate as usize / 1000).cloned().collect::<Vec<_>>())?;
+        sleep(Duration::from_millis(tick.into()).saturating_sub(started.elapsed()));
+    }
+    Ok(())
 }

@@ -1,0 +1,77 @@
+//! Reading a TCP header, and writing one.
+
+use network_types::tcp::TcpHdr;
+
+use super::{Draft, checksum::Sum};
+use crate::{
+    parse::{Packet, TCP},
+    raw::frame::Frame,
+};
+
+pub const FIN: u8 = 0x01;
+pub const SYN: u8 = 0x02;
+pub const RST: u8 = 0x04;
+pub const ACK: u8 = 0x10;
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    /// The source's and then the destination's, as on the wire.
+    pub ports: u32,
+    pub sequence: u32,
+    pub acknowledgement: u32,
+    pub flags: u8,
+}
+
+impl Segment {
+    /// `None` if the header is not all within the packet.
+    #[inline(always)]
+    pub fn read(frame: impl Frame, packet: &Packet) -> Option<Self> {
+        let header_length = packet.payload_offset.wrapping_sub(packet.transport_offset);
+        if usize::from(header_length) < TcpHdr::LEN || packet.header_length() > packet.length {
+            return None;
+        }
+        let bytes: [u8; 16] = frame.copy(packet.transport_offset.into())?;
+        let [ports, sequence, acknowledgement, _]: [u32; 4] = bytemuck::cast(bytes);
+        Some(Self {
+            ports,
+            sequence: u32::from_be(sequence),
+            acknowledgement: u32::from_be(acknowledgement),
+            flags: bytes[13],
+        })
+    }
+
+    /// The sequence number that follows it. SYN and FIN count as one each.
+    #[inline(always)]
+    pub fn end(&self, packet: &Packet) -> u32 {
+        let marks = u32::from(self.flags & SYN != 0) + u32::from(self.flags & FIN != 0);
+        self.sequence.wrapping_add(packet.payload_length()).wrapping_add(marks)
+    }
+
+    /// The reset that a closed port would send.
+    #[inline(always)]
+    pub fn reset(&self, packet: &Packet) -> Self {
+        let ports = self.ports.rotate_left(16);
+        if self.flags & ACK != 0 {
+            Self { ports, sequence: self.acknowledgement, acknowledgement: 0, flags: RST }
+        } else {
+            Self { ports, sequence: 0, acknowledgement: self.end(packet), flags: RST | ACK }
+        }
+    }
+
+    /// Returns the header's length.
+    #[inline(always)]
+    pub fn write(&self, draft: &mut Draft, packet: &Packet) -> u32 {
+        let length = TcpHdr::LEN as u32;
+        let mut header = [
+            self.ports,
+            self.sequence.to_be(),
+            self.acknowledgement.to_be(),
+            u32::from_ne_bytes([(length as u8 / 4) << 4, self.flags, 0, 0]),
+            0,
+        ];
+        header[4] = (Sum::of(&header) + Sum::of_pseudo_header(packet, TCP, length)).in_first_half();
+        draft.transport[..5].copy_from_slice(&header);
+        draft.enclose(packet, TCP, length);
+        length
+    }
+}

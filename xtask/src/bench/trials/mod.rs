@@ -1,0 +1,42 @@
+//! Measurements that are not the cost of one packet.
+
+mod delay;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub struct Trial {
+    pub name: &'static str,
+    /// Takes the agent's path.
+    pub run: fn(&Path) -> Result<Vec<Figure>>,
+}
+
+pub const TRIALS: &[Trial] = &[Trial { name: "leaky bucket", run: delay::run }];
+
+pub struct Figure {
+    pub what: String,
+    pub value: f64,
+    pub unit: &'static str,
+    pub target: Option<Target>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Figure {
+    pub fn new(what: impl Into<String>, value: f64, unit: &'static str) -> Self {
+        Self { what: what.into(), value, unit, target: None }
+    }
+
+    pub fn at_most(self, target: f64) -> Self {
+        Self { target: Some(Target::AtMost(target)), ..self }
+    }
+
+    pub fn at_least(self, target: f64) -> Self {
+        Self { target: Some(Target::AtLeast(target)), ..self }
+    }
+}
