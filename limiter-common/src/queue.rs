@@ -37,6 +37,8 @@ pub struct Queue {
     pub drained_at: Moment,
     /// Of the frames that the agent has taken from the ring.
     pub next_due: Moment,
+    /// The TAP's index. It goes with the agent, so a death is known at once.
+    pub tap: u64,
 }
 
 /// Comes before each frame in the ring.
@@ -83,4 +85,4 @@ impl Ticket {
     pub const COUNT: u64 = 0xffff;
 }
 
-crate::assert_size!(Queue = 40, Held = 40, Route = 24);
+crate::assert_size!(Queue = 48, Held = 40, Route = 24);

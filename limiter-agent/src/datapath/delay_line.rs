@@ -21,7 +21,7 @@ use limiter_common::{
 use super::{Ring, object::Object, sys::Mapped};
 use crate::interfaces::Tap;
 
-const SHARED: [&str; 4] = ["QUEUE", "HELD", "TICKETS", "TAP"];
+const SHARED: [&str; 3] = ["QUEUE", "HELD", "TICKETS"];
 
 pub struct DelayLine {
     object: Mutex<Object>,
@@ -41,13 +41,14 @@ impl DelayLine {
         object
             .attach_to_own_device("limiter_release", &tap.name)
             .context("cannot attach to the TAP device that releases delayed packets")?;
-        object.table::<u32, [u32; 2]>("TAP")?.set(&0, [tap.index, 0])?;
-        Ok(Self {
+        let line = Self {
             queue: Mapped::new(object.map("QUEUE")?, size_of::<Queue>())?,
             routes: Mapped::new(object.map("ROUTES")?, ROUTES as usize * size_of::<Route>())?,
             object: object.into(),
             tap,
-        })
+        };
+        line.field(offset_of!(Queue, tap)).store(line.tap.index.into(), SeqCst);
+        Ok(line)
     }
 
     pub(super) fn share_with(&self, generation: &Object) -> Result<()> {

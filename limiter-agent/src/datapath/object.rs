@@ -36,7 +36,6 @@ impl Object {
         match self.0.map(name) {
             Some(
                 Map::Array(map)
-                | Map::DevMap(map)
                 | Map::LpmTrie(map)
                 | Map::LruHashMap(map)
                 | Map::PerCpuArray(map)

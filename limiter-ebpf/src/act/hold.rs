@@ -23,13 +23,24 @@ pub fn is_due_later(cpu: &PerCpu) -> bool {
     settings().holds && cpu.hold_until.0 != 0
 }
 
-/// `tag` is a VLAN tag that is no longer in the frame.
+/// `tag` is a VLAN tag that is no longer in the frame. False if the agent has died.
 #[inline(always)]
-pub fn hold(frame: impl Frame, packet: &Packet, cpu: &mut PerCpu, in_stack: bool, tag: [u8; 4]) {
+pub fn hold(
+    frame: impl Frame,
+    packet: &Packet,
+    cpu: &mut PerCpu,
+    in_stack: bool,
+    tag: [u8; 4],
+) -> bool {
     if settings().simulated {
         maps::simulation().into_iter().for_each(|simulation| simulation.due = cpu.hold_until);
-        return;
+        return true;
     }
+    let Some(queue) = queue::queue().filter(|queue| frame.mtu_of(queue.tap.get() as u32).is_some())
+    else {
+        cpu.totals.failures[Failure::NotHeld as usize] += u64::from(packet.segments);
+        return false;
+    };
     let held = Held {
         due: cpu.hold_until,
         ticket: if in_stack { ticket::of(frame, packet) } else { Ticket::NONE },
@@ -45,7 +56,6 @@ pub fn hold(frame: impl Frame, packet: &Packet, cpu: &mut PerCpu, in_stack: bool
         is_bare: packet.is_bare.into(),
         ..Held::zeroed()
     };
-    let Some(queue) = queue::queue() else { return };
     // First, or the agent could count it out before it is counted in.
     queue.entered.fetch_add(weight(held.length));
     // A record's size must be a constant.
@@ -59,6 +69,7 @@ pub fn hold(frame: impl Frame, packet: &Packet, cpu: &mut PerCpu, in_stack: bool
         queue.entered.fetch_add(weight(held.length).wrapping_neg());
         cpu.totals.failures[Failure::QueueFull as usize] += u64::from(packet.segments);
     }
+    true
 }
 
 /// A sender on this host, or a guest, leaves only the pseudo-header's sum. Should a finished checksum

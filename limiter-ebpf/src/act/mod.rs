@@ -29,7 +29,7 @@ pub enum Deed {
 /// A global function cannot be generic, so each kind of frame has its own copy of these.
 pub trait Actor: Rewrite {
     /// [`hold::hold`].
-    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool);
+    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) -> bool;
 
     /// [`reject::reject`].
     fn reject(self, packet: &Packet, cpu: &mut PerCpu) -> bool;
@@ -45,11 +45,9 @@ pub fn carry_out(
     cpu: &mut PerCpu,
 ) -> Deed {
     if hold::is_due_later(cpu) {
-        if fate == Fate::PASS {
-            frame.hold(packet, cpu, in_stack);
-        }
+        let taken = fate == Fate::PASS && frame.hold(packet, cpu, in_stack);
         cpu.hold_until.0 = 0;
-        if fate == Fate::PASS {
+        if taken {
             return Deed::Drop;
         }
     }

@@ -25,7 +25,7 @@ pub fn of(frame: impl Frame, packet: &Packet) -> Ticket {
         seeds.tag(packet.source, packet.family),
         seeds.tag(packet.destination, packet.family),
         transport,
-        u64::from(frame.interface()) << 32 | u64::from(frame.len()),
+        u64::from(frame.interface()) << 32 | u64::from(packet.length),
     ];
     let mix = |digest: u64, part: u64| (digest ^ part).wrapping_mul(seeds.units).rotate_left(32);
     Ticket(parts.into_iter().fold(SPREAD, mix) | Ticket::COUNT)

@@ -33,13 +33,13 @@ fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> D
         cpu.totals.seen += 1;
         return Deed::Pass;
     }
-    if settings().holds && ticket::redeem(ticket::of(hook, packet)) {
-        return Deed::Pass;
-    }
     if packet.kind.shows_port()
         && let Some(size) = hook.segment_size(packet)
     {
         packet.unmerge(size);
+    }
+    if settings().holds && ticket::redeem(ticket::of(hook, packet)) {
+        return Deed::Pass;
     }
     cpu.totals.seen += u64::from(packet.segments);
     act::carry_out(case.judge(cpu), hook, true, &case.packet, cpu)

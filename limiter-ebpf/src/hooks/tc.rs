@@ -70,8 +70,8 @@ verified_once! {
 
 impl Actor for TcFrame {
     #[inline(always)]
-    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) {
-        hold_tc(self, packet, cpu, in_stack.into());
+    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) -> bool {
+        hold_tc(self, packet, cpu, in_stack.into()) != 0
     }
 
     #[inline(always)]
@@ -82,8 +82,7 @@ impl Actor for TcFrame {
 
 verified_once! {
     fn hold_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
-        hold(frame, packet, cpu, in_stack != 0, frame.stripped_tag().unwrap_or_default());
-        0
+        hold(frame, packet, cpu, in_stack != 0, frame.stripped_tag().unwrap_or_default()).into()
     }
 }
 

@@ -13,7 +13,10 @@ use crate::{
     act::{self, Actor, Deed, hold::hold, reject::reject},
     judge::{Case, Fate},
     parse::{self, Framing, Packet, Quick, Thorough},
-    raw::{frame::XdpFrame, maps, verified_once},
+    raw::{
+        frame::{Frame, XdpFrame},
+        maps, verified_once,
+    },
 };
 
 /// Shorter packets are taken to be single without asking for the MTU.
@@ -95,7 +98,7 @@ impl StackHook for XdpFrame {
         if packet.length <= SMALLEST_USUAL_MTU {
             return None;
         }
-        self.mtu()?.checked_sub(packet.header_length())
+        self.mtu_of(self.interface())?.checked_sub(packet.header_length())
     }
 }
 
@@ -113,8 +116,8 @@ verified_once! {
 
 impl Actor for XdpFrame {
     #[inline(always)]
-    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) {
-        hold_xdp(self, packet, cpu, in_stack.into());
+    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) -> bool {
+        hold_xdp(self, packet, cpu, in_stack.into()) != 0
     }
 
     /// A merged frame would leave still marked as merged, and XDP cannot undo that.
@@ -126,8 +129,7 @@ impl Actor for XdpFrame {
 
 verified_once! {
     fn hold_xdp(frame: XdpFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
-        hold(frame, packet, cpu, in_stack != 0, [0; 4]);
-        0
+        hold(frame, packet, cpu, in_stack != 0, [0; 4]).into()
     }
 }
 

@@ -67,6 +67,17 @@ pub trait Frame: Copy {
     /// The index of the interface that it arrived on.
     fn interface(self) -> u32;
 
+    fn context(self) -> *mut c_void;
+
+    /// `None` if its namespace has no interface with that index.
+    #[inline(always)]
+    fn mtu_of(self, interface: u32) -> Option<u32> {
+        let mut mtu = 0;
+        // SAFETY: the context is live, and the helper writes one number.
+        (unsafe { bpf_check_mtu(self.context(), interface, &raw mut mtu, 0, 0) } >= 0)
+            .then_some(mtu)
+    }
+
     /// Reads from the first buffer.
     #[inline(always)]
     fn peek<T: Wire>(self, offset: u32) -> Option<T> {
@@ -84,6 +95,11 @@ pub trait Frame: Copy {
 pub struct XdpFrame(pub *mut xdp_md);
 
 impl Frame for XdpFrame {
+    #[inline(always)]
+    fn context(self) -> *mut c_void {
+        self.0.cast()
+    }
+
     #[inline(always)]
     fn first_buffer(self) -> (usize, usize) {
         // SAFETY: the context is live while the program runs.
@@ -106,16 +122,6 @@ impl Frame for XdpFrame {
     fn interface(self) -> u32 {
         // SAFETY: the context is live while the program runs.
         unsafe { (*self.0).ingress_ifindex }
-    }
-}
-
-impl XdpFrame {
-    /// Of the interface that it arrived on.
-    #[inline(always)]
-    pub fn mtu(self) -> Option<u32> {
-        let mut mtu = 0;
-        // SAFETY: the context is live, and the helper writes one number.
-        (unsafe { bpf_check_mtu(self.0.cast(), 0, &raw mut mtu, 0, 0) } >= 0).then_some(mtu)
     }
 }
 
@@ -145,6 +151,11 @@ impl TcFrame {
 }
 
 impl Frame for TcFrame {
+    #[inline(always)]
+    fn context(self) -> *mut c_void {
+        self.0.cast()
+    }
+
     #[inline(always)]
     fn first_buffer(self) -> (usize, usize) {
         // SAFETY: the context is live while the program runs.

@@ -5,7 +5,7 @@ use core::mem::offset_of;
 use aya_ebpf::{
     bindings::BPF_RB_AVAIL_DATA,
     macros::map,
-    maps::{Array, DevMap, RingBuf},
+    maps::{Array, RingBuf},
 };
 use limiter_common::queue::{Held, Queue, Route};
 
@@ -23,22 +23,18 @@ static HELD: RingBuf = RingBuf::with_byte_size(4096, 0);
 static ROUTES: Array<Route> = Array::with_max_entries(1, ALIGNED);
 #[map]
 static TICKETS: Array<u64> = Array::with_max_entries(1, 0);
-/// The kernel empties this when the TAP goes, which it does with the agent.
-#[map]
-static TAP: DevMap = DevMap::with_max_entries(1, 0);
 
 shared_view!(LiveQueue of Queue {
     entered: Word,
     left: Word,
     lease_ends: Word,
     drained_at: Word,
-    next_due: Word
+    next_due: Word,
+    tap: Word
 });
 
-/// `None` unless the agent is running.
 #[inline(always)]
 pub fn queue() -> Option<&'static LiveQueue> {
-    TAP.get_ifindex(0)?;
     view(QUEUE.get_ptr_mut(0))
 }
 
