@@ -10,6 +10,7 @@ mod control;
 pub mod datapath;
 mod delay;
 mod doctor;
+mod fleet;
 mod interfaces;
 mod lock;
 mod memory;

@@ -23,10 +23,12 @@ impl Display for Printable<'_> {
     }
 }
 
-/// Users' text in quotes, cut short if it would swamp a message.
+/// Users' text in quotes, cut short if it would swamp a message or give away a password.
 pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 80;
-    let start = &text[..text.floor_char_boundary(LONGEST)];
+    let may_be_secret = |&at: &usize| text[at..].contains('@') || text[at..].contains("pass");
+    let secret = text.find("://").filter(may_be_secret).map_or(LONGEST, |at| at + "://".len());
+    let start = &text[..text.floor_char_boundary(secret.min(LONGEST))];
     format!("\"{}{}\"", Printable(start), if start.len() < text.len() { "…" } else { "" })
 }
 

@@ -38,10 +38,13 @@ pub enum Failure {
     NotHeld,
     /// A reply could not be made, so the packet was dropped.
     Reply,
+    /// The agent is too far behind to be told what a key of a `cluster` rule has spent.
+    NotShared,
 }
 
 impl Failure {
-    pub const ALL: [Self; 4] = [Self::BucketInsert, Self::QueueFull, Self::NotHeld, Self::Reply];
+    pub const ALL: [Self; 5] =
+        [Self::BucketInsert, Self::QueueFull, Self::NotHeld, Self::Reply, Self::NotShared];
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]

@@ -6,6 +6,7 @@
 
 pub mod bans;
 pub mod counters;
+pub mod fleet;
 pub mod heavy;
 pub mod mark;
 pub mod meter;

@@ -4,7 +4,9 @@
 
 use core::time::Duration;
 
-use bytemuck::{NoUninit, Pod, Zeroable};
+mod merge;
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::time::{Moment, Span, TICKS_PER_NANOSECOND};
 
@@ -28,7 +30,7 @@ pub enum Decision {
 }
 
 /// One limit, in the form that the kernel applies.
-#[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
 #[repr(C)]
 pub struct Meter {

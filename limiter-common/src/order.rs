@@ -25,6 +25,7 @@ impl Operation {
     pub const VOID_MARKS: Self = Self(3);
     /// Store `new` in the [`Signals`](crate::state::Signals).
     pub const SET_HAS_BANS: Self = Self(5);
+    pub const SET_FLEET_LEASE: Self = Self(6);
 }
 
 /// The bucket that an order is about.

@@ -5,6 +5,7 @@ use core::ops::{BitAnd, BitOr, BitOrAssign, Not};
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
+    fleet::Sharing,
     mark::MarkClock,
     meter::Meter,
     state::{Address, RuleId},
@@ -152,7 +153,8 @@ pub struct Rule {
     pub action: Action,
     /// It is a leaky bucket, and not a dry run.
     pub holds: bool,
-    pub padding: [u8; 2],
+    pub sharing: Sharing,
+    pub padding: u8,
 
     pub meter: Meter,
     pub penalty: Span,

@@ -69,7 +69,9 @@ pub struct Settings {
     pub holds: bool,
     /// Some rule answers what it refuses.
     pub answers: bool,
-    pub padding: [u8; 3],
+    /// Some rule shares its buckets with a fleet.
+    pub shares: bool,
+    pub padding: [u8; 2],
     pub uniform_masks: [Address; 2],
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,

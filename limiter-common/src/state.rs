@@ -116,6 +116,8 @@ pub struct Signals {
     pub mark_epoch: u64,
     /// Zero while there is no ban or allowance.
     pub has_bans: u64,
+    /// Until when Redis counts as within reach. The agent renews it with every exchange.
+    pub fleet_lease_ends: Moment,
 }
 
-crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Signals = 16);
+crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Signals = 24);

@@ -18,3 +18,4 @@ mod matching;
 mod orders;
 mod parse;
 mod raw;
+mod settle;

@@ -4,7 +4,7 @@
 use aya_ebpf::{bindings::xdp_action::XDP_PASS, macros::xdp, programs::XdpContext};
 use limiter_common::{
     meter::State,
-    order::{MAX_ORDERS, Operation, Order, Target},
+    order::{MAX_ORDERS, Operation, Order},
 };
 
 use crate::{
@@ -27,14 +27,13 @@ pub fn limiter_orders(context: XdpContext) -> u32 {
 
 verified_once! {
     fn carry_out(order: &Order) -> u32 {
-        let bucket = match order.target.budget {
-            Target::KEYED => maps::bucket(&order.target.key),
-            index => maps::budget(index as u32),
-        };
-        match (order.operation, bucket) {
+        match (order.operation, maps::bucket_of(&order.target)) {
             (Operation::VOID_MARKS, _) => marks::void_all(),
             (Operation::SET_HAS_BANS, _) => {
                 maps::signals().inspect(|signals| signals.has_bans.set(order.new));
+            }
+            (Operation::SET_FLEET_LEASE, _) => {
+                maps::signals().inspect(|signals| signals.fleet_lease_ends.set(order.new));
             }
             (Operation::REPLACE_STATE, Some(bucket)) => {
                 bucket.state.compare_and_swap(order.old, order.new);

@@ -3,6 +3,7 @@
 mod delays;
 mod pressure;
 mod reload;
+mod sharing;
 mod summary;
 mod systemd;
 mod watch;
@@ -26,8 +27,10 @@ use crate::{
     control,
     datapath::{Datapath, Diagnostics, Options, Stats, failure_name},
     delay::Courier,
+    fleet::Fleet,
     interfaces::Interface,
     metrics,
+    policy::RedisUrl,
     policy::{AgentSettings, Config, ConfigError, Flags},
     privileges,
     text::listed,
@@ -35,6 +38,7 @@ use crate::{
 
 pub struct Agent {
     pub datapath: Datapath,
+    pub fleet: Option<Fleet>,
     pub settings: AgentSettings,
     pub bans: Mutex<Bans>,
     pub reload_ok: AtomicBool,
@@ -61,6 +65,7 @@ impl Agent {
             .chain([
                 ("table_full", self.pressure.lock().unwrap().evictions),
                 ("held_lost", self.courier.lock().unwrap().as_ref().map_or(0, Courier::lost)),
+                ("not_learned", self.fleet.as_ref().map_or(0, |fleet| fleet.health().not_learned)),
             ])
             .collect()
     }
@@ -80,8 +85,11 @@ pub async fn run(flags: Flags) -> Result<()> {
     let interfaces: Vec<_> =
         settings.interfaces.iter().map(|name| Interface::named(name)).collect::<Result<_>>()?;
     delays::check(&policy, interfaces.iter())?;
-    let (datapath, diagnostics) =
-        Datapath::load(Arc::new(policy), Options::new(settings.max_keys), settings.pin.as_deref())?;
+    let (datapath, diagnostics) = Datapath::load(
+        Arc::new(policy),
+        Options { fleet: settings.redis.is_some(), ..Options::new(settings.max_keys) },
+        settings.pin.as_deref(),
+    )?;
     let socket =
         settings.control.or_without("commands", control::Socket::bind(&settings.control.at))?;
     let listener = match &settings.metrics {
@@ -89,13 +97,20 @@ pub async fn run(flags: Flags) -> Result<()> {
         None => None,
     };
     let bans = Bans::restore(&settings.state_dir, &datapath)?;
-    let folders =
-        [Some(&*settings.state_dir.at), settings.control.at.parent(), settings.pin.as_deref()];
+    let written = [
+        Some(&*settings.state_dir.at),
+        settings.control.at.parent(),
+        settings.pin.as_deref(),
+        settings.redis.as_ref().and_then(RedisUrl::socket),
+    ];
     privileges::shed(
         &files.iter().map(|file| &**file).collect::<Vec<_>>(),
-        &folders.into_iter().flatten().collect::<Vec<_>>(),
+        &written.into_iter().flatten().collect::<Vec<_>>(),
     )?;
+    let fleet =
+        settings.redis.as_ref().map(|url| Fleet::new(url, &settings.redis_prefix, &datapath));
     let agent = Arc::new(Agent {
+        fleet: fleet.transpose()?,
         datapath,
         settings,
         bans: bans.into(),
@@ -107,6 +122,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     });
     agent.prepare_delays(&agent.datapath.policy())?;
     agent.datapath.start(&interfaces, agent.settings.mode)?;
+    agent.join_fleet()?;
 
     tokio::spawn(relay_diagnostics(diagnostics));
     tokio::spawn(summary::log_refusals(agent.clone()));
@@ -135,6 +151,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
     systemd::notify(&[NotifyState::Stopping]);
     agent.deliver_held_packets();
+    agent.leave_fleet();
     if let Some(pin) = agent.settings.pin.as_ref().filter(|_| !agent.datapath.was_detached()) {
         log::info!("the limits stay in force until `limiter-agent detach --pin {}`", pin.display());
     }

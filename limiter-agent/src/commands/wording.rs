@@ -58,6 +58,13 @@ impl Display for Status {
         )?;
         writeln!(out, "keys: {} of {}", self.keys, self.keys_max)?;
         writeln!(out, "failures: {}", counts(&self.failures))?;
+        if let Some(redis) = &self.redis {
+            match &redis.error {
+                None => writeln!(out, "redis: up, at {}", Printable(&redis.url))?,
+                Some(cause) => writeln!(out, "redis: DOWN, at {}: {cause}", Printable(&redis.url))?,
+            }
+            redis.disagreements.iter().try_for_each(|sentence| writeln!(out, "{sentence}"))?;
+        }
         if !self.reload_ok {
             writeln!(out, "the last reload FAILED, so the rules are older than the file")?;
         }

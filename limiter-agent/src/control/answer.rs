@@ -12,6 +12,7 @@ use crate::{
     agent::Agent,
     bans::{Kind, Listed},
     datapath::{RuleStats, list_name, verdict_name},
+    fleet::Fleet,
     policy::ConfigError,
     text::{self, counted, listed, quoted},
 };
@@ -60,6 +61,7 @@ fn status(agent: &Agent) -> Result<Status> {
         keys: stats.keys,
         keys_max: agent.settings.max_keys,
         reload_ok: agent.reload_ok.load(Relaxed),
+        redis: agent.fleet.as_ref().map(Fleet::health),
     })
 }
 
@@ -138,8 +140,8 @@ fn done(message: String) -> Done {
 }
 
 fn refill(agent: &Agent, address: IpAddr) -> Result<Done> {
-    let refilled = agent.datapath.refill(address)?;
-    Ok(done(format!("refilled {} of {address}", counted(refilled.len() as u64, "bucket"))))
+    let refilled = agent.refill(address)?;
+    Ok(done(format!("refilled {} of {address}", counted(refilled as u64, "bucket"))))
 }
 
 fn add(agent: &Agent, kind: Kind, prefix: IpNet, lasts: Option<Duration>) -> Result<Done> {

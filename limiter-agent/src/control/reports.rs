@@ -19,6 +19,8 @@ pub struct Status {
     pub keys: u64,
     pub keys_max: u32,
     pub reload_ok: bool,
+    /// `None` if no Redis is set.
+    pub redis: Option<crate::fleet::Health>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -9,6 +9,7 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use limiter_common::{
+    fleet::Sharing,
     mark::{MarkClock, Seeds},
     rule::{self as kernel, Charge, MAX_GROUPS, MAX_RULES, RuleSet, Slot, Subject},
     settings::{Kind, Settings},
@@ -18,7 +19,7 @@ use limiter_common::{
 use nix::time::{ClockId, clock_getres};
 
 use super::{Options, ranges::RangeTables, roster::Roster, tables::Tables};
-use crate::policy::{Action, Addresses, KeyBy, Policy, Protocol, Rule, Unit};
+use crate::policy::{Action, Addresses, KeyBy, OnRedisFailure, Policy, Protocol, Rule, Unit};
 
 /// Sizes the marks of a byte rule, since big packets wait longest.
 const FULL_PACKET: u32 = 1500;
@@ -93,6 +94,7 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         group_keys,
         holds: policy.holds(),
         answers: policy.answers(),
+        shares: policy.rules.iter().any(|rule| rule.shared.is_some()),
         replies: policy.replies.meter,
         ..constants.settings
     }
@@ -158,6 +160,7 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
                 Action::Reject => kernel::Action::Reject,
             },
             holds: rule.holds(),
+            sharing: if constants.settings.simulated { Sharing::Never } else { sharing(rule) },
             caps_newcomers: member.newcomers.is_some(),
             meter: member.meter,
             penalty: member.penalty,
@@ -172,4 +175,13 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
 fn masks(rule: &Rule) -> [Address; 2] {
     let families = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     families.map(|zero| IpNet::new_assert(zero, rule.key_length(zero)).netmask().into())
+}
+
+fn sharing(rule: &Rule) -> Sharing {
+    match rule.shared {
+        None => Sharing::Never,
+        Some(OnRedisFailure::Local) => Sharing::OrLimitLocally,
+        Some(OnRedisFailure::Pass) => Sharing::OrPass,
+        Some(OnRedisFailure::Refuse) => Sharing::OrRefuse,
+    }
 }

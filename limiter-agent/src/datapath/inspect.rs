@@ -87,9 +87,16 @@ impl Datapath {
             },
         );
         let own: Vec<_> = own.collect();
-        let refills = own.iter().map(|&(_, target)| Order::new(Operation::REFILL, target, 0, 0));
-        self.tables.carry_out(&refills.chain([Order::VOID_MARKS]).collect::<Vec<_>>())?;
+        self.refill_buckets(own.iter().map(|&(_, target)| target))?;
         Ok(own)
+    }
+
+    pub(super) fn refill_buckets(
+        &self,
+        targets: impl Iterator<Item = Target>,
+    ) -> std::io::Result<()> {
+        let refills = targets.map(|target| Order::new(Operation::REFILL, target, 0, 0));
+        self.tables.carry_out(&refills.chain([Order::VOID_MARKS]).collect::<Vec<_>>())
     }
 
     /// The heaviest first.

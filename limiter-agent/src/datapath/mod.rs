@@ -3,6 +3,7 @@
 //! Each policy is a [`Generation`]: its own programs and read-only maps, sharing the [`Tables`] of
 //! buckets. A reload builds the next one completely, and then swaps it into the links.
 
+mod account;
 mod attach;
 mod bans;
 mod delay_line;
@@ -11,6 +12,7 @@ mod generation;
 mod handover;
 mod inspect;
 mod keys;
+mod ledger;
 mod link;
 mod object;
 mod pin;
@@ -39,9 +41,11 @@ use nix::time::{ClockId, clock_gettime};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 pub use self::{
+    account::{Account, BucketName, Digest},
     delay_line::DelayLine,
     inspect::{Refused, Standing},
     keys::key_label,
+    ledger::Ledger,
     link::Link,
     pin::detach,
     ring::Ring,
@@ -67,11 +71,13 @@ pub struct Options {
     /// Marks change no verdict, which tests check by turning them off.
     pub marks: bool,
     pub simulated: bool,
+    /// Whether rules may share their buckets with a fleet.
+    pub fleet: bool,
 }
 
 impl Options {
     pub fn new(max_keys: u32) -> Self {
-        Self { max_keys, marks: true, simulated: false }
+        Self { max_keys, marks: true, simulated: false, fleet: false }
     }
 }
 
@@ -95,6 +101,7 @@ pub struct Datapath {
     live: Mutex<Live>,
     /// Held through a reload or an attach, so that no link is left with an old program.
     changing: Mutex<()>,
+    accounts: Mutex<ledger::Accounts>,
     pin: Option<Pin>,
     /// Until [`Datapath::start`] takes it over.
     legacy: Mutex<Option<Legacy>>,
@@ -111,7 +118,7 @@ impl Datapath {
         let legacy = pin
             .as_ref()
             .map_or(Ok(None), |pin| pin.legacy().with_context(|| attach::cannot_adopt(pin)))?;
-        let (tables, diagnostics) = Tables::create(options.max_keys, legacy.as_ref())?;
+        let (tables, diagnostics) = Tables::create(&options, legacy.as_ref())?;
         if policy.holds() && !options.simulated {
             open_delay_line(&tables)?;
         }
@@ -136,6 +143,7 @@ impl Datapath {
                 constants,
                 live: live.into(),
                 changing: ().into(),
+                accounts: Default::default(),
                 pin,
                 legacy: legacy.into(),
             },
@@ -179,7 +187,10 @@ impl Datapath {
         let new = Arc::new(Generation::load(policy, roster, &self.tables, &self.constants)?);
         let keep_roster = |roster| self.pin.iter().try_for_each(|pin| pin.keep_roster(roster));
         keep_roster(&new.roster)?;
-        if let Err(error) = link::switch_all(&self.links(), &old, &new) {
+        self.close_accounts_missing_from(&new);
+        let switched = link::switch_all(&self.links(), &old, &new);
+        if let Err(error) = switched {
+            self.open_accounts();
             return keep_roster(&old.roster).and(Err(error));
         }
         {
@@ -189,6 +200,7 @@ impl Datapath {
         if let Err(error) = self.retire(&old, &new) {
             log::error!("the new rules are in force, but old buckets may be too strict: {error:#}");
         }
+        self.open_accounts();
         Ok(())
     }
 

@@ -31,6 +31,7 @@ pub fn failure_name(failure: Failure) -> &'static str {
         Failure::QueueFull => "queue_full",
         Failure::NotHeld => "not_held",
         Failure::Reply => "reply",
+        Failure::NotShared => "not_shared",
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use limiter_common::{
     bans::{Entry, Prefix},
+    fleet::NOTE_RING_BYTES,
     mark::WAYS,
     order::{MAX_ORDERS, Order, Target},
     simulation::Simulation,
@@ -15,7 +16,8 @@ use limiter_common::{
 };
 
 use super::{
-    DelayLine, Diagnostics,
+    DelayLine, Diagnostics, Options,
+    ledger::Notes,
     object::Object,
     pin::Legacy,
     sys::{self, Mapped, Table},
@@ -48,12 +50,16 @@ pub struct Tables {
     pub delay_line: OnceLock<Arc<DelayLine>>,
     shared: Vec<(&'static str, OwnedFd)>,
     orders: OwnedFd,
+    pub notes: Option<Notes>,
     /// An earlier agent's buckets, if their table had another size.
     former: Mutex<Option<Table<Key, Bucket>>>,
 }
 
 impl Tables {
-    pub fn create(max_keys: u32, legacy: Option<&Legacy>) -> Result<(Self, Diagnostics)> {
+    pub fn create(
+        &Options { max_keys, fleet, .. }: &Options,
+        legacy: Option<&Legacy>,
+    ) -> Result<(Self, Diagnostics)> {
         // With these spares, nothing is evicted before `max_keys` keys are in.
         let spares = LRU_BATCH * (super::cpu_count()? + 1);
         // Half full at most, so that few lines overflow.
@@ -63,11 +69,12 @@ impl Tables {
             Some(buckets) if buckets.capacity() == capacity => (Some(buckets), None),
             former => (None, former),
         };
-        let mut object = Object::load(
-            &[("BUCKETS", if kept.is_some() { 1 } else { capacity }), ("MARKS", mark_lines)],
-            &[],
-        )
-        .with_context(|| format!("cannot make room for {max_keys} keys; try a lower max_keys"))?;
+        let mut sizes =
+            vec![("BUCKETS", if kept.is_some() { 1 } else { capacity }), ("MARKS", mark_lines)];
+        sizes.extend(fleet.then_some(("NOTES", NOTE_RING_BYTES)));
+        let mut object = Object::load(&sizes, &[]).with_context(|| {
+            format!("cannot make room for {max_keys} keys; try a lower max_keys")
+        })?;
         kept.map_or(Ok(()), |buckets| object.share("BUCKETS", buckets.as_fd()))?;
         legacy.map_or(Ok(()), |legacy| object.share("BUDGETS", legacy.budgets.as_fd()))?;
         let former =
@@ -85,6 +92,7 @@ impl Tables {
             former: former.into(),
             shared: shared.into_iter().collect::<Result<_>>()?,
             orders: object.program("limiter_orders")?,
+            notes: fleet.then(|| Notes::new(&mut object)).transpose()?,
         };
         Ok((tables, object.take_logger()?))
     }
@@ -108,6 +116,7 @@ impl Tables {
             .iter()
             .try_for_each(|former| object.share("FORMER", former.as_fd()))?;
         self.delay_line.get().map_or(Ok(()), |line| line.share_with(object))?;
+        self.notes.as_ref().map_or(Ok(()), |notes| notes.share_with(object))?;
         self.shared.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
     }
 

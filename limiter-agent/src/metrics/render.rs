@@ -9,6 +9,7 @@ use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 use crate::{
     agent::Agent,
     datapath::{list_name, verdict_name},
+    fleet::Fleet,
 };
 
 /// Filled afresh for each scrape, because the kernel keeps the counts.
@@ -86,6 +87,18 @@ pub fn render(agent: &Agent) -> Result<String> {
         ("limiter_reload_ok", "0 if the last reload failed."),
         agent.reload_ok.load(Relaxed),
     )?;
+    if let Some(redis) = agent.fleet.as_ref().map(Fleet::health) {
+        page.gauge(("limiter_redis_up", "1 while this node settles with Redis."), redis.up)?;
+        page.counters(
+            ("limiter_redis_reports_total", "Reports on shared buckets, by what became of them."),
+            ["result"],
+            [(["sent"], redis.reports_sent), (["skipped"], redis.reports_skipped)],
+        )?;
+        page.gauge(
+            ("limiter_cluster_disagreements", "Rules that another node defines differently."),
+            redis.disagreements.len() as u64,
+        )?;
+    }
     let interfaces = agent.interfaces();
     page.gauges(
         ("limiter_attached", "1 while the interface is protected."),

@@ -8,7 +8,7 @@ use std::{
 use strum::{Display, EnumString, VariantNames};
 
 use super::{
-    ConfigError, keys,
+    ConfigError, RedisUrl, keys,
     section::Section,
     values::{Parsed, choice, whole_number},
 };
@@ -19,6 +19,7 @@ const MOST_KEYS: u64 = 64 << 20;
 const DEFAULT_METRICS_PORT: u16 = 9747;
 pub const DEFAULT_CONTROL: &str = "/run/limiter/control.sock";
 const DEFAULT_STATE_DIR: &str = "/var/lib/limiter";
+const DEFAULT_REDIS_PREFIX: &str = "limiter";
 
 #[derive(Clone, Copy, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
@@ -75,12 +76,24 @@ pub struct AgentSettings {
     pub control: Place<PathBuf>,
     pub state_dir: Place<PathBuf>,
     pub pin: Option<PathBuf>,
+    pub redis: Option<RedisUrl>,
+    pub redis_prefix: String,
 }
 
 impl AgentSettings {
     /// The name of a key that `other` sets differently.
     pub fn first_difference(&self, other: &Self) -> Option<&'static str> {
-        let Self { interfaces, mode, max_keys, metrics, control, state_dir, pin } = other;
+        let Self {
+            interfaces,
+            mode,
+            max_keys,
+            metrics,
+            control,
+            state_dir,
+            pin,
+            redis,
+            redis_prefix,
+        } = other;
         let comparisons = [
             (keys::IFACE, self.interfaces == *interfaces),
             (keys::MODE, self.mode == *mode),
@@ -89,6 +102,8 @@ impl AgentSettings {
             (keys::CONTROL, self.control == *control),
             (keys::STATE_DIR, self.state_dir == *state_dir),
             (keys::PIN, self.pin == *pin),
+            (keys::REDIS, self.redis == *redis),
+            (keys::REDIS_PREFIX, self.redis_prefix == *redis_prefix),
         ];
         comparisons.into_iter().find(|(_, same)| !same).map(|(key, _)| key.name)
     }
@@ -112,6 +127,10 @@ impl AgentSettings {
             control: Place::new(section.path(keys::CONTROL)?, DEFAULT_CONTROL),
             state_dir: Place::new(section.path(keys::STATE_DIR)?, DEFAULT_STATE_DIR),
             pin: section.path(keys::PIN)?,
+            redis: section.one(keys::REDIS, RedisUrl::parse)?,
+            redis_prefix: section
+                .one(keys::REDIS_PREFIX, redis_prefix)?
+                .unwrap_or_else(|| DEFAULT_REDIS_PREFIX.to_owned()),
         })
     }
 }
@@ -127,4 +146,12 @@ fn metrics(text: &str) -> Parsed<Option<SocketAddr>> {
     address.map(Some).ok_or_else(|| {
         format!("{} is not \"off\" or an address and port such as 127.0.0.1:9747", quoted(text))
     })
+}
+
+/// Redis Cluster places a key by what it has in braces, which is for the agent to choose.
+fn redis_prefix(text: &str) -> Parsed<String> {
+    if text.contains(['{', '}']) {
+        return Err("a prefix cannot have braces".to_owned());
+    }
+    super::rule::name(text)
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::text::quoted;
 
 const DEFAULT_REPLY_RATE: &str = "1000/s";
+const REDIS_VARIABLE: &str = "LIMITER_REDIS";
 
 #[derive(Debug)]
 pub struct Config {
@@ -44,7 +45,14 @@ impl Config {
             dry_run,
         };
         let files = flags.config.iter().cloned().chain(reader.files).collect();
-        Ok(Self { agent: AgentSettings::parse(&document.agent)?, policy, files })
+        let agent = AgentSettings::parse(&document.agent)?;
+        let shared = policy.rules.iter().position(|rule| rule.shared.is_some());
+        if let (Some(position), None) = (shared, &agent.redis) {
+            let cause =
+                format!("a shared limit needs redis, or {REDIS_VARIABLE} in the environment");
+            return Err(document.rules[position].error(keys::CLUSTER, cause));
+        }
+        Ok(Self { agent, policy, files })
     }
 }
 
@@ -59,8 +67,14 @@ fn document(flags: &Flags) -> Result<Document, ConfigError> {
         (None, None) if flags.agent.has(keys::DENY) => Document::default(),
         (None, _) => Document { rules: vec![flags.rule.clone()], ..Document::default() },
     };
+    document.agent.items.extend(redis_of_environment().map(|url| (keys::REDIS.name, vec![url])));
     document.agent.items.extend(flags.agent.items.clone());
     Ok(document)
+}
+
+fn redis_of_environment() -> Option<Item> {
+    let text = std::env::var_os(REDIS_VARIABLE)?.to_string_lossy().into_owned();
+    (!text.trim().is_empty()).then(|| Item { text, place: REDIS_VARIABLE.to_owned(), file: None })
 }
 
 fn read_groups(groups: &[(Item, Vec<Item>)], reader: &mut Reader) -> Result<(), ConfigError> {

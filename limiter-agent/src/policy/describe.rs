@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Action, Addresses, Algorithm, KeyBy, Policy, Protocol, Rule};
+use super::{Action, Addresses, Algorithm, KeyBy, OnRedisFailure, Policy, Protocol, Rule};
 use crate::text::{self, counted, listed, quoted};
 
 /// Longer lists of prefixes are only counted.
@@ -49,6 +49,14 @@ impl Policy {
         clauses.extend(rule.new_keys.map(|limit| {
             format!("at most {} may come from new keys", limit.rate.in_words("packet"))
         }));
+        clauses.extend(rule.shared.map(|on_failure| {
+            let outage = match on_failure {
+                OnRedisFailure::Local => "each node limits on its own",
+                OnRedisFailure::Pass => "everything passes",
+                OnRedisFailure::Refuse => "everything is refused",
+            };
+            format!("the fleet shares the limit, and without Redis {outage}")
+        }));
         clauses.join("; ")
     }
 
@@ -78,6 +86,19 @@ impl Policy {
             .map(|&group| format!("group {}", quoted(&self.groups[group].name)));
         let spelled = addresses.groups.is_empty() || !addresses.prefixes.is_empty();
         listed(groups.chain(prefixes(&addresses.prefixes).into_iter().filter(|_| spelled)), "and")
+    }
+}
+
+impl Rule {
+    /// What the nodes that share the rule must agree on.
+    pub fn terms(&self) -> String {
+        let spaced =
+            if self.limit.algorithm == Algorithm::LeakyBucket { ", spaced out" } else { "" };
+        let penalty =
+            self.penalty.map(|time| format!(", with a penalty of {}", text::duration(time)));
+        let dry_run = if self.dry_run { ", as a dry run" } else { "" };
+        let (allowance, penalty) = (allowance(self), penalty.unwrap_or_default());
+        format!("{} {}{spaced}{penalty}{dry_run}", subject(self), allowance.trim_end_matches(','))
     }
 }
 

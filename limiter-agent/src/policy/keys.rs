@@ -50,6 +50,8 @@ keys! { OF_RULE:
     PENALTY = "penalty" One "DURATION" "Keep refusing a key for this long once it goes over";
     NEW_KEY_RATE = "new_key_rate" One "RATE" "One cap on packets whose key has no bucket yet";
     DRY_RUN = "dry_run" Switch "" "Count and report, but refuse nothing";
+    CLUSTER = "cluster" Switch "" "Share the limit with every node that uses the same Redis";
+    ON_REDIS_FAILURE = "on_redis_failure" One "local|pass|refuse" "What a cluster rule does without Redis [default: local]";
 }
 
 keys! { OF_AGENT:
@@ -63,4 +65,6 @@ keys! { OF_AGENT:
     CONTROL = "control" One "PATH" "The socket for commands [default: /run/limiter/control.sock]";
     STATE_DIR = "state_dir" One "DIR" "Where bans and allowances are kept [default: /var/lib/limiter]";
     PIN = "pin" One "DIR" "A bpffs folder that keeps enforcement and buckets when the agent ends";
+    REDIS = "redis" One "URL" "The Redis through which nodes share limits [env: LIMITER_REDIS]";
+    REDIS_PREFIX = "redis_prefix" One "TEXT" "What the fleet's keys in Redis start with [default: limiter]";
 }

@@ -14,6 +14,7 @@ mod limit;
 mod ports;
 mod prefixes;
 mod rate;
+mod redis_url;
 mod rule;
 mod section;
 mod values;
@@ -30,7 +31,8 @@ pub use self::{
     flags::Flags,
     limit::{Algorithm, Limit, Unit},
     prefixes::{Addresses, Group, parse_prefix},
-    rule::{Action, KeyBy, Protocol, Rule},
+    redis_url::{Host, Login, RedisUrl, Servers, Tls},
+    rule::{Action, KeyBy, OnRedisFailure, Protocol, Rule},
     values::duration as parse_duration,
 };
 

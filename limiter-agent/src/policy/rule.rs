@@ -43,6 +43,14 @@ pub enum Action {
     Reject,
 }
 
+#[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum OnRedisFailure {
+    Local,
+    Pass,
+    Refuse,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: String,
@@ -60,6 +68,8 @@ pub struct Rule {
     pub penalty: Option<Duration>,
     pub new_keys: Option<Limit>,
     pub dry_run: bool,
+    /// What the rule does while Redis is out of reach, if the fleet shares its buckets.
+    pub shared: Option<OnRedisFailure>,
 }
 
 impl Rule {
@@ -93,6 +103,7 @@ impl Rule {
             penalty: section.one(keys::PENALTY, values::duration)?,
             new_keys,
             dry_run: section.switch(keys::DRY_RUN)?,
+            shared: shared(section)?,
         })
     }
 
@@ -123,6 +134,14 @@ fn protocol(section: &Section, limit: &Limit) -> Result<Protocol, ConfigError> {
         (_, true) => Ok(Protocol::Tcp),
         (protocol, false) => Ok(protocol.unwrap_or(Protocol::Both)),
     }
+}
+
+fn shared(section: &Section) -> Result<Option<OnRedisFailure>, ConfigError> {
+    let on_failure = section.one(keys::ON_REDIS_FAILURE, choice)?;
+    if on_failure.is_some() && !section.has(keys::CLUSTER) {
+        return Err(section.error(keys::ON_REDIS_FAILURE, "only a cluster rule uses Redis"));
+    }
+    Ok(section.switch(keys::CLUSTER)?.then(|| on_failure.unwrap_or(OnRedisFailure::Local)))
 }
 
 /// The items of a key that narrows a rule, if it is there.

@@ -2,6 +2,7 @@
 
 use limiter_common::{
     counters::{Failure, PerCpu},
+    fleet::PENALTY_FLAG,
     meter::{Decision, State},
     rule::{Rule, Slot, Subject},
     state::{Bucket, Key},
@@ -11,6 +12,7 @@ use limiter_common::{
 use super::{
     Answer,
     marks::{self, Probe},
+    share,
     spend::{spend, spend_budget},
     wait,
 };
@@ -32,19 +34,25 @@ verified_once! {
     pub fn charge_bucket(claim: &Claim, cpu: &mut PerCpu) -> u32 {
         let rule = policy::rule(claim.slot);
         let now = claim.probe.now(rule);
-        let mut before = State::FRESH;
-        match decide(rule, claim, now, &mut before, cpu) {
-            Decision::Admit { backlog, .. }
-                if wait::is_leaky(rule) && wait::delays(rule, before, backlog, now, cpu) =>
-            {
-                Answer::DELAYED.0
-            }
-            Decision::Admit { .. } => Answer::ADMITTED.0,
-            Decision::Refuse { until } => {
-                claim.probe.leave_mark(rule, now, until, cpu);
-                Answer::REFUSED.0
-            }
+        if let Some(answer) = share::answer_in_outage(rule, now) {
+            return answer.0;
         }
+        let mut before = State::FRESH;
+        let (answer, to_settle) = match decide(rule, claim, now, &mut before, cpu) {
+            Decision::Admit { backlog, .. } => {
+                let waits = wait::is_leaky(rule) && wait::delays(rule, before, backlog, now, cpu);
+                (if waits { Answer::DELAYED } else { Answer::ADMITTED }, claim.units.into())
+            }
+            Decision::Refuse { until } => {
+                claim.probe.leave_mark(rule, now, share::mark_limit(rule, until), cpu);
+                let starts_penalty = rule.penalty != Span::ZERO && until == now + rule.penalty;
+                (Answer::REFUSED, if starts_penalty { PENALTY_FLAG } else { 0 })
+            }
+        };
+        if share::is_shared(rule) && to_settle != 0 {
+            share::record(rule, &claim.key, to_settle, before == State::FRESH, now, cpu);
+        }
+        answer.0
     }
 }
 

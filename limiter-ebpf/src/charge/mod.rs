@@ -2,6 +2,7 @@
 
 mod bucket;
 pub mod marks;
+mod share;
 mod spend;
 pub mod wait;
 

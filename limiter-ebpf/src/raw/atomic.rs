@@ -2,7 +2,7 @@
 
 use core::{
     cell::UnsafeCell,
-    intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd},
+    intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg},
 };
 
 #[repr(transparent)]
@@ -26,6 +26,13 @@ impl Word {
     pub fn compare_and_swap(&self, old: u64, new: u64) -> u64 {
         // SAFETY: the pointer is to a live, aligned word.
         unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.get(), old, new).0 }
+    }
+
+    /// Stores `new`, and returns what the word was.
+    #[inline(always)]
+    pub fn swap(&self, new: u64) -> u64 {
+        // SAFETY: the pointer is to a live, aligned word.
+        unsafe { atomic_xchg::<u64, { SeqCst }>(self.0.get(), new) }
     }
 
     /// Adds with wrapping, and returns what the word was.

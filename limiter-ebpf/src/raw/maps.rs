@@ -11,6 +11,7 @@ use limiter_common::{
     bans::{self, Entry, Prefix},
     counters::PerCpu,
     mark::{Line, WAYS},
+    order::Target,
     simulation::Simulation,
     state::{self, Bucket, Budget, Key, Signals},
 };
@@ -62,8 +63,8 @@ macro_rules! shared_view {
     };
 }
 pub(super) use shared_view;
-shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word });
-shared_view!(LiveSignals of Signals { mark_epoch: Word, has_bans: Word });
+shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word, unsettled: Word });
+shared_view!(LiveSignals of Signals { mark_epoch: Word, has_bans: Word, fleet_lease_ends: Word });
 
 #[inline(always)]
 pub(super) fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
@@ -130,4 +131,12 @@ pub fn ban_filter(word: u32) -> u64 {
 pub fn longest_match(trie: &Trie, prefix: Prefix) -> Option<&Entry> {
     // SAFETY: a prefix is a length and then twenty bytes, as the key is.
     trie.get(unsafe { &*(&raw const prefix).cast::<lpm_trie::Key<[u32; 5]>>() })
+}
+
+#[inline(always)]
+pub fn bucket_of(target: &Target) -> Option<&'static LiveBucket> {
+    match target.budget {
+        Target::KEYED => bucket(&target.key),
+        index => budget(index as u32),
+    }
 }

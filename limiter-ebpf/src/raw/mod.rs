@@ -6,6 +6,7 @@ pub mod clock;
 pub mod frame;
 pub mod global;
 pub mod maps;
+pub mod notes;
 pub mod policy;
 pub mod queue;
 pub mod rewrite;

@@ -1,0 +1,84 @@
+//! A shared rule, and its buckets, by the names that every node of a fleet gives them.
+
+use std::hash::Hasher;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+use fnv::FnvHasher;
+use limiter_common::{
+    meter::Meter,
+    order::Target,
+    state::{Family, Key, RuleId},
+};
+
+use super::roster::Member;
+use crate::policy::{Algorithm, KeyBy, Policy, Rule};
+
+/// Of all that decides what a rule's buckets mean. Nodes share a bucket only if this is the same.
+pub type Digest = [u8; 8];
+
+/// Its bytes are part of the layout in Redis.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct BucketName {
+    pub digest: Digest,
+    ip_version: u8,
+    address: [u8; 16],
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    pub rule: String,
+    pub digest: Digest,
+    /// What the digest stands for, in words.
+    pub terms: String,
+    pub meter: Meter,
+    pub(super) id: RuleId,
+    /// Its only bucket, if it has one for everyone.
+    pub(super) budget: Option<u16>,
+}
+
+impl Account {
+    pub(super) fn new(policy: &Policy, rule: &Rule, member: &Member) -> Self {
+        Self {
+            rule: rule.name.clone(),
+            digest: digest(policy, rule, member),
+            terms: rule.terms(),
+            meter: member.meter,
+            id: member.id,
+            budget: (rule.key == KeyBy::All).then_some(member.budget),
+        }
+    }
+
+    pub fn owns(&self, target: &Target) -> bool {
+        match self.budget {
+            Some(budget) => *target == Target::budget(budget),
+            None => target.budget == Target::KEYED && target.key.rule == self.id,
+        }
+    }
+
+    pub fn name_of(&self, Target { key, .. }: &Target) -> BucketName {
+        let ip_version = if key.family == Family::V6 { 6 } else { 4 };
+        BucketName { digest: self.digest, ip_version, address: bytemuck::cast(key.address) }
+    }
+
+    pub fn target_of(&self, name: &BucketName) -> Target {
+        let family = if name.ip_version == 6 { Family::V6 } else { Family::V4 };
+        let key = Key { address: bytemuck::cast(name.address), rule: self.id, family };
+        self.budget.map_or(Target::key(key), Target::budget)
+    }
+}
+
+/// Ports and address lists are left out, so that nodes may differ in where they apply the limit.
+fn digest(policy: &Policy, rule: &Rule, member: &Member) -> Digest {
+    let mut hasher = FnvHasher::default();
+    // The key of a group is its position.
+    let groups = policy.groups.iter().filter(|_| rule.key == KeyBy::Group).map(|group| &group.name);
+    for text in [&member.name, &member.meaning].into_iter().chain(groups) {
+        hasher.write(text.as_bytes());
+        hasher.write(&[0xff]);
+    }
+    hasher.write(bytes_of(&member.meter));
+    hasher.write(bytes_of(&member.penalty));
+    hasher.write(&[(rule.limit.algorithm == Algorithm::LeakyBucket).into(), rule.dry_run.into()]);
+    hasher.finish().to_be_bytes()
+}

@@ -1,0 +1,60 @@
+//! What this node has to tell the fleet about one bucket.
+
+use limiter_common::{
+    fleet::{Settlement, units_in},
+    meter::Meter,
+    time::{Moment, Span},
+};
+
+use super::clock::Microseconds;
+
+/// Spending that was noted longer ago than this is taken to have gone on until now.
+const HORIZON: Span = Span(Span::SECOND.0 / 4);
+
+/// The numbers are those of `settle.lua`.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Kind {
+    Spent = 0,
+    /// Spent while out of touch. It can empty the fleet's bucket, but leaves no debt.
+    CatchUp = 1,
+    Refill = 2,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    pub kind: Kind,
+    pub meter: Meter,
+    /// When the first of `units` was spent.
+    pub since: Moment,
+    pub units: u64,
+    /// The node's own bucket. The fleet's is no fuller, whatever reports were lost.
+    pub full_at: Moment,
+    pub count: u64,
+    pub penalty_ends: Moment,
+    /// The node knew of every refill up to this time.
+    pub heard: Microseconds,
+}
+
+impl Report {
+    pub fn new(kind: Kind, collected: &Settlement, noted: Moment, heard: Microseconds) -> Self {
+        let Settlement { meter, penalty_ends, .. } = *collected;
+        let (full_at, count) = meter.parts(collected.state);
+        let units = units_in(collected.unsettled);
+        Self { kind, meter, since: noted, units, full_at, count, penalty_ends, heard }
+    }
+
+    /// Takes in a later report on the same bucket.
+    pub fn absorb(&mut self, later: Self) {
+        let units = if later.kind == Kind::Refill { 0 } else { self.units + later.units };
+        *self = Self { kind: self.kind.max(later.kind), since: self.since, units, ..later };
+    }
+
+    pub fn start(&self, now: Moment) -> Moment {
+        self.since.max(Moment(now.0.saturating_sub(HORIZON.0)))
+    }
+
+    /// What a bucket's units cost, less whatever it had won back before [`Self::start`].
+    pub fn cost(&self, now: Moment) -> Span {
+        self.meter.time_for(self.units).min(self.full_at - self.start(now))
+    }
+}
