@@ -6,10 +6,12 @@
 
 mod agent;
 pub mod cpus;
+mod fleet;
 pub mod frames;
 mod link;
 mod namespace;
 mod process;
+mod redis;
 mod sandbox;
 mod sender;
 mod sink;
@@ -19,10 +21,12 @@ mod wait;
 pub mod xdp;
 
 pub use agent::Agent;
+pub use fleet::{Fleet, Node};
 pub use link::{Family, Link, Pair};
 pub use namespace::Namespace;
 pub use nix::sys::signal::Signal;
 pub use process::{Outcome, Process};
+pub use redis::Redis;
 pub use sandbox::Sandbox;
 pub use sender::PacketSender;
 pub use sink::UdpSink;

@@ -1,0 +1,143 @@
+//! Redis goes away, in each way that it can.
+
+use std::thread::sleep;
+
+use anyhow::Result;
+use limiter_testbed::{Fleet, Redis, Signal, wait_until};
+
+use crate::scene::{self, REDIS, Scene, TEN, milliseconds, settle, wait_for_redis};
+
+const POLICIES: [(&str, u64); 3] = [("local", 10), ("pass", 30), ("refuse", 0)];
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn an_agent_starts_without_redis_and_shares_once_it_is_there() -> Result<()> {
+    for (policy, admitted) in POLICIES {
+        let fleet = scene::fleet()?;
+        let mut redis = Redis::start(&fleet.hub, "")?;
+        redis.kill()?;
+        let mut scene =
+            Scene::on(fleet, redis, &format!("{REDIS} {TEN} --on-redis-failure {policy}"))?;
+        assert_eq!(scene.burst(1, 0, 30)?, admitted, "{policy}");
+        let status = scene.agents[0].sandbox().run("status")?.success()?;
+        assert!(status.contains("redis: DOWN") && status.contains("refused"), "{status}");
+        scene.agents[0].wait_for_log("Redis is down")?;
+        scene.redis.revive()?;
+        scene.wait_for_redis(true)?;
+        scene.assert_shared(2)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn each_policy_applies_within_two_seconds_of_a_freeze() -> Result<()> {
+    for (policy, admitted) in POLICIES {
+        let mut scene = Scene::new(&format!("{TEN} --on-redis-failure {policy}"))?;
+        assert_eq!(scene.burst(3, 0, 20)?, 10);
+        scene.redis.signal(Signal::SIGSTOP)?;
+        sleep(milliseconds(2000));
+        assert_eq!(scene.burst(1, 0, 30)?, admitted, "{policy}");
+        assert_eq!(scene.burst(3, 0, 5)?, if policy == "pass" { 5 } else { 0 }, "{policy}");
+        assert_eq!(scene.agents[0].metric("limiter_redis_up")?, 0);
+        scene.agents[0].wait_for_log("it does not answer")?;
+        scene.redis.signal(Signal::SIGCONT)?;
+        scene.wait_for_redis(true)?;
+        scene.assert_shared(2)?;
+    }
+    Ok(())
+}
+
+/// The thawed Redis runs the batches that timed out, and the nodes send them again.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_batch_that_is_sent_again_counts_once() -> Result<()> {
+    for rule in ["", "--algorithm fixed-window"] {
+        let mut scene = Scene::new(&format!("{TEN} {rule}"))?;
+        // With the agent stopped, the report is certain to go to the frozen Redis.
+        scene.agents[0].signal(Signal::SIGSTOP)?;
+        settle();
+        let socket = scene.fleet.client(1)?;
+        (0..3).try_for_each(|_| socket.send_to(b"once", scene.fleet.address_of(0)).map(drop))?;
+        scene.redis.signal(Signal::SIGSTOP)?;
+        scene.agents[0].signal(Signal::SIGCONT)?;
+        scene.wait_for_redis(false)?;
+        assert_eq!((scene.burst(1, 0, 1)?, scene.burst(1, 1, 2)?), (1, 2));
+        scene.redis.signal(Signal::SIGCONT)?;
+        scene.wait_for_redis(true)?;
+        settle();
+        assert_eq!(scene.burst(1, 2, 10)?, 4, "{rule}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_redis_that_comes_back_empty_is_told_everything_again() -> Result<()> {
+    let mut scene = Scene::new(TEN)?;
+    assert_eq!(scene.burst(1, 0, 6)?, 6);
+    scene.agents.pop().unwrap().stop(Signal::SIGKILL)?;
+    settle();
+    scene.redis.kill()?;
+    scene.wait_for_redis(false)?;
+    let refused = scene.agents[0].sandbox().run(&format!("refill {}", Fleet::client_ip(9)))?;
+    assert!(!refused.status.success() && refused.stderr.contains("on this node alone"));
+    scene.redis.revive()?;
+    scene.wait_for_redis(true)?;
+    let is_stored = |redis: &Redis| Ok(!redis.ask("keys *:b:*")?.is_empty());
+    wait_until("the bucket to be back", || is_stored(&scene.redis))?;
+
+    scene.redis.ask("flushall")?;
+    scene.redis.ask("script flush")?;
+    wait_until("the bucket to be back", || is_stored(&scene.redis))?;
+    scene.agents.push(scene.fleet.start(2, &format!("{REDIS} {TEN}"))?);
+    assert_eq!(scene.burst(1, 2, 10)?, 4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_dropped_connection_is_no_outage() -> Result<()> {
+    let mut scene = Scene::new(&format!("{TEN} --on-redis-failure refuse"))?;
+    scene.redis.ask("client kill type normal")?;
+    assert_eq!(scene.paced(1, &[0], 8, milliseconds(100))?, 8);
+    assert!(!scene.agents[0].log()?.contains("Redis is down"));
+    scene.assert_shared(2)?;
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_node_that_is_cut_off_limits_alone_and_then_catches_up() -> Result<()> {
+    let mut scene = Scene::new(TEN)?;
+    assert_eq!(scene.burst(3, 2, 10)?, 10);
+    settle();
+    let cut_off = scene.fleet.nodes[2].sandbox.namespace().clone();
+    // Its packets to Redis vanish, while its clients still reach it.
+    cut_off.ip(&format!("route add {}/32 dev lo", Fleet::HUB))?;
+    wait_for_redis(&scene.agents[2], false)?;
+    scene.assert_shared(2)?;
+    assert_eq!((scene.burst(1, 0, 3)?, scene.burst(1, 2, 4)?), (3, 4));
+    scene.agents[0].sandbox().run(&format!("refill {}", Fleet::client_ip(3)))?.success()?;
+
+    cut_off.ip(&format!("route del {}/32 dev lo", Fleet::HUB))?;
+    wait_for_redis(&scene.agents[2], true)?;
+    settle();
+    assert_eq!(scene.burst(1, 1, 10)?, 3, "what it spent alone counts");
+    assert_eq!(scene.burst(2, 2, 10)?, 0, "it learns what it missed");
+    assert_eq!(scene.burst(3, 2, 20)?, 10, "it does not undo a refill");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_redis_that_takes_no_writes_is_down() -> Result<()> {
+    let mut scene = Scene::new(TEN)?;
+    scene.redis.ask("config set maxmemory 1")?;
+    scene.wait_for_redis(false)?;
+    scene.agents[0].wait_for_log("maxmemory")?;
+    scene.redis.ask("config set maxmemory 0")?;
+    scene.wait_for_redis(true)?;
+    scene.assert_shared(1)?;
+    Ok(())
+}
