@@ -38,6 +38,24 @@ groups:
           summary: "The agent on {{ $labels.instance }} keeps failing with {{ $labels.cause }}."
           description: Read its log. For table_full, raise max_keys.
 
+      - alert: LimiterRedisDown
+        expr: limiter_redis_up == 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The limiter on {{ $labels.instance }} cannot reach Redis."
+          description: Its cluster rules follow on_redis_failure. limiter-agent status says why.
+
+      - alert: LimiterNodesDisagree
+        expr: limiter_cluster_disagreements > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A rule on {{ $labels.instance }} differs from another node's."
+          description: Each version is counted separately. limiter-agent status shows both.
+
       - alert: LimiterRefusingMostTraffic
         expr: |
           sum without (verdict) (rate(limiter_packets_total{verdict=~"dropped|rejected"}[5m]))

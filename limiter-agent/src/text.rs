@@ -26,10 +26,15 @@ impl Display for Printable<'_> {
 /// Users' text in quotes, cut short if it would swamp a message or give away a password.
 pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 80;
-    let may_be_secret = |&at: &usize| text[at..].contains('@') || text[at..].contains("pass");
-    let secret = text.find("://").filter(may_be_secret).map_or(LONGEST, |at| at + "://".len());
-    let start = &text[..text.floor_char_boundary(secret.min(LONGEST))];
+    let public = before_password(text);
+    let start = &public[..public.floor_char_boundary(LONGEST)];
     format!("\"{}{}\"", Printable(start), if start.len() < text.len() { "…" } else { "" })
+}
+
+/// All of `text`, or only up to the scheme of a URL in it that may hold a password.
+pub fn before_password(text: &str) -> &str {
+    let may_be_secret = |&at: &usize| text[at..].contains('@') || text[at..].contains("pass");
+    text.find("://").filter(may_be_secret).map_or(text, |at| &text[..at + "://".len()])
 }
 
 /// `a`, `a and b`, or `a, b and c`.

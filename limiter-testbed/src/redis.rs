@@ -1,6 +1,6 @@
 //! A real `redis-server` in a namespace.
 
-use std::{fs, os::unix::net::UnixStream, path::PathBuf};
+use std::{fs, os::unix::net::UnixStream, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -30,8 +30,8 @@ impl Redis {
         self.folder.path().join("redis.sock")
     }
 
-    pub fn id(&self) -> u32 {
-        self.process.id()
+    pub fn cpu_time(&self) -> Result<Duration> {
+        crate::process::cpu_time(self.process.id())
     }
 
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
@@ -53,13 +53,6 @@ impl Redis {
     pub fn ask(&self, command: &str) -> Result<String> {
         let args = format!("-s {} {command}", self.socket().display());
         Ok(self.namespace.exec("redis-cli", &args)?.trim().to_owned())
-    }
-
-    /// A number from `INFO`.
-    pub fn statistic(&self, name: &str) -> Result<u64> {
-        let info = self.ask("info")?;
-        let value = info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        Ok(value.with_context(|| format!("Redis reports no {name}"))?.trim().parse()?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that is done to this project other than `cargo build`.
 
 mod bench;
+mod cluster_demo;
 mod demo;
 mod host;
 mod lint;
@@ -49,7 +50,13 @@ enum Task {
     /// Check formatting and run clippy, on the kernel program too
     Lint,
     /// Show an abuser being limited while a polite client loses nothing
-    Demo(AgentChoice),
+    Demo {
+        #[command(flatten)]
+        agent: AgentChoice,
+        /// Show three nodes sharing one limit through Redis
+        #[arg(long)]
+        cluster: bool,
+    },
     /// Measure what a packet costs here, in nftables and in hashlimit
     Bench {
         #[command(flatten)]
@@ -109,7 +116,12 @@ fn main() -> Result<()> {
             package::run(&agent.agent.map_or_else(build_agent, Ok)?, options)
         }
         Task::Lint => lint::run(),
-        Task::Demo(agent) => demo::run(&agent.build_then_become_root(Purpose::Demo)?),
+        Task::Demo { agent, cluster: false } => {
+            demo::run(&agent.build_then_become_root(Purpose::Demo)?)
+        }
+        Task::Demo { agent, cluster: true } => {
+            cluster_demo::run(&agent.build_then_become_root(Purpose::ClusterDemo)?)
+        }
         Task::Bench { agent, options } => {
             bench::run(&agent.build_then_become_root(Purpose::Bench)?, &options)
         }

@@ -69,7 +69,12 @@ pub fn command() -> clap::Command {
 
 pub fn main() -> ExitCode {
     crate::memory::map_large_blocks();
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        // The message quotes the argument, so it is made again from ones that hold no password.
+        let public = std::env::args_os()
+            .map(|word| crate::text::before_password(&word.to_string_lossy()).to_owned());
+        Cli::try_parse_from(public).err().unwrap_or(error).exit()
+    });
     let filter = env_logger::Env::default().default_filter_or("info");
     env_logger::Builder::from_env(filter).format_target(false).init();
     match cli.run() {

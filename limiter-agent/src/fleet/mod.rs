@@ -215,6 +215,11 @@ impl Fleet {
 fn cause_of(error: &anyhow::Error) -> String {
     match error.downcast_ref::<redis::RedisError>() {
         Some(error) if error.is_timeout() => "it does not answer".to_owned(),
-        _ => format!("{error:#}"),
+        // A Redis error gives its own words again as its source.
+        _ => {
+            let mut causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+            causes.dedup();
+            causes.join(": ")
+        }
     }
 }

@@ -46,7 +46,7 @@ fn a_password_or_a_user_logs_in_and_is_never_shown() -> Result<()> {
 fn a_wrong_password_is_named_but_not_shown() -> Result<()> {
     let scene = scene("requirepass other", &format!("redis://:{PASSWORD}@{HUB}"))?;
     let shown = everything_shown(&scene)?;
-    assert!(shown.contains("authentication failed") && !shown.contains("hunter2"), "{shown}");
+    assert!(shown.contains("invalid username-password") && !shown.contains("hunter2"), "{shown}");
     Ok(())
 }
 

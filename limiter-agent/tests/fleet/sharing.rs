@@ -150,7 +150,7 @@ fn the_layout_in_redis_is_the_documented_one() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     scene.burst(1, 0, 5)?;
     settle();
-    let key = "limiter:v1:{0}:b:DIGEST040ac80101000000000000000000000000";
+    let key = "limiter:v1:{0}:b:3c9978b0d3274c6d040ac80101000000000000000000000000";
     assert_eq!(scene.redis.ask("keys *:b:*")?, key);
     assert_eq!(scene.redis.ask(&format!("strlen {key}"))?, "48");
     Ok(())

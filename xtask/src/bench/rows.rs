@@ -19,6 +19,8 @@ pub struct Row {
     pub files: &'static [AgentFile],
     /// Arguments for a second `limiter-agent` command that runs throughout.
     pub side_command: Option<&'static str>,
+    /// Whether a Redis runs beside the agent.
+    pub needs_redis: bool,
     /// The target: how many times less than in the cheapest rival a packet should cost.
     pub times_cheaper: Option<f64>,
     /// Whether to report this agent's memory and start-up time.
@@ -54,6 +56,7 @@ const OVER_LIMIT: Row = Row {
     agent_args: "",
     files: &[],
     side_command: None,
+    needs_redis: false,
     times_cheaper: None,
     footprint: false,
 };
@@ -81,6 +84,20 @@ pub const ROWS: &[Row] = &[
         footprint: true,
         ..OVER_LIMIT
     },
+    Row {
+        name: "1 source, shared through Redis",
+        agent_args: "--cluster --redis redis://127.0.0.1",
+        needs_redis: true,
+        times_cheaper: Some(5.0),
+        ..OVER_LIMIT
+    },
+    Row {
+        name: "10,000 sources, with `top` running",
+        sources: 10_000,
+        side_command: Some("top"),
+        times_cheaper: Some(3.0),
+        ..OVER_LIMIT
+    },
     Row { name: "1 source, 64 rules", files: &[(CONFIG, sixty_four_rules)], ..OVER_LIMIT },
     Row {
         name: "10,000 sources, 1,000,000 denied prefixes",
@@ -106,6 +123,6 @@ fn sixty_four_rules() -> String {
 }
 
 /// Among the sources, so that each takes its own way through the table, but holding none of them.
-fn a_million_prefixes() -> String {
+pub fn a_million_prefixes() -> String {
     (0..1_000_000).map(|number| format!("{}\n", source(Family::V4, (1 << 20) + number))).collect()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use limiter_testbed::xdp::{Attachment, Mode, Program};
-use limiter_testbed::{Agent, PacketSender, Pair, Process, Sandbox};
+use limiter_testbed::{Agent, PacketSender, Pair, Process, Redis, Sandbox};
 
 use super::rows::{CONFIG, Fate, PORT, Row};
 
@@ -47,6 +47,7 @@ pub struct Limiter {
     pub agent: Agent,
     pub baseline_program: Program,
     side_process: Option<Process>,
+    _redis: Option<Redis>,
     fate: Fate,
     rig: Rig,
     baseline: Rig,
@@ -71,12 +72,14 @@ impl Limiter {
             format!("--port {PORT} --rate {} --burst {}", row.limit.rate, row.limit.burst)
         };
         let args = format!("--iface {iface} --mode native {rule} {}", row.agent_args);
+        let redis = row.needs_redis.then(|| Redis::start(&rig.pair.server, "")).transpose()?;
         let agent = Agent::start_in(&sandbox, &args)?;
         let side_process = row.side_command.map(|args| Process::spawn(sandbox.command(args)));
         Ok(Self {
             agent,
             baseline_program,
             side_process: side_process.transpose()?,
+            _redis: redis,
             fate: row.fate,
             rig,
             baseline,

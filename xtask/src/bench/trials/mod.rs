@@ -1,6 +1,8 @@
 //! Measurements that are not the cost of one packet.
 
 mod delay;
+mod fleet;
+mod scale;
 
 use std::path::Path;
 
@@ -12,7 +14,11 @@ pub struct Trial {
     pub run: fn(&Path) -> Result<Vec<Figure>>,
 }
 
-pub const TRIALS: &[Trial] = &[Trial { name: "leaky bucket", run: delay::run }];
+pub const TRIALS: &[Trial] = &[
+    Trial { name: "leaky bucket", run: delay::run },
+    Trial { name: "fleet", run: fleet::run },
+    Trial { name: "scale", run: scale::run },
+];
 
 pub struct Figure {
     pub what: String,
