@@ -2,7 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{heavy::HeavyKeys, mark::Reach, rule::MAX_RULES, time::Moment};
+use crate::{
+    heavy::HeavyKeys,
+    mark::Reach,
+    rule::MAX_RULES,
+    time::{Moment, Span},
+};
 
 /// What a rule made of a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -95,5 +100,7 @@ pub struct PerCpu {
     pub heavy: HeavyKeys,
     pub keys_in_mark_epoch: u64,
     pub quiet_until: Moment,
+    /// How long the request in hand must wait, once a rule that responds has refused it.
+    pub retry_after: Span,
 }
-crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 25_672);
+crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 25_680);

@@ -8,6 +8,7 @@ pub mod bans;
 pub mod counters;
 pub mod fleet;
 pub mod heavy;
+pub mod http;
 pub mod mark;
 pub mod meter;
 pub mod order;

@@ -83,6 +83,8 @@ impl Ticket {
     pub const NONE: Self = Self(0);
     /// The low bits, which a table of tickets uses to count equal ones.
     pub const COUNT: u64 = 0xffff;
+    /// Set if the HTTP program held the frame, which then passes both it and the hook before it.
+    pub const FOR_REQUESTS: u64 = 1 << 63;
 }
 
 crate::assert_size!(Queue = 48, Held = 40, Route = 24);

@@ -39,6 +39,12 @@ impl RuleSet {
         Slot::of_lowest_bit(self.0)
     }
 
+    /// Those that come before every rule of `others`.
+    #[inline(always)]
+    pub fn before(self, others: Self) -> Self {
+        Self(self.0 & !others.0 & others.0.wrapping_sub(1))
+    }
+
     #[inline(always)]
     pub fn without_first(self) -> Self {
         Self(self.0 & self.0.wrapping_sub(1))
@@ -124,6 +130,8 @@ pub enum Subject {
     Destination,
     Group,
     Everyone,
+    /// The value of the rule's `header`.
+    Header,
 }
 
 /// What becomes of a refused packet.
@@ -132,6 +140,7 @@ pub enum Subject {
 pub enum Action {
     Drop = 0,
     Reject,
+    Respond,
 }
 
 /// A power of two in size, so that finding one takes a shift and not a multiplication.
@@ -154,7 +163,8 @@ pub struct Rule {
     /// It is a leaky bucket, and not a dry run.
     pub holds: bool,
     pub sharing: Sharing,
-    pub padding: u8,
+    /// For [`Subject::Header`]: its place among the [`Patterns`](crate::http::Patterns).
+    pub header: u8,
 
     pub meter: Meter,
     pub penalty: Span,

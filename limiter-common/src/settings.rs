@@ -4,6 +4,7 @@
 use bytemuck::{NoUninit, Zeroable};
 
 use crate::{
+    http::Patterns,
     mark::Seeds,
     meter::Meter,
     ranges::Shape,
@@ -60,7 +61,7 @@ pub struct Settings {
     pub diagnostics: bool,
     pub has_lists: bool,
     pub lists_dry_run: bool,
-    /// Every rule keys by source, with `uniform_masks`.
+    /// Every rule that counts no requests keys by source, with `uniform_masks`.
     pub uniform_keys: bool,
     pub charges_bytes: bool,
     /// Keys may still be in an earlier agent's table.
@@ -76,6 +77,8 @@ pub struct Settings {
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,
+    /// The rules that count requests, which only the HTTP program applies.
+    pub request_rules: RuleSet,
     /// By family.
     pub source_trees: [Shape; 2],
     pub destination_trees: [Shape; 2],
@@ -85,7 +88,7 @@ pub struct Settings {
     pub group_keys: [u64; MAX_GROUPS],
     pub replies: Meter,
 }
-crate::assert_size!(Settings = 840);
+crate::assert_size!(Settings = 848);
 
 /// All of a policy but its address ranges. It is one map, because each page that a packet touches
 /// costs it more than a dozen instructions do.
@@ -97,4 +100,5 @@ pub struct Frozen {
     pub rules: [Rule; MAX_RULES],
     /// The rules that name each destination port.
     pub ports: [RuleSet; 1 << u16::BITS],
+    pub patterns: Patterns,
 }

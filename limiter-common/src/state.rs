@@ -54,6 +54,8 @@ pub struct Family(u32);
 impl Family {
     pub const V4: Self = Self(0);
     pub const V6: Self = Self(1);
+    /// The "address" is the digest of a header's value, or zero for a request without the header.
+    pub const TEXT: Self = Self(3);
 
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }

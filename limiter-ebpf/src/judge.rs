@@ -10,7 +10,7 @@ use limiter_common::{
 
 use crate::{
     act::hold,
-    charge::{self, Answer},
+    charge::{self, Answer, Bill},
     count, diagnostics, matching,
     parse::Packet,
     raw::{
@@ -54,7 +54,7 @@ impl Case {
     /// Takes a packet as far as its first rule, which lets it stay in registers.
     #[inline(always)]
     pub fn open(&mut self, packet: &Packet, cpu: &mut PerCpu) -> Fate {
-        let class = matching::classify(packet);
+        let class = matching::before_requests(matching::classify(packet), packet);
         if let Some(fate) = fate_without_rules(&class, packet, cpu) {
             return fate;
         }
@@ -89,7 +89,7 @@ impl Case {
 
 verified_once! {
     fn find_rules(case: &mut Case, cpu: &mut PerCpu) -> u32 {
-        let class = matching::classify(&case.packet);
+        let class = matching::before_requests(matching::classify(&case.packet), &case.packet);
         (case.rules, case.groups) = (class.rules.0, class.groups);
         fate_without_rules(&class, &case.packet, cpu).unwrap_or(Fate::UNDECIDED).0
     }
@@ -109,7 +109,7 @@ fn fate_without_rules(class: &Class, packet: &Packet, cpu: &mut PerCpu) -> Optio
 }
 
 #[inline(always)]
-fn list(configured: Listing, commanded: Listing, packet: &Packet) -> Option<List> {
+pub fn list(configured: Listing, commanded: Listing, packet: &Packet) -> Option<List> {
     match (configured, commanded) {
         (Listing::UNLISTED, Listing::UNLISTED) => None,
         _ if packet.kind == Kind::Essential => None,
@@ -136,23 +136,35 @@ verified_once! {
 #[inline(always)]
 fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
     let rule = policy::rule(slot);
-    let bill = charge::bill(rule, packet, groups);
-    let answer = charge::ask(slot, rule, &bill, cpu);
+    rule_on(slot, &charge::bill(rule, packet, groups), packet, settings().answers, cpu)
+}
+
+/// Charges and counts. `may_answer` is a constant that lets the verifier leave replies out.
+#[inline(always)]
+pub fn rule_on(
+    slot: Slot,
+    bill: &Bill,
+    packet: &Packet,
+    may_answer: bool,
+    cpu: &mut PerCpu,
+) -> Fate {
+    let rule = policy::rule(slot);
+    let answer = charge::ask(slot, rule, bill, cpu);
     if answer != Answer::REFUSED {
         if settings().holds && answer == Answer::DELAYED {
-            count::verdict(cpu, slot, Verdict::Delayed, packet, &bill);
+            count::verdict(cpu, slot, Verdict::Delayed, packet, bill);
         } else {
-            count::verdict(cpu, slot, Verdict::Passed, packet, &bill);
+            count::verdict(cpu, slot, Verdict::Passed, packet, bill);
         }
         Fate::PASS
     } else if rule.dry_run {
-        count::verdict(cpu, slot, Verdict::WouldRefuse, packet, &bill);
+        count::verdict(cpu, slot, Verdict::WouldRefuse, packet, bill);
         Fate::PASS
-    } else if settings().answers && rule.action != Action::Drop {
-        count::ruling(cpu, slot, Verdict::Rejected, packet, &bill);
+    } else if may_answer && rule.action != Action::Drop {
+        count::ruling(cpu, slot, Verdict::Rejected, packet, bill);
         Fate(Fate::ANSWER + slot.index() as u32)
     } else {
-        count::verdict(cpu, slot, Verdict::Dropped, packet, &bill);
+        count::verdict(cpu, slot, Verdict::Dropped, packet, bill);
         diagnostics::refusal(packet, cpu);
         Fate::DROP
     }

@@ -1,5 +1,6 @@
 //! The kernel programs. A packet goes one way: [`parse`], [`matching`], [`charge`], [`act`],
 //! [`count`]. [`judge`] and the [`hooks`] string those together, and [`raw`] holds all the unsafe code.
+//! Rules that count requests are applied by a program of their own, in [`http`].
 //!
 //! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
 //! may panic, because the verifier rejects a program that can.
@@ -13,6 +14,7 @@ mod charge;
 mod count;
 mod diagnostics;
 mod hooks;
+mod http;
 mod judge;
 mod matching;
 mod orders;

@@ -11,7 +11,7 @@ use limiter_common::{
 };
 
 use super::roster::Member;
-use crate::policy::{Algorithm, KeyBy, Policy, Rule};
+use crate::policy::{Algorithm, KeyBy, Rule};
 
 /// Of all that decides what a rule's buckets mean. Nodes share a bucket only if this is the same.
 pub type Digest = [u8; 8];
@@ -38,10 +38,10 @@ pub struct Account {
 }
 
 impl Account {
-    pub(super) fn new(policy: &Policy, rule: &Rule, member: &Member) -> Self {
+    pub(super) fn new(rule: &Rule, member: &Member) -> Self {
         Self {
             rule: rule.name.clone(),
-            digest: digest(policy, rule, member),
+            digest: digest(rule, member),
             terms: rule.terms(),
             meter: member.meter,
             id: member.id,
@@ -57,23 +57,29 @@ impl Account {
     }
 
     pub fn name_of(&self, Target { key, .. }: &Target) -> BucketName {
-        let ip_version = if key.family == Family::V6 { 6 } else { 4 };
+        let ip_version = match key.family {
+            Family::V4 => 4,
+            Family::V6 => 6,
+            _ => 0,
+        };
         BucketName { digest: self.digest, ip_version, address: bytemuck::cast(key.address) }
     }
 
     pub fn target_of(&self, name: &BucketName) -> Target {
-        let family = if name.ip_version == 6 { Family::V6 } else { Family::V4 };
+        let family = match name.ip_version {
+            4 => Family::V4,
+            6 => Family::V6,
+            _ => Family::TEXT,
+        };
         let key = Key { address: bytemuck::cast(name.address), rule: self.id, family };
         self.budget.map_or(Target::key(key), Target::budget)
     }
 }
 
 /// Ports and address lists are left out, so that nodes may differ in where they apply the limit.
-fn digest(policy: &Policy, rule: &Rule, member: &Member) -> Digest {
+fn digest(rule: &Rule, member: &Member) -> Digest {
     let mut hasher = FnvHasher::default();
-    // The key of a group is its position.
-    let groups = policy.groups.iter().filter(|_| rule.key == KeyBy::Group).map(|group| &group.name);
-    for text in [&member.name, &member.meaning].into_iter().chain(groups) {
+    for text in [&member.name, &member.meaning] {
         hasher.write(text.as_bytes());
         hasher.write(&[0xff]);
     }

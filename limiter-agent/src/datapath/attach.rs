@@ -50,6 +50,7 @@ impl Datapath {
             link.remove()?;
         }
         fresh.iter().try_for_each(|link| pin.keep_link(link))?;
+        adopted.iter().try_for_each(|link| pin.keep_requests(link))?;
         self.live().links = [adopted, fresh].concat();
 
         let Some(legacy) = legacy else { return Ok(()) };
@@ -76,6 +77,7 @@ impl Datapath {
         for old in self.links().iter().filter(|link| link.interface.name == interface.name) {
             self.pin.iter().try_for_each(|pin| pin.forget_link(old))?;
             sys::detach_link(old.descriptor.as_fd())?;
+            old.stop_reading_requests()?;
         }
         let link = Arc::new(Link::attach(&self.generation(), interface, mode)?);
         self.pin.iter().try_for_each(|pin| pin.keep_link(&link))?;
@@ -114,5 +116,10 @@ fn adopt(
         [Mode::Auto, mode].contains(&wanted),
         "it is on {name} in {mode} mode, and a mode cannot change without a gap"
     );
-    Ok(Some(Link { interface: interface.clone(), mode, descriptor: link.descriptor }))
+    Ok(Some(Link {
+        interface: interface.clone(),
+        mode,
+        descriptor: link.descriptor,
+        requests: link.requests.into(),
+    }))
 }

@@ -69,7 +69,8 @@ pub fn ports(policy: &Policy) -> Vec<RuleSet> {
 }
 
 pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) -> Settings {
-    let uniform_masks = policy.rules.first().map(masks).unwrap_or_default();
+    let in_main_hook = || policy.rules.iter().filter(|rule| rule.requests.is_none());
+    let uniform_masks = in_main_hook().next().map(masks).unwrap_or_default();
     let mut group_keys = [0; MAX_GROUPS];
     for (position, group) in policy.groups.iter().enumerate() {
         group_keys[Slot::of_position(position).index()] = group_key(&group.name);
@@ -78,9 +79,7 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         rule_count: policy.rules.len() as u32,
         has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
         lists_dry_run: policy.dry_run,
-        uniform_keys: policy
-            .rules
-            .iter()
+        uniform_keys: in_main_hook()
             .all(|rule| rule.key == KeyBy::Source && masks(rule) == uniform_masks),
         uniform_masks,
         charges_bytes: policy.rules.iter().any(|rule| rule.limit.unit == Unit::Bytes),
@@ -88,6 +87,7 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
             rule.from.is_some() || rule.except != Addresses::default()
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
+        request_rules: rules_where(policy, |rule| rule.requests.is_some()),
         source_trees: ranges.sources.shapes(),
         destination_trees: ranges.destinations.shapes(),
         rules_by_kind: rules_by_kind(policy),
@@ -111,13 +111,14 @@ fn rules_by_kind(policy: &Policy) -> [RuleSet; Kind::TABLE_LEN] {
     let tcp = rules_where(policy, |rule| rule.protocol != Protocol::Udp);
     let udp = rules_where(policy, |rule| rule.protocol != Protocol::Tcp);
     let connections = rules_where(policy, |rule| rule.limit.unit == Unit::Connections);
-    let every_fragment = rules_where(policy, |rule| rule.ports.is_any()) & !connections;
+    let requests = rules_where(policy, |rule| rule.requests.is_some());
+    let every_fragment = rules_where(policy, |rule| rule.ports.is_any()) & !connections & !requests;
     let mut table = [RuleSet::NONE; Kind::TABLE_LEN];
     for (kind, rules) in [
         (Kind::Udp, udp),
         (Kind::TcpOpening, tcp),
         (Kind::Tcp, tcp & !connections),
-        (Kind::Hidden, tcp | udp),
+        (Kind::Hidden, (tcp | udp) & !requests),
         (Kind::UdpLaterFragment, udp & every_fragment),
         (Kind::TcpLaterFragment, tcp & every_fragment),
         (Kind::UnknownLaterFragment, every_fragment),
@@ -153,11 +154,14 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
                 KeyBy::Destination => Subject::Destination,
                 KeyBy::Group => Subject::Group,
                 KeyBy::All => Subject::Everyone,
+                KeyBy::Header => Subject::Header,
             },
+            header: super::requests::place_of_header(policy, rule),
             dry_run: rule.dry_run,
             action: match rule.action {
                 Action::Drop => kernel::Action::Drop,
                 Action::Reject => kernel::Action::Reject,
+                Action::Respond => kernel::Action::Respond,
             },
             holds: rule.holds(),
             sharing: if constants.settings.simulated { Sharing::Never } else { sharing(rule) },

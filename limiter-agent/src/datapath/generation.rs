@@ -7,13 +7,14 @@ use std::{
 
 use anyhow::Result;
 use bytemuck::{Pod, bytes_of, cast_slice};
-use limiter_common::{counters::PerCpu, settings::Settings};
+use limiter_common::{counters::PerCpu, http::Response, settings::Settings};
 
 use super::{
     Stats,
     encode::{self, Constants},
     object::Object,
     ranges::RangeTables,
+    requests,
     roster::{Member, Roster},
     sys::Table,
     tables::Tables,
@@ -42,6 +43,8 @@ impl Generation {
             ..encode::settings(&policy, &ranges, constants)
         };
         let rules = encode::rules(&policy, &roster, constants);
+        let patterns = requests::patterns(&policy);
+        let makes_flows = policy.counts_requests() && tables.flows.get().is_none();
         let RangeTables { sources, destinations, classes } = &ranges;
         let object = Object::load(
             &[
@@ -50,14 +53,24 @@ impl Generation {
                 ("TARGETS_V4", destinations.v4.nodes.len() as u32),
                 ("TARGETS_V6", destinations.v6.nodes.len() as u32),
                 ("CLASSES", classes.len() as u32),
+                ("FLOWS", if makes_flows { requests::FLOWS } else { 1 }),
             ],
-            &[("POLICY", &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports)].concat())],
+            &[(
+                "POLICY",
+                &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports), bytes_of(&patterns)]
+                    .concat(),
+            )],
         )?;
         fill(&object, "SOURCES_V4", &sources.v4.nodes)?;
         fill(&object, "SOURCES_V6", &sources.v6.nodes)?;
         fill(&object, "TARGETS_V4", &destinations.v4.nodes)?;
         fill(&object, "TARGETS_V6", &destinations.v6.nodes)?;
         fill(&object, "CLASSES", classes)?;
+        object.table::<u32, Response>("RESPONSES")?.set_all(requests::responses(&policy))?;
+        if makes_flows {
+            let flows = object.map("FLOWS")?.try_clone_to_owned()?;
+            tables.flows.get_or_init(|| flows);
+        }
         tables.share_with(&object)?;
         Ok(Self { policy, roster, per_cpu: object.table("PER_CPU")?, object: Mutex::new(object) })
     }

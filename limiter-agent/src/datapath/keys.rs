@@ -17,7 +17,12 @@ use crate::{
 /// An address, a prefix, a group's name, or `all`.
 pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {
     match rule.key {
-        KeyBy::Source | KeyBy::Destination => {
+        // A value may be a secret, and only its digest is kept.
+        KeyBy::Header if key.family == Family::TEXT => match key.address {
+            Address([0, 0]) => "no header".to_owned(),
+            Address([digest, _]) => format!("value #{:08x}", digest >> 32),
+        },
+        KeyBy::Source | KeyBy::Destination | KeyBy::Header => {
             let address = key.address.to_ip(key.family);
             text::prefix(&IpNet::new_assert(address, rule.key_length(address)))
         }
@@ -31,7 +36,8 @@ pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {
 }
 
 /// The bucket that `address` has under `rule`, or `None` if the rule does not apply to it. For a
-/// rule that keys by destination, the address is taken as the destination.
+/// rule that keys by destination, the address is taken as the destination, and
+/// likewise as a header's value.
 pub fn bucket_of(policy: &Policy, rule: &Rule, member: &Member, address: IpAddr) -> Option<Target> {
     let key = |address, family| Target::key(Key { address, rule: member.id, family });
     let by_prefix = || {
@@ -40,6 +46,7 @@ pub fn bucket_of(policy: &Policy, rule: &Rule, member: &Member, address: IpAddr)
     };
     match rule.key {
         KeyBy::Destination => rule.covers_destination(address).then(by_prefix),
+        KeyBy::Header => Some(by_prefix()),
         _ if !policy.covers_source(rule, address) => None,
         KeyBy::Source => Some(by_prefix()),
         KeyBy::All => Some(Target::budget(member.budget)),

@@ -54,7 +54,7 @@ pub struct Ledger<'a> {
 
 fn accounts_of(generation: &Generation) -> Vec<Account> {
     let shared = generation.rules().filter(|(rule, _)| rule.shared.is_some());
-    shared.map(|(rule, member)| Account::new(&generation.policy, rule, member)).collect()
+    shared.map(|(rule, member)| Account::new(rule, member)).collect()
 }
 
 impl Datapath {

@@ -3,16 +3,13 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result, bail};
-use aya_obj::generated::{
-    BPF_F_BEFORE, XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE,
-    bpf_attach_type::{BPF_TCX_INGRESS, BPF_XDP},
-};
+use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
 
-use super::{generation::Generation, sys};
+use super::{generation::Generation, requests, sys};
 use crate::{
     doctor,
     interfaces::{Framing, Interface},
@@ -25,6 +22,8 @@ pub struct Link {
     /// Never [`Mode::Auto`].
     pub mode: Mode,
     pub(super) descriptor: OwnedFd,
+    /// The HTTP program's own link, while some rule counts requests.
+    pub(super) requests: Mutex<Option<OwnedFd>>,
 }
 
 pub(super) fn program_name(mode: Mode, framing: Framing) -> &'static str {
@@ -63,7 +62,13 @@ impl Link {
                     if !reasons.is_empty() {
                         log::info!("{name}: using {mode} mode, because {}", reasons.join("; and "));
                     }
-                    return Ok(Self { interface: interface.clone(), mode, descriptor });
+                    let link = Self {
+                        interface: interface.clone(),
+                        mode,
+                        descriptor,
+                        requests: None.into(),
+                    };
+                    return link.read_requests(generation).map(|()| link);
                 }
                 Err(error) => reasons.push(doctor::why_refused(interface, mode, &error)),
             }
@@ -74,32 +79,42 @@ impl Link {
 
     /// False once the interface has gone, or someone has detached the link.
     pub fn is_attached(&self) -> bool {
-        sys::link_interface(self.descriptor.as_fd())
-            .is_ok_and(|index| index == self.interface.index)
+        self.is_on_interface(&self.descriptor)
+            && self.requests.lock().unwrap().iter().all(|link| self.is_on_interface(link))
     }
 
+    pub(super) fn is_on_interface(&self, link: &OwnedFd) -> bool {
+        sys::link_interface(link.as_fd()).is_ok_and(|index| index == self.interface.index)
+    }
+
+    /// Also has the kernel verify the HTTP program, so that neither can fail in the middle of a swap.
     pub(super) fn program(&self, generation: &Generation) -> Result<OwnedFd> {
+        requests::program(generation, self.interface.framing)?;
         generation.program(program_name(self.mode, self.interface.framing))
     }
 
     /// A link whose interface has gone has nothing to swap.
     pub(super) fn switch_to(&self, generation: &Generation) -> Result<()> {
-        match sys::update_link(self.descriptor.as_fd(), self.program(generation)?.as_fd()) {
-            Err(_) if !self.is_attached() => Ok(()),
-            result => result
-                .with_context(|| format!("cannot swap the program on {}", self.interface.name)),
+        // The HTTP program comes first and goes last, because the main one leaves rules to it.
+        let switched = self.read_requests(generation).and_then(|()| {
+            sys::update_link(self.descriptor.as_fd(), self.program(generation)?.as_fd())
+                .with_context(|| format!("cannot swap the program on {}", self.interface.name))
+        });
+        match switched {
+            Err(_) if !self.is_on_interface(&self.descriptor) => Ok(()),
+            Ok(()) if !generation.policy.counts_requests() => Ok(self.stop_reading_requests()?),
+            result => result,
         }
     }
 }
 
 fn create(program: &OwnedFd, interface: &Interface, mode: Mode) -> io::Result<OwnedFd> {
-    let (hook, flags) = match mode {
-        // First in line, since another program may redirect the packet away.
-        Mode::Tc => (BPF_TCX_INGRESS, BPF_F_BEFORE),
-        Mode::Generic => (BPF_XDP, XDP_FLAGS_SKB_MODE),
-        _ => (BPF_XDP, XDP_FLAGS_DRV_MODE),
-    };
-    sys::create_link(program.as_fd(), interface.index, hook, flags)
+    let (program, interface) = (program.as_fd(), interface.index);
+    match mode {
+        Mode::Tc => sys::create_tcx_link(program, interface, None),
+        Mode::Generic => sys::create_xdp_link(program, interface, XDP_FLAGS_SKB_MODE),
+        _ => sys::create_xdp_link(program, interface, XDP_FLAGS_DRV_MODE),
+    }
 }
 
 /// Moves every link to the new generation, or none.
@@ -107,7 +122,7 @@ pub fn switch_all(links: &[Arc<Link>], old: &Generation, new: &Generation) -> Re
     links.iter().try_for_each(|link| link.program(new).map(drop))?;
     for (done, link) in links.iter().enumerate() {
         if let Err(error) = link.switch_to(new) {
-            links[..done]
+            links[..=done]
                 .iter()
                 .try_for_each(|link| link.switch_to(old))
                 .context("cannot undo a failed swap")?;

@@ -17,6 +17,7 @@ mod link;
 mod object;
 mod pin;
 mod ranges;
+mod requests;
 mod ring;
 mod roster;
 mod simulator;
@@ -188,7 +189,15 @@ impl Datapath {
         let keep_roster = |roster| self.pin.iter().try_for_each(|pin| pin.keep_roster(roster));
         keep_roster(&new.roster)?;
         self.close_accounts_missing_from(&new);
+        let keep_links = || {
+            self.pin.iter().try_for_each(|pin| {
+                self.links().iter().try_for_each(|link| pin.keep_requests(link))
+            })
+        };
         let switched = link::switch_all(&self.links(), &old, &new);
+        if let Err(error) = keep_links() {
+            log::error!("rules that count requests will end with the agent: {error:#}");
+        }
         if let Err(error) = switched {
             self.open_accounts();
             return keep_roster(&old.roster).and(Err(error));

@@ -6,6 +6,7 @@
 //! | `roster` | an array holding the [`Roster`] as JSON, without which buckets mean nothing |
 //! | `buckets`, `budgets` | the maps that the program charges |
 //! | `link-MODE-NAME` | a link for each interface, with the name in hexadecimal |
+//! | `http-NAME` | the link of the HTTP program there, if some rule counts requests |
 
 use std::{
     fs, io,
@@ -43,12 +44,15 @@ pub struct PinnedLink {
     pub interface: String,
     pub mode: Mode,
     pub descriptor: OwnedFd,
+    pub requests: Option<OwnedFd>,
     path: PathBuf,
 }
 
 impl PinnedLink {
     pub fn remove(self) -> io::Result<()> {
         sys::detach_link(self.descriptor.as_fd())?;
+        self.requests.iter().try_for_each(|link| sys::detach_link(link.as_fd()))?;
+        remove_if_present(&self.path.with_file_name(requests_name(&self.interface)))?;
         remove_if_present(&self.path)
     }
 }
@@ -133,10 +137,20 @@ impl Pin {
     }
 
     pub(super) fn keep_link(&self, link: &Link) -> Result<()> {
-        self.keep(&link_name(link), link.descriptor.as_fd())
+        self.keep(&link_name(link), link.descriptor.as_fd())?;
+        self.keep_requests(link)
+    }
+
+    pub(super) fn keep_requests(&self, link: &Link) -> Result<()> {
+        let name = requests_name(&link.interface.name);
+        match &*link.requests.lock().unwrap() {
+            Some(requests) => self.keep(&name, requests.as_fd()),
+            None => Ok(remove_if_present(&self.folder.join(name))?),
+        }
     }
 
     pub(super) fn forget_link(&self, link: &Link) -> io::Result<()> {
+        remove_if_present(&self.folder.join(requests_name(&link.interface.name)))?;
         remove_if_present(&self.folder.join(link_name(link)))
     }
 
@@ -161,6 +175,10 @@ fn link_name(link: &Link) -> String {
     format!("link-{}-{}", link.mode, hex::encode(&link.interface.name))
 }
 
+fn requests_name(interface: &str) -> String {
+    format!("http-{}", hex::encode(interface))
+}
+
 fn links_in(folder: &Path) -> Result<Vec<PinnedLink>> {
     let mut links = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -170,9 +188,12 @@ fn links_in(folder: &Path) -> Result<Vec<PinnedLink>> {
             Some((mode.parse().ok()?, String::from_utf8(hex::decode(interface).ok()?).ok()?))
         });
         if let Some((mode, interface)) = named {
-            let descriptor = sys::open_pinned(&path)
-                .with_context(|| format!("cannot open {}", path.display()))?;
-            links.push(PinnedLink { interface, mode, descriptor, path });
+            let open = |path: &Path| {
+                sys::open_pinned(path).with_context(|| format!("cannot open {}", path.display()))
+            };
+            let requests = folder.join(requests_name(&interface));
+            let requests = requests.exists().then(|| open(&requests)).transpose()?;
+            links.push(PinnedLink { interface, mode, descriptor: open(&path)?, requests, path });
         }
     }
     Ok(links)

@@ -66,5 +66,6 @@ impl Roster {
 }
 
 fn meaning(rule: &Rule) -> String {
-    format!("{} by {} /{} /{}", rule.limit.unit, rule.key, rule.ipv4_prefix, rule.ipv6_prefix)
+    let key = rule.header().map_or(rule.key.to_string(), |name| format!("header:{name}"));
+    format!("{} by {key} /{} /{}", rule.limit.unit, rule.ipv4_prefix, rule.ipv6_prefix)
 }

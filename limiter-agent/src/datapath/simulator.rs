@@ -18,7 +18,7 @@ use limiter_common::{
     time::Moment,
 };
 
-use super::{Datapath, Options, link::program_name, sys};
+use super::{Datapath, Options, link::program_name, requests, sys};
 use crate::{
     interfaces::Framing,
     policy::{Mode, Policy},
@@ -63,6 +63,7 @@ pub struct Simulator {
     pub datapath: Datapath,
     mode: Mode,
     program: OwnedFd,
+    requests: Option<OwnedFd>,
 }
 
 impl Simulator {
@@ -74,13 +75,15 @@ impl Simulator {
         let (datapath, _) =
             Datapath::load(Arc::new(policy), Options { simulated: true, ..options }, None)?;
         let program = datapath.generation().program(program_name(mode, Framing::Ethernet))?;
-        Ok(Self { datapath, mode, program })
+        let requests = requests::program(&datapath.generation(), Framing::Ethernet)?;
+        Ok(Self { datapath, mode, program, requests })
     }
 
     pub fn reload(&mut self, policy: Policy) -> Result<()> {
         self.datapath.reload(Arc::new(policy))?;
         self.program =
             self.datapath.generation().program(program_name(self.mode, Framing::Ethernet))?;
+        self.requests = requests::program(&self.datapath.generation(), Framing::Ethernet)?;
         Ok(())
     }
 
@@ -116,13 +119,36 @@ impl Simulator {
 
     /// As [`Simulator::judge`]. If it is rejected, the frame becomes the reply.
     pub fn rewrite(&self, frame: &mut Vec<u8>, time: Duration) -> Result<Outcome> {
-        let (now, tables) = (Moment::from_nanos(time.as_nanos() as u64), &self.datapath.tables);
-        tables.simulated_clock().store(now.0, Relaxed);
-        let action = sys::test_run(self.program.as_fd(), frame)
+        let now = Moment::from_nanos(time.as_nanos() as u64);
+        self.datapath.tables.simulated_clock().store(now.0, Relaxed);
+        let first = self.run(&self.program, self.mode == Mode::Tc, frame, now)?;
+        match (first, &self.requests) {
+            (Outcome::Passed, Some(requests)) => self.run(requests, true, frame, now),
+            // The clock stays, since other packets come before this one is released.
+            (Outcome::Delayed(wait), Some(requests)) => {
+                Ok(match self.run(requests, true, frame, now)? {
+                    Outcome::Passed => first,
+                    Outcome::Delayed(more) => Outcome::Delayed(wait.max(more)),
+                    refused => refused,
+                })
+            }
+            _ => Ok(first),
+        }
+    }
+
+    fn run(
+        &self,
+        program: &OwnedFd,
+        is_tc: bool,
+        frame: &mut Vec<u8>,
+        now: Moment,
+    ) -> Result<Outcome> {
+        let tables = &self.datapath.tables;
+        let action = sys::test_run(program.as_fd(), frame)
             .context("the kernel would not run the program on a packet")?;
         let due = &tables.simulation.words()[offset_of!(Simulation, due) / size_of::<u64>()];
         let due = Moment(due.swap(0, Relaxed));
-        Ok(match (self.mode == Mode::Tc, action) {
+        Ok(match (is_tc, action) {
             _ if due.0 != 0 => Outcome::Delayed((due - now).into()),
             (false, XDP_PASS) | (true, TC_NEXT) => Outcome::Passed,
             (false, XDP_DROP) | (true, TC_DROP) => Outcome::Dropped,

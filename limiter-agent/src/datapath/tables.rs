@@ -51,6 +51,8 @@ pub struct Tables {
     shared: Vec<(&'static str, OwnedFd)>,
     orders: OwnedFd,
     pub notes: Option<Notes>,
+    /// Made by the first generation that counts requests.
+    pub flows: OnceLock<OwnedFd>,
     /// An earlier agent's buckets, if their table had another size.
     former: Mutex<Option<Table<Key, Bucket>>>,
 }
@@ -89,6 +91,7 @@ impl Tables {
             ban_filter: object.table("BAN_FILTER")?,
             mark_lines,
             delay_line: OnceLock::new(),
+            flows: OnceLock::new(),
             former: former.into(),
             shared: shared.into_iter().collect::<Result<_>>()?,
             orders: object.program("limiter_orders")?,
@@ -116,6 +119,7 @@ impl Tables {
             .iter()
             .try_for_each(|former| object.share("FORMER", former.as_fd()))?;
         self.delay_line.get().map_or(Ok(()), |line| line.share_with(object))?;
+        self.flows.get().map_or(Ok(()), |flows| object.share("FLOWS", flows.as_fd()))?;
         self.notes.as_ref().map_or(Ok(()), |notes| notes.share_with(object))?;
         self.shared.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
     }

@@ -19,10 +19,7 @@ pub fn disagreements(own: &[Account], published: &[String]) -> Vec<String> {
         let rivals =
             others.iter().filter(|[rule, other, _]| *rule == account.rule && *other != digest);
         let [_, _, terms] = rivals.min()?;
-        let there = match *terms == account.terms {
-            true => "it has other [groups]".to_owned(),
-            false => Printable(terms).to_string(),
-        };
+        let there = Printable(terms);
         Some(format!(
             "the nodes disagree on rule {}, and count it separately: here {}; on another node {there}",
             quoted(&account.rule),

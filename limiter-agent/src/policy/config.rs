@@ -9,7 +9,7 @@ use super::{
     file::{self, Document},
     keys,
     prefixes::{Group, Reader, parse_prefix},
-    rule,
+    requests, rule,
     section::{Item, Section},
 };
 use crate::text::quoted;
@@ -106,6 +106,9 @@ fn read_rules(sections: &[Section], reader: &mut Reader) -> Result<Vec<Rule>, Co
             );
         }
         rules.push(rule);
+        if let Some(cause) = requests::excess(&rules) {
+            return Err(section.error(keys::UNIT, cause));
+        }
     }
     for (position, section) in sections.iter().enumerate() {
         if rules[position].name.is_empty() {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Action, Addresses, Algorithm, KeyBy, OnRedisFailure, Policy, Protocol, Rule};
+use super::{
+    Action, Addresses, Algorithm, KeyBy, OnRedisFailure, Policy, Protocol, Requests, Rule,
+};
 use crate::text::{self, counted, listed, quoted};
 
 /// Longer lists of prefixes are only counted.
@@ -36,6 +38,11 @@ impl Policy {
         clauses.push(match rule.action {
             _ if rule.dry_run => "the excess is counted but not refused (dry run)".to_owned(),
             Action::Drop => "the excess is dropped".to_owned(),
+            Action::Respond => format!(
+                "the excess gets status {}, with at most {}",
+                rule.requests.as_ref().map_or(0, |requests| requests.status.as_u16()),
+                self.replies.rate.in_words("answer")
+            ),
             Action::Reject => {
                 format!(
                     "the excess is rejected, with at most {}",
@@ -69,6 +76,14 @@ impl Policy {
         let mut scope = format!(" to {} ({protocol})", rule.ports);
         if let Some(to) = &rule.to {
             scope += &format!(" of {}", listed(prefixes(to), "or"));
+        }
+        if let Some(Requests { methods, paths, .. }) = &rule.requests {
+            if !methods.is_empty() {
+                scope += &format!(", by {}", listed(methods, "or"));
+            }
+            if !paths.is_empty() {
+                scope += &format!(", for {}", listed(paths.iter().map(|path| quoted(path)), "or"));
+            }
         }
         if let Some(from) = &rule.from {
             scope += &format!(", from {} only", self.addresses(from));
@@ -109,6 +124,7 @@ fn subject(rule: &Rule) -> String {
         KeyBy::Destination => format!("each destination {lengths} may be sent"),
         KeyBy::All => "all sources together may send".to_owned(),
         KeyBy::Group => "each group may send".to_owned(),
+        KeyBy::Header => format!("each {} {lengths} may send", rule.header().unwrap_or_default()),
     }
 }
 

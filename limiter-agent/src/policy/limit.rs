@@ -22,6 +22,7 @@ pub enum Unit {
     Packets,
     Bytes,
     Connections,
+    Requests,
 }
 
 impl Unit {
@@ -30,6 +31,7 @@ impl Unit {
             Self::Packets => "packet",
             Self::Bytes => "byte",
             Self::Connections => "connection",
+            Self::Requests => "request",
         }
     }
 

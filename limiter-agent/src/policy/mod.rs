@@ -15,6 +15,7 @@ mod ports;
 mod prefixes;
 mod rate;
 mod redis_url;
+mod requests;
 mod rule;
 mod section;
 mod values;
@@ -32,6 +33,7 @@ pub use self::{
     limit::{Algorithm, Limit, Unit},
     prefixes::{Addresses, Group, parse_prefix},
     redis_url::{Host, Login, RedisUrl, Servers, Tls},
+    requests::Requests,
     rule::{Action, KeyBy, OnRedisFailure, Protocol, Rule},
     values::duration as parse_duration,
 };
@@ -54,7 +56,11 @@ impl Policy {
     }
 
     pub fn answers(&self) -> bool {
-        self.rules.iter().any(Rule::answers)
+        self.rules.iter().any(|rule| rule.answers() && rule.requests.is_none())
+    }
+
+    pub fn counts_requests(&self) -> bool {
+        self.rules.iter().any(|rule| rule.requests.is_some())
     }
 
     pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {

@@ -11,6 +11,7 @@ use super::{
     limit::{Algorithm, Limit},
     ports::Ports,
     prefixes::{Addresses, Reader, holds},
+    requests::{Requests, header_name},
     section::{Item, Section},
     values::{self, Parsed, choice},
 };
@@ -33,6 +34,8 @@ pub enum KeyBy {
     Destination,
     All,
     Group,
+    #[strum(to_string = "header:NAME")]
+    Header,
 }
 
 /// What becomes of a refused packet.
@@ -41,6 +44,7 @@ pub enum KeyBy {
 pub enum Action {
     Drop,
     Reject,
+    Respond,
 }
 
 #[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]
@@ -64,6 +68,8 @@ pub struct Rule {
     pub ipv4_prefix: u8,
     pub ipv6_prefix: u8,
     pub limit: Limit,
+    /// For a rule that counts requests.
+    pub requests: Option<Requests>,
     pub action: Action,
     pub penalty: Option<Duration>,
     pub new_keys: Option<Limit>,
@@ -80,7 +86,9 @@ impl Rule {
             return Err(section.error(keys::PORT, "a rule needs the port to protect, such as 8080"));
         }
         let limit = Limit::parse(section)?;
-        let key = section.one(keys::KEY, choice)?.unwrap_or(KeyBy::Source);
+        let (key, header) = section.one(keys::KEY, key_by)?.unwrap_or((KeyBy::Source, None));
+        let action = section.one(keys::ACTION, choice)?.unwrap_or(Action::Drop);
+        let requests = Requests::parse(section, limit.unit, &action, header)?;
         let new_keys = section.one(keys::NEW_KEY_RATE, Limit::of_packets)?;
         if new_keys.is_some() && key == KeyBy::All {
             return Err(
@@ -99,7 +107,8 @@ impl Rule {
             ipv4_prefix: prefix(keys::IPV4_PREFIX, 32)?.unwrap_or(32),
             ipv6_prefix: prefix(keys::IPV6_PREFIX, 128)?.unwrap_or(64),
             limit,
-            action: section.one(keys::ACTION, choice)?.unwrap_or(Action::Drop),
+            requests,
+            action,
             penalty: section.one(keys::PENALTY, values::duration)?,
             new_keys,
             dry_run: section.switch(keys::DRY_RUN)?,
@@ -117,6 +126,11 @@ impl Rule {
         self.action != Action::Drop && !self.dry_run
     }
 
+    /// The name of the header that it keys by.
+    pub fn header(&self) -> Option<&str> {
+        self.requests.as_ref()?.header.as_deref()
+    }
+
     pub fn covers_destination(&self, destination: IpAddr) -> bool {
         self.to.as_ref().is_none_or(|to| holds(to, destination))
     }
@@ -124,6 +138,15 @@ impl Rule {
     /// The length of the prefix that is the key for `address`'s family.
     pub fn key_length(&self, address: IpAddr) -> u8 {
         if address.is_ipv4() { self.ipv4_prefix } else { self.ipv6_prefix }
+    }
+}
+
+fn key_by(text: &str) -> Parsed<(KeyBy, Option<String>)> {
+    match text.split_once(':') {
+        Some((kind, name)) if kind.trim().eq_ignore_ascii_case("header") => {
+            Ok((KeyBy::Header, Some(header_name(name.trim())?)))
+        }
+        _ => Ok((choice(text)?, None)),
     }
 }
 

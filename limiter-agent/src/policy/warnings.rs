@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fs, ops::RangeInclusive};
 
+use limiter_common::http::WINDOW;
+
 use super::{KeyBy, Policy, Protocol, Rule, Unit};
 use crate::text::quoted;
 
@@ -18,8 +20,27 @@ impl Policy {
         });
         let idle = self.rules.is_empty() && self.deny.is_empty();
         about_rules
+            .chain(self.blind_spots())
             .chain(idle.then(|| "there are no rules, so nothing is limited".to_owned()))
             .collect()
+    }
+
+    fn blind_spots(&self) -> Option<String> {
+        let of_unit = |unit| self.rules.iter().filter(move |rule| rule.limit.unit == unit);
+        let guarded: BTreeSet<_> =
+            of_unit(Unit::Connections).flat_map(|rule| rule.ports.iter()).collect();
+        let is_bare = of_unit(Unit::Requests)
+            .flat_map(|rule| rule.ports.iter())
+            .any(|port| !guarded.contains(&port));
+        let advice =
+            if is_bare { "; put a rule with unit = \"connections\" beside it" } else { "" };
+        self.counts_requests().then(|| {
+            format!(
+                "a rule that counts requests cannot see TLS, HTTP/2, or a request that is split or \
+                 pipelined on purpose, and reads only the first {WINDOW} bytes of a request's first \
+                 segment{advice}"
+            )
+        })
     }
 }
 

@@ -76,7 +76,7 @@ impl Tally {
             }
             if ruling.verdict.is_refusal() {
                 let source = match self.policy.rules[ruling.rule].key {
-                    KeyBy::Source => Source::Key(ruling.key),
+                    KeyBy::Source | KeyBy::Header => Source::Key(ruling.key),
                     _ => Source::Address(address),
                 };
                 if let Some(packets) = self.refusals.entry(ruling.rule, source) {

@@ -20,6 +20,12 @@ impl Sum {
         Self::of(&addresses) + Self::of(&[u32::from(protocol).to_be(), length.to_be()])
     }
 
+    /// The sum of the same bytes, if they start at `offset` and not at zero.
+    #[inline(always)]
+    pub fn at(self, offset: u32) -> Self {
+        Self(self.0 << (offset % 2 * 8))
+    }
+
     /// What a sender leaves in the checksum's place for the card to complete.
     #[inline(always)]
     pub fn folded(self) -> u16 {

@@ -11,7 +11,7 @@ use limiter_common::{
 };
 use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
-use super::{checksum::Sum, ticket};
+use super::checksum::Sum;
 use crate::{
     parse::{Packet, TCP, UDP},
     raw::{frame::Frame, maps, policy::settings, queue},
@@ -29,7 +29,7 @@ pub fn hold(
     frame: impl Frame,
     packet: &Packet,
     cpu: &mut PerCpu,
-    in_stack: bool,
+    ticket: Ticket,
     tag: [u8; 4],
 ) -> bool {
     if settings().simulated {
@@ -43,7 +43,7 @@ pub fn hold(
     };
     let held = Held {
         due: cpu.hold_until,
-        ticket: if in_stack { ticket::of(frame, packet) } else { Ticket::NONE },
+        ticket,
         interface: frame.interface(),
         length: frame.len(),
         tag,

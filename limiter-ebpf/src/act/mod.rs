@@ -1,10 +1,10 @@
 //! Carrying out a fate that takes more than passing or dropping.
 
-mod checksum;
+pub mod checksum;
 mod draft;
 pub mod hold;
 pub mod reject;
-mod segment;
+pub mod segment;
 pub mod ticket;
 
 use limiter_common::counters::{PerCpu, Verdict};

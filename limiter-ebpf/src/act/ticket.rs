@@ -28,12 +28,20 @@ pub fn of(frame: impl Frame, packet: &Packet) -> Ticket {
         u64::from(frame.interface()) << 32 | u64::from(packet.length),
     ];
     let mix = |digest: u64, part: u64| (digest ^ part).wrapping_mul(seeds.units).rotate_left(32);
-    Ticket(parts.into_iter().fold(SPREAD, mix) | Ticket::COUNT)
+    Ticket((parts.into_iter().fold(SPREAD, mix) | Ticket::COUNT) & !Ticket::FOR_REQUESTS)
+}
+
+#[inline(always)]
+pub fn for_requests(frame: impl Frame, packet: &Packet) -> Ticket {
+    Ticket(of(frame, packet).0 | Ticket::FOR_REQUESTS)
 }
 
 #[inline(always)]
 pub fn issue(ticket: Ticket) {
     update(ticket, |copies| Some(copies + 1));
+    if ticket.0 & Ticket::FOR_REQUESTS != 0 {
+        update(Ticket(ticket.0 & !Ticket::FOR_REQUESTS), |copies| Some(copies + 1));
+    }
 }
 
 #[inline(always)]

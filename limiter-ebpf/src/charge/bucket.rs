@@ -4,7 +4,7 @@ use limiter_common::{
     counters::{Failure, PerCpu},
     fleet::PENALTY_FLAG,
     meter::{Decision, State},
-    rule::{Rule, Slot, Subject},
+    rule::{Action, Rule, Slot, Subject},
     state::{Bucket, Key},
     time::{Moment, Span},
 };
@@ -44,7 +44,12 @@ verified_once! {
                 (if waits { Answer::DELAYED } else { Answer::ADMITTED }, claim.units.into())
             }
             Decision::Refuse { until } => {
-                claim.probe.leave_mark(rule, now, share::mark_limit(rule, until), cpu);
+                if !settings().request_rules.is_empty() && rule.action == Action::Respond {
+                    // No mark, because each response needs this for `Retry-After`.
+                    cpu.retry_after = until - now;
+                } else {
+                    claim.probe.leave_mark(rule, now, share::mark_limit(rule, until), cpu);
+                }
                 let starts_penalty = rule.penalty != Span::ZERO && until == now + rule.penalty;
                 (Answer::REFUSED, if starts_penalty { PENALTY_FLAG } else { 0 })
             }

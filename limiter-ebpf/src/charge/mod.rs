@@ -38,7 +38,18 @@ pub struct Bill {
 /// `groups` are those of the packet's source.
 #[inline(always)]
 pub fn bill(rule: &Rule, packet: &Packet, groups: u64) -> Bill {
-    let (address, family) = subject(rule, packet, groups);
+    let uniform =
+        || (packet.source.masked(settings().uniform_masks[packet.family.index()]), packet.family);
+    // With uniform keys, the mark's line can be fetched while the rule is still being looked up.
+    bill_to(
+        if settings().uniform_keys { uniform() } else { subject(rule, packet, groups) },
+        rule,
+        packet,
+    )
+}
+
+#[inline(always)]
+pub fn bill_to((address, family): (Address, Family), rule: &Rule, packet: &Packet) -> Bill {
     let units = match rule.charge {
         _ if !settings().charges_bytes => packet.segments,
         Charge::Segments => packet.segments,
@@ -76,14 +87,7 @@ verified_once! {
 }
 
 #[inline(always)]
-fn subject(rule: &Rule, packet: &Packet, groups: u64) -> (Address, Family) {
-    if settings().uniform_keys {
-        // The mark's line can then be fetched while the rule is still being looked up.
-        return (
-            packet.source.masked(settings().uniform_masks[packet.family.index()]),
-            packet.family,
-        );
-    }
+pub fn subject(rule: &Rule, packet: &Packet, groups: u64) -> (Address, Family) {
     let mask = rule.masks[packet.family.index()];
     match rule.subject {
         Subject::Source => (packet.source.masked(mask), packet.family),
@@ -92,6 +96,6 @@ fn subject(rule: &Rule, packet: &Packet, groups: u64) -> (Address, Family) {
             let first = Slot::of_lowest_bit(groups & rule.groups);
             (Address([settings().group_keys[first.index()], 0]), Family::V4)
         }
-        Subject::Everyone => (Address([0, 0]), Family::V4),
+        Subject::Everyone | Subject::Header => (Address([0, 0]), Family::V4),
     }
 }

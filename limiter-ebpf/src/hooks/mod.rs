@@ -2,7 +2,8 @@
 //! action.
 
 mod release;
-mod tc;
+mod requests;
+pub mod tc;
 mod xdp;
 
 use bytemuck::Zeroable;

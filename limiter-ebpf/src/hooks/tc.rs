@@ -6,17 +6,17 @@ use aya_ebpf::{
     programs::TcContext,
 };
 
-use limiter_common::counters::PerCpu;
+use limiter_common::{counters::PerCpu, queue::Ticket};
 
 use super::{StackHook, judge_in_stack};
 use crate::{
-    act::{Actor, Deed, hold::hold, reject::reject},
+    act::{Actor, Deed, hold::hold, reject::reject, ticket},
     parse::{self, Framing, Packet, Quick, Thorough},
     raw::{frame::TcFrame, maps, verified_once},
 };
 
 /// Passes the packet without keeping it from other programs on the hook.
-const NEXT: i32 = TC_ACT_UNSPEC;
+pub const NEXT: i32 = TC_ACT_UNSPEC;
 
 #[classifier]
 pub fn limiter_tc(context: TcContext) -> i32 {
@@ -31,7 +31,12 @@ pub fn limiter_tc_ip(context: TcContext) -> i32 {
 #[inline(always)]
 fn ingress(frame: TcFrame, framing: Framing) -> i32 {
     let Some(cpu) = maps::this_cpu() else { return NEXT };
-    match judge_in_stack(frame, framing, cpu) {
+    action(frame, judge_in_stack(frame, framing, cpu))
+}
+
+#[inline(always)]
+pub fn action(frame: TcFrame, deed: Deed) -> i32 {
+    match deed {
         Deed::Pass => NEXT,
         Deed::Drop => TC_ACT_SHOT,
         Deed::Bounce => frame.bounce(),
@@ -70,8 +75,8 @@ verified_once! {
 
 impl Actor for TcFrame {
     #[inline(always)]
-    fn hold(self, packet: &Packet, cpu: &mut PerCpu, in_stack: bool) -> bool {
-        hold_tc(self, packet, cpu, in_stack.into()) != 0
+    fn hold(self, packet: &Packet, cpu: &mut PerCpu, _: bool) -> bool {
+        hold_tc(self, packet, cpu, ticket::of(self, packet).0) != 0
     }
 
     #[inline(always)]
@@ -81,8 +86,8 @@ impl Actor for TcFrame {
 }
 
 verified_once! {
-    fn hold_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
-        hold(frame, packet, cpu, in_stack != 0, frame.stripped_tag().unwrap_or_default()).into()
+    pub fn hold_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu, ticket: u64) -> u32 {
+        hold(frame, packet, cpu, Ticket(ticket), frame.stripped_tag().unwrap_or_default()).into()
     }
 }
 

@@ -6,11 +6,11 @@ use aya_ebpf::{
     programs::XdpContext,
 };
 use bytemuck::Zeroable;
-use limiter_common::counters::PerCpu;
+use limiter_common::{counters::PerCpu, queue::Ticket};
 
 use super::{StackHook, judge_in_stack};
 use crate::{
-    act::{self, Actor, Deed, hold::hold, reject::reject},
+    act::{self, Actor, Deed, hold::hold, reject::reject, ticket},
     judge::{Case, Fate},
     parse::{self, Framing, Packet, Quick, Thorough},
     raw::{
@@ -129,7 +129,8 @@ impl Actor for XdpFrame {
 
 verified_once! {
     fn hold_xdp(frame: XdpFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
-        hold(frame, packet, cpu, in_stack != 0, [0; 4]).into()
+        let ticket = if in_stack != 0 { ticket::of(frame, packet) } else { Ticket::NONE };
+        hold(frame, packet, cpu, ticket, [0; 4]).into()
     }
 }
 

@@ -40,6 +40,21 @@ pub fn classify(packet: &Packet) -> Class {
     Class { rules, groups: 0, listing: Listing::UNLISTED }
 }
 
+/// Leaves to the HTTP program the first rule that may count this as a request, and all after it.
+#[inline(always)]
+pub fn before_requests(class: Class, packet: &Packet) -> Class {
+    let requests = class.rules & settings().request_rules;
+    if settings().request_rules.is_empty() || requests.is_empty() {
+        return class;
+    }
+    let rules = if packet.payload_length() > 0 {
+        class.rules.before(requests)
+    } else {
+        class.rules & !requests
+    };
+    Class { rules, ..class }
+}
+
 verified_once! {
     fn source_class(first: u64, second: u64, family: u32) -> u32 {
         let (address, [v4, v6]) = (Address([first, second]), settings().source_trees);

@@ -9,6 +9,7 @@ pub mod maps;
 pub mod notes;
 pub mod policy;
 pub mod queue;
+pub mod requests;
 pub mod rewrite;
 
 pub(crate) use global::verified_once;

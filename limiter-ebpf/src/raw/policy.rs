@@ -4,6 +4,7 @@ use core::{cell::UnsafeCell, mem::MaybeUninit};
 
 use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
+    http::Patterns,
     ranges::{Class, Node, RangeV4, RangeV6},
     rule::{Rule, RuleSet, Slot},
     settings::{Frozen, Settings},
@@ -66,4 +67,9 @@ pub fn rule(slot: Slot) -> &'static Rule {
 #[inline(always)]
 pub fn rules_for_port(port: u16) -> RuleSet {
     POLICY.get().ports[opaque(port.into()) as usize & 0xffff]
+}
+
+#[inline(always)]
+pub fn patterns() -> &'static Patterns {
+    &POLICY.get().patterns
 }

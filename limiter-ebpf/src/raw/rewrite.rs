@@ -3,8 +3,8 @@
 use aya_ebpf::{
     bindings::{BPF_F_INGRESS, bpf_adj_room_mode::BPF_ADJ_ROOM_MAC},
     helpers::generated::{
-        bpf_redirect, bpf_skb_adjust_room, bpf_skb_change_tail, bpf_skb_store_bytes,
-        bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_store_bytes,
+        bpf_clone_redirect, bpf_redirect, bpf_skb_adjust_room, bpf_skb_change_tail,
+        bpf_skb_store_bytes, bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_store_bytes,
     },
 };
 
@@ -76,6 +76,13 @@ impl TcFrame {
     pub fn bounce(self) -> i32 {
         // SAFETY: the helper takes only numbers.
         unsafe { bpf_redirect(self.interface(), 0) as i32 }
+    }
+
+    /// Sends a copy out of the interface that it came in by.
+    #[inline(always)]
+    pub fn bounce_copy(self) -> bool {
+        // SAFETY: the context is live, and no pointer into the packet is kept.
+        unsafe { bpf_clone_redirect(self.0, self.interface(), 0) == 0 }
     }
 
     /// The action that makes the frame arrive on `interface`.

@@ -15,7 +15,9 @@ use std::{
     path::Path,
 };
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info};
+use aya_obj::generated::{
+    BPF_F_AFTER, BPF_F_BEFORE, BPF_F_LINK, bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info,
+};
 
 pub use self::{mapped::Mapped, table::Table};
 
@@ -36,12 +38,31 @@ fn raw(descriptor: impl AsFd) -> u32 {
     descriptor.as_fd().as_raw_fd() as u32
 }
 
+pub fn create_xdp_link(
+    program: BorrowedFd,
+    interface: u32,
+    mode_flags: u32,
+) -> io::Result<OwnedFd> {
+    create_link(program, interface, bpf_attach_type::BPF_XDP, mode_flags, None)
+}
+
+/// Right `after` a link, or else first in line, since another program may redirect the packet away.
+pub fn create_tcx_link(
+    program: BorrowedFd,
+    interface: u32,
+    after: Option<BorrowedFd>,
+) -> io::Result<OwnedFd> {
+    let place = if after.is_some() { BPF_F_AFTER | BPF_F_LINK } else { BPF_F_BEFORE };
+    create_link(program, interface, bpf_attach_type::BPF_TCX_INGRESS, place, after)
+}
+
 /// Attaches `program` until the link, and any pin of it, is gone. Never replaces another program.
-pub fn create_link(
+fn create_link(
     program: BorrowedFd,
     interface: u32,
     hook: bpf_attach_type,
     flags: u32,
+    neighbour: Option<BorrowedFd>,
 ) -> io::Result<OwnedFd> {
     // SAFETY: there are no pointers, and the call returns a new descriptor.
     unsafe {
@@ -50,6 +71,8 @@ pub fn create_link(
             attributes.link_create.__bindgen_anon_2.target_ifindex = interface;
             attributes.link_create.attach_type = hook as u32;
             attributes.link_create.flags = flags;
+            attributes.link_create.__bindgen_anon_3.tcx.__bindgen_anon_1.relative_fd =
+                neighbour.map_or(0, raw);
         });
         Ok(OwnedFd::from_raw_fd(link?))
     }
@@ -122,7 +145,7 @@ pub fn open_pinned(path: &Path) -> io::Result<OwnedFd> {
 /// Runs `program` once on `data`, which it may rewrite. Returns its action.
 pub fn test_run(program: BorrowedFd, data: &mut Vec<u8>) -> io::Result<u32> {
     /// For a reply that is longer than its request.
-    const GROWTH: usize = 256;
+    const GROWTH: usize = 1280;
     let length = data.len();
     data.resize(length + GROWTH, 0);
     // SAFETY: the kernel reads `length` bytes of `data`, then writes at most all of it.

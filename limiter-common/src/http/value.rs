@@ -1,0 +1,136 @@
+//! One comma-separated value of a header: an IP address if it is one, and otherwise its digest.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::hex_digit;
+use crate::state::{Address, Family};
+
+const GROUPS: u32 = 8;
+const NOT_DECIMAL: u32 = 1000;
+
+/// Whom a header names.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Identity {
+    pub address: Address,
+    pub family: Family,
+    padding: u32,
+}
+
+impl Identity {
+    pub const MISSING: Self = Self::new(Address([0, 0]), Family::TEXT);
+
+    pub const fn new(address: Address, family: Family) -> Self {
+        Self { address, family, padding: 0 }
+    }
+}
+
+/// Reads `1.2.3.4`, `1.2.3.4:80`, `2001:db8::1` and `[2001:db8::1]:80`. Blanks do not count.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Value {
+    /// Every node of a fleet, and every release, must make the same.
+    digest: [u64; 2],
+    /// The groups before `::` from the left, and those after it from the right.
+    head: [u64; 2],
+    tail: [u64; 2],
+    groups: u32,
+    dotted: u32,
+    dots: u32,
+    /// The number in hand, read both ways.
+    hex: u32,
+    decimal: u32,
+    digits: u32,
+    last_byte: u8,
+    has_gap: bool,
+    is_in_port: bool,
+    is_text: bool,
+}
+
+impl Value {
+    #[inline(always)]
+    pub fn feed(&mut self, byte: u8) {
+        if byte <= b' ' {
+            return;
+        }
+        let [first, second] = self.digest;
+        let mix = |word: u64, factor: u64| word.wrapping_mul(factor).rotate_left(31);
+        let first = mix(first ^ u64::from(byte), 0x9e37_79b9_7f4a_7c15);
+        self.digest = [first ^ second, mix(second.wrapping_add(first), 0xc2b2_ae3d_27d4_eb4f)];
+
+        let last = core::mem::replace(&mut self.last_byte, byte);
+        match (byte, hex_digit(byte)) {
+            _ if self.is_in_port => self.is_text |= !matches!(byte, b'0'..=b':'),
+            (_, Some(digit)) => self.add_digit(digit.into()),
+            (b'[', _) if last == 0 => {}
+            (b']', _) => self.is_in_port = true,
+            (b':', _) if self.dots != 0 => self.is_in_port = true,
+            (b':', _) if last == b':' => {
+                self.is_text |= self.has_gap;
+                self.has_gap = true;
+            }
+            (b':', _) => self.end_group(),
+            (b'.', _) => self.end_octet(),
+            _ => self.is_text = true,
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self) -> Identity {
+        if self.dots == 0 {
+            self.end_group();
+        } else {
+            self.end_octet();
+            self.is_text |= self.dots != 4;
+            if self.groups == 0 && !self.has_gap {
+                (self.groups, self.has_gap, self.tail[1]) = (1, true, 0xffff);
+            }
+            self.add_group(self.dotted >> 16);
+            self.add_group(self.dotted & 0xffff);
+        }
+        let [high, low] = [self.head[0] | self.tail[0], self.head[1] | self.tail[1]];
+        if self.is_text || self.groups > GROUPS || self.has_gap == (self.groups == GROUPS) {
+            Identity::new(Address(self.digest), Family::TEXT)
+        } else if high == 0 && low >> 32 == 0xffff {
+            Identity::new(Address::v4((low as u32).to_be_bytes()), Family::V4)
+        } else {
+            Identity::new(Address([high.to_be(), low.to_be()]), Family::V6)
+        }
+    }
+
+    #[inline(always)]
+    fn add_digit(&mut self, digit: u32) {
+        self.hex = (self.hex << 4 | digit) & 0xffff;
+        self.decimal =
+            if digit < 10 { (self.decimal * 10 + digit).min(NOT_DECIMAL) } else { NOT_DECIMAL };
+        self.digits += 1;
+        self.is_text |= self.digits > 4;
+    }
+
+    #[inline(always)]
+    fn end_octet(&mut self) {
+        self.is_text |= self.digits == 0 || self.decimal > 255;
+        (self.dotted, self.dots) = (self.dotted << 8 | (self.decimal & 0xff), self.dots + 1);
+        (self.hex, self.decimal, self.digits) = (0, 0, 0);
+    }
+
+    #[inline(always)]
+    fn end_group(&mut self) {
+        if self.digits != 0 {
+            self.add_group(self.hex);
+        }
+        (self.hex, self.decimal, self.digits) = (0, 0, 0);
+    }
+
+    #[inline(always)]
+    fn add_group(&mut self, group: u32) {
+        let (group, [high, low]) = (u64::from(group), self.tail);
+        let placed = group << (48 - 16 * (self.groups % 4));
+        match self.groups {
+            _ if self.has_gap => self.tail = [high << 16 | low >> 48, low << 16 | group],
+            ..4 => self.head = [self.head[0] | placed, 0],
+            _ => self.head[1] |= placed,
+        }
+        self.groups += 1;
+    }
+}
