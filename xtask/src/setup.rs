@@ -49,7 +49,7 @@ const PACKAGES: &[Package] = &[
     Package { name: "curl", program: "curl", needed_for: &[Test] },
     Package { name: "python3", program: "python3", needed_for: &[Test] },
     Package { name: "wireguard-tools", program: "wg", needed_for: &[Vm] },
-    Package { name: "iptables", program: "iptables", needed_for: &[Bench] },
+    Package { name: "iptables", program: "iptables", needed_for: &[Test, Bench] },
     Package { name: "qemu-system-x86", program: "qemu-system-x86_64", needed_for: &[Vm] },
     Package { name: "busybox-static", program: "busybox", needed_for: &[Vm] },
     Package { name: "kmod", program: "depmod", needed_for: &[Vm] },

@@ -10,6 +10,7 @@ mod packets;
 mod recorded;
 mod reject;
 mod reload;
+mod requests;
 mod rules;
 mod traces;
 mod verifier;

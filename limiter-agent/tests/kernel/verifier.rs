@@ -16,6 +16,9 @@ fn largest_policy() -> String {
         "rate = 10\nalgorithm = 'fixed-window'\naction = 'reject'\nnew_key_rate = 5",
         "rate = 10\nkey = 'group'\nto = ['192.0.2.0/24', '2001:db8::/32']",
         "rate = 10\nkey = 'all'\nunit = 'connections'\ndry_run = true",
+        "rate = 10\ncluster = true\non_redis_failure = 'pass'",
+        "rate = 10\nunit = 'requests'\nkey = 'header:X-Real-IP'\nfrom = '192.0.2.1'\n\
+         action = 'respond'\nmethod = ['GET', 'PUT']\npath = ['/a', '/b', '/c*']",
     ];
     let rules = (1..=64)
         .zip(kinds.iter().cycle())
@@ -23,7 +26,7 @@ fn largest_policy() -> String {
     let denied: Vec<_> =
         (0..200).flat_map(|n| [format!("10.{n}.0.1"), format!("fd00:{n}::1")]).collect();
     format!(
-        "deny = {denied:?}\n[groups]\nfriends = '203.0.113.0/24'\n{}",
+        "redis = 'redis://192.0.2.1'\ndeny = {denied:?}\n[groups]\nfriends = '203.0.113.0/24'\n{}",
         rules.collect::<String>()
     )
 }

@@ -1,0 +1,203 @@
+//! The request scanner, on what servers accept and on noise.
+
+use std::net::IpAddr;
+
+use bytemuck::Zeroable;
+use limiter_common::{
+    http::{Digest, Identity, MAX_HEADERS, Pattern, Scanner, WINDOW},
+    rule::RuleSet,
+    state::Family,
+};
+use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+/// In a scanner that has been used, as the kernel's has.
+fn scan(bytes: &[u8]) -> Box<Scanner> {
+    let (mut scanner, mut headers) = (Box::new(Scanner::zeroed()), [Digest(0); MAX_HEADERS]);
+    headers[0] = Digest::of("x-id");
+    for bytes in [b"GET /api/login/x/y/../z HTTP/1.1\r\nX-Id: 1.1.1.1\r\nX-", bytes] {
+        scanner.begin(true);
+        bytes.iter().take(WINDOW as usize).all(|&byte| scanner.feed(byte, &headers));
+    }
+    scanner
+}
+
+fn meets(rule: &str, target: &str) -> bool {
+    let scanner = scan(format!("GET {target} HTTP/1.1\r\n\r\n").as_bytes());
+    assert!(scanner.is_request(), "{target}");
+    Pattern::path(rule, RuleSet::NONE).matches(&scanner)
+}
+
+fn identity(value: &str) -> Identity {
+    scan(format!("GET / HTTP/1.1\r\nX-Id: {value}\r\n\r\n").as_bytes()).identities[0]
+}
+
+#[test]
+fn a_path_matches_every_spelling_of_itself_and_no_other_path() {
+    let long = format!("/{}/../login", "a".repeat(600));
+    let same = [
+        "/login",
+        "/login?next=1",
+        "/login#a",
+        "/%6cogin",
+        "/%4COGIN",
+        "//login",
+        "/login/",
+        "/./login",
+        "/a/../login",
+        "/../login",
+        "/a/b/../../login/.",
+        "/a/%2e%2E/login",
+        "/a%2f..%2flogin",
+        "\\login",
+        "/login;a=b",
+        "http://host/login",
+        "HTTP://me@host:80//login?a",
+        "http:/login",
+        "login",
+        &long,
+    ];
+    let other = [
+        "/",
+        "/login-help",
+        "/logi",
+        "/a/login",
+        "/login/a",
+        "/login/..",
+        "/login/../a",
+        "/?/login",
+        "/login%3f",
+        "/%256cogin",
+        "/.../login",
+        "/.login",
+        "http://login",
+        "http://host/a/login",
+        "*",
+    ];
+    same.iter().for_each(|target| assert!(meets("/login", target), "{target}"));
+    other.iter().for_each(|target| assert!(!meets("/login", target), "{target}"));
+    assert!(meets("/", "http://host") && meets("/", "/?a") && !meets("/", "/a"));
+    assert!(meets("/café", "/caf%C3%A9") && meets("/a%2Cb/", "/a,b"));
+}
+
+#[test]
+fn a_prefix_matches_what_starts_with_it() {
+    for target in ["/api/", "/api/a/b", "//API/a", "/a/../api/a", "/api/../a", "/api/a/.."] {
+        assert!(meets("/api/*", target), "{target}");
+    }
+    for target in ["/api", "/apis/a", "/a/api/", "/"] {
+        assert!(!meets("/api/*", target), "{target}");
+    }
+    assert!(meets("/api*", "/apis") && meets("/api*", "/api") && meets("/*", "/"));
+}
+
+#[test]
+fn a_path_that_servers_read_differently_matches_every_rule() {
+    for target in
+        ["/api/a\\b/../login", "/api/a%2fb/../login", "/api//../login", "/api/..;/../login"]
+    {
+        assert!(meets("/api/login", target), "{target}");
+    }
+    let cut_off = scan(b"GET /a/a/a/a");
+    assert!(cut_off.is_request() && Pattern::path("/login", RuleSet::NONE).matches(&cut_off));
+    assert!(!Pattern::path("/login", RuleSet::NONE).matches(&scan(b"GET /search?q=aaaa")));
+}
+
+#[test]
+fn requests_are_told_from_bodies_and_other_protocols() {
+    for request in [
+        "GET / HTTP/1.0\n\n",
+        "\r\n\r\npost  /a\tHTTP/1.1\r\n",
+        "GET /a\r\n",
+        "OPTIONS * HTTP/1.1\r\n",
+        "CONNECT host:443 HTTP/1.1\r\n",
+        "M-SEARCH /a HT",
+    ] {
+        assert!(scan(request.as_bytes()).is_request(), "{request:?}");
+    }
+    for other in [
+        "PRI * HTTP/2.0\r\n",
+        "\x16\x03\x01",
+        "{\"a\": 1}",
+        "user=a&b=c",
+        "see /usr/bin",
+        "see /usr/bin\n",
+        "THE QUICK BROWN",
+        "GET /a and so on",
+        "HTTP/1.1 200 OK\r\n",
+        "GET ",
+        "\r\n",
+    ] {
+        assert!(!scan(other.as_bytes()).is_request(), "{other:?}");
+    }
+}
+
+#[test]
+fn a_value_that_is_cut_off_or_past_the_window_is_missing() {
+    assert_eq!(
+        scan(b"GET / HTTP/1.1\r\nX-Id: a\r\nX-Id: 1.2.3.4").identities[0],
+        Identity::MISSING
+    );
+    assert_eq!(identity(&format!("{}, b", "a".repeat(WINDOW as usize))), Identity::MISSING);
+    assert_eq!(identity(""), Identity::MISSING);
+    assert_ne!(identity("Key"), identity("key"));
+    for text in
+        ["1.2.3", "1.2.3.4.5", "1.2.3.256", "deadbeef", "1::2::3", "1:2:3:4:5:6:7", "1.2.3.4x"]
+    {
+        assert_eq!(identity(text).family, Family::TEXT, "{text}");
+    }
+}
+
+/// Redis and pinned buckets hold these.
+#[test]
+fn the_digest_of_a_value_never_changes() {
+    assert_eq!(identity("sk-live-1234").address.0, [15_085_428_095_254_598_228, 14_462_099_345_409_981_964]);
+}
+
+/// The plain way to resolve a path.
+fn resolved(segments: &[&str]) -> String {
+    let mut kept = Vec::new();
+    for &segment in segments {
+        match segment {
+            "." => {}
+            ".." => drop(kept.pop()),
+            name => kept.push(name),
+        }
+    }
+    format!("/{}", kept.join("/"))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn an_address_is_read_as_the_standard_library_reads_it(
+        groups in vec(select(vec![0, 0, 0, 1, 0xabc, 0xffff]), 8), v4: Option<[u8; 4]>, port: Option<u16>
+    ) {
+        let address = v4.map_or(IpAddr::from(<[u16; 8]>::try_from(groups).unwrap()), IpAddr::from);
+        let text = port.map_or(address.to_string(), |port| std::net::SocketAddr::new(address, port).to_string());
+        let canonical = address.to_canonical();
+        prop_assert_eq!(identity(&text), Identity::new(canonical.into(), Family::of(canonical)));
+    }
+
+    #[test]
+    fn dot_segments_resolve_as_in_a_plain_model(
+        target in vec(select(vec!["a", "b", "a.", "...", ".", ".."]), 0..8), rule in vec(select(vec!["a", "b"]), 0..3)
+    ) {
+        let rule = resolved(&rule);
+        prop_assert_eq!(meets(&rule, &format!("/{}", target.join("/"))), resolved(&target) == rule);
+    }
+
+    #[test]
+    fn noise_never_panics_and_leaves_nothing_behind(
+        pieces in vec(select(vec![
+            &b"GET "[..], b" HTTP/1.1\r\n", b"X-Id:", b"\r\n", b"/", b"..", b"%", b"2f", b":", b"::", b".", b"ffff",
+            b"9", b"[", b"]", b",", b";", b"?", b" ", b"\\", b"\xff", b"\0",
+        ]), 0..60), repeats in 1..200usize
+    ) {
+        let mut scanner = scan(&[b"GET /", &pieces.concat().repeat(repeats)[..]].concat());
+        scanner.begin(false);
+        b"GET /a/b HTTP/1.1".iter().all(|&byte| scanner.feed(byte, &[Digest(0); MAX_HEADERS]));
+        let matches = |rule| Pattern::path(rule, RuleSet::NONE).matches(&scanner);
+        prop_assert!(matches("/a/b") && !matches("/a") && !matches("/b*"));
+    }
+}
