@@ -150,7 +150,10 @@ fn a_value_that_is_cut_off_or_past_the_window_is_missing() {
 /// Redis and pinned buckets hold these.
 #[test]
 fn the_digest_of_a_value_never_changes() {
-    assert_eq!(identity("sk-live-1234").address.0, [15_085_428_095_254_598_228, 14_462_099_345_409_981_964]);
+    assert_eq!(
+        identity("sk-live-1234").address.0,
+        [15_085_428_095_254_598_228, 14_462_099_345_409_981_964]
+    );
 }
 
 /// The plain way to resolve a path.

@@ -1,6 +1,6 @@
 //! A real nginx in a namespace.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::{Namespace, Process, wait_until};
 
 pub struct Nginx {
-    process: Process,
+    _process: Process,
     folder: TempDir,
 }
 
@@ -45,7 +45,7 @@ impl Nginx {
             ensure!(process.is_running()?, "nginx ended: {}", process.stderr()?);
             Ok(folder.path().join("pid").exists())
         })?;
-        Ok(Self { process, folder })
+        Ok(Self { _process: process, folder })
     }
 
     /// The method, target and status of each request that it has answered.
@@ -54,9 +54,5 @@ impl Nginx {
             .lines()
             .map(str::to_owned)
             .collect())
-    }
-
-    pub fn cpu_time(&self) -> Result<Duration> {
-        crate::process::cpu_time(self.process.id())
     }
 }

@@ -33,12 +33,12 @@ impl Agent {
         Ok(maps.values().sum())
     }
 
-    /// How many it has open.
     /// Over all its threads.
     pub fn cpu_time(&self) -> Result<std::time::Duration> {
         crate::process::cpu_time(self.id())
     }
 
+    /// How many it has open.
     pub fn descriptors(&self) -> Result<usize> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.id()))?.count())
     }

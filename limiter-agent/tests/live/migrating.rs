@@ -55,8 +55,10 @@ fn nftables_and_hashlimit_admit_the_same_packets() -> Result<()> {
         assert_eq!(datagrams(|pair| ours(pair, flags))?, expected, "{flags}");
     }
     for (theirs, flags) in rows("hashlimit") {
-        let rule =
-            format!("-A INPUT -p udp -m hashlimit --hashlimit-name limits {} -j DROP", theirs[0]);
+        let rule = format!(
+            "-A INPUT -p udp -m hashlimit --hashlimit-name limits --hashlimit-htable-expire 60000 {} -j DROP",
+            theirs[0]
+        );
         let expected = datagrams(|pair| pair.server.exec("iptables", &rule))?;
         assert_eq!(datagrams(|pair| ours(pair, flags))?, expected, "{flags}");
     }

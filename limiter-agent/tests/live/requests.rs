@@ -86,7 +86,8 @@ fn a_large_upload_is_refused_readably(mode: Mode) -> Result<()> {
     let upload = tempfile::NamedTempFile::new()?;
     std::fs::write(&upload, "GET x ".repeat(900_000))?;
     for family in Family::BOTH {
-        let script = "for _ in range(3): print(post(bytes(5_000_000))[1])";
+        // nginx answers before it has the body, so a next request would be pipelined behind it.
+        let script = "for _ in range(3): print(post(bytes(5_000_000))[1]); connection.close()";
         assert_eq!(python(&site, family, script)?, "200 ok\n200 ok\n429 Too Many Requests\n");
         for expect in ["Expect:", "Expect:100-continue"] {
             let (file, address) = (upload.path().display(), site.address(family));

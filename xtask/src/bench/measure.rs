@@ -5,9 +5,12 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use limiter_testbed::cpus;
 
 use super::footprint::Footprint;
@@ -50,13 +53,15 @@ pub fn row(binary: &Path, row: &'static Row, rounds: u32) -> Result<Measured> {
     let hashlimit = (row.fate == Fate::Refused).then(|| Hashlimit::new(row)).transpose()?;
     let mut subjects: Vec<&dyn Subject> = vec![&limiter, &nftables];
     subjects.extend(hashlimit.as_ref().map(|subject| subject as &dyn Subject));
-    let frames = traffic::frames(row, &limiter.rig().pair.link);
+    let frames = traffic::frames(row, &limiter.rig().pair.link, 0..row.sources);
+    let second_frames = traffic::frames(row, &limiter.rig().pair.link, row.second_cpu);
 
     // The first CPU usually takes the most interrupts.
-    let cpu = *cpus::available()?.last().context("no CPU")?;
+    let [second_cpu, .., cpu] = cpus::available()?[..] else { bail!("this needs two CPUs") };
+    let second = second_frames.first().map(|frame| Second { frame, cpu: second_cpu });
     let (mut costs, alone) = limiter.rig().pair.client.run(|| {
         cpus::pin(cpu)?;
-        let costs = compare(&subjects, &frames, row.fate, rounds, cpu)?;
+        let costs = compare(&subjects, &frames, row, rounds, cpu, second)?;
         Ok((costs, program_alone(&limiter, &frames, rounds)?))
     })?;
     limiter.ensure_side_process_lasted()?;
@@ -67,12 +72,13 @@ pub fn row(binary: &Path, row: &'static Row, rounds: u32) -> Result<Measured> {
 fn compare(
     subjects: &[&dyn Subject],
     frames: &[Vec<u8>],
-    fate: Fate,
+    row: &Row,
     rounds: u32,
     cpu: usize,
+    second: Option<Second>,
 ) -> Result<Vec<Cost>> {
     // A source's first packet makes its bucket, and its second is the first refusal.
-    for subject in subjects {
+    for subject in subjects.iter().filter(|_| !row.all_new) {
         subject.rig().sender.send(frames)?;
         subject.rig().sender.send(frames)?;
     }
@@ -88,7 +94,8 @@ fn compare(
                 order.reverse();
             }
             for (rig, times) in order {
-                times.push(time_batch(rig, slice, cpu)?);
+                let timed = || time_batch(rig, slice, cpu);
+                times.push(second.map_or_else(timed, |second| second.sends_during(rig, timed))?);
             }
         }
     }
@@ -100,11 +107,38 @@ fn compare(
                 subject: subject.name(),
                 added: median(limited.iter().zip(baseline).map(|(with, without)| with - without)),
                 baseline: median(baseline.iter().copied()),
-                share: checked_share(fate, before, subject.tally()?, sent)
+                share: checked_share(row.fate, before, subject.tally()?, sent)
                     .context(subject.name())?,
             })
         };
     subjects.iter().zip(before).zip(times.as_chunks().0).map(cost).collect()
+}
+
+/// Another CPU, and what it sends.
+#[derive(Clone, Copy)]
+struct Second<'a> {
+    frame: &'a [u8],
+    cpu: usize,
+}
+
+impl Second<'_> {
+    fn sends_during(self, rig: &Rig, timed: impl FnOnce() -> Result<f64>) -> Result<f64> {
+        let sender = rig.second_sender.as_ref().context("no second link")?;
+        let ((started, start), is_over) = (mpsc::channel(), &AtomicBool::new(false));
+        thread::scope(|scope| {
+            let sending = scope.spawn(move || -> Result<()> {
+                cpus::pin(self.cpu)?;
+                started.send(())?;
+                (0..SLICE)
+                    .take_while(|_| !is_over.load(Relaxed))
+                    .try_for_each(|_| sender.repeat(self.frame, 50))
+            });
+            start.recv().ok();
+            let time = timed();
+            is_over.store(true, Relaxed);
+            sending.join().expect("sending does not panic").and(time)
+        })
+    }
 }
 
 /// Each batch carries on through the sources where the last one stopped.

@@ -39,17 +39,20 @@ impl Nftables {
              counter drop"
         );
         let everything = if row.fate == Fate::Refused { "counter drop" } else { "" };
-        Ok(Self { rig: Self::rig_with(&set, &limit)?, baseline: Self::rig_with("", everything)? })
+        Ok(Self {
+            rig: Self::rig_with(row, &set, &limit)?,
+            baseline: Self::rig_with(row, "", everything)?,
+        })
     }
 
-    fn rig_with(set: &str, rule: &str) -> Result<Rig> {
-        let rig = Rig::new()?;
-        let iface = &rig.pair.link.server_iface;
+    fn rig_with(row: &Row, set: &str, rule: &str) -> Result<Rig> {
+        let rig = Rig::new(row)?;
+        let devices = rig.interfaces().join(", ");
         let ruleset = format!(
             "table netdev bench {{
                 {set}
                 chain arrivals {{
-                    type filter hook ingress device {iface} priority 0;
+                    type filter hook ingress devices = {{ {devices} }} priority 0;
                     {rule}
                     counter accept
                 }}
@@ -101,7 +104,7 @@ impl Hashlimit {
              --hashlimit-htable-size {size} --hashlimit-htable-max {size} \
              --hashlimit-htable-expire 7200000 --hashlimit-htable-gcinterval 3600000"
         );
-        let (rig, baseline) = (Rig::new()?, Rig::new()?);
+        let (rig, baseline) = (Rig::new(row)?, Rig::new(row)?);
         for (rig, matches) in [(&rig, limit.as_str()), (&baseline, "")] {
             rig.pair.server.exec(iptables, &format!("-t raw -A PREROUTING {matches} -j DROP"))?;
             rig.pair.server.exec(iptables, "-t raw -A PREROUTING -j ACCEPT")?;

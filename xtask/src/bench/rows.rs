@@ -11,6 +11,10 @@ pub struct Row {
     pub name: &'static str,
     pub family: Family,
     pub sources: u32,
+    /// Each source sends only once.
+    pub all_new: bool,
+    /// The number of the source from which a second CPU sends all the while, on a link of its own.
+    pub second_cpu: Option<u32>,
     pub limit: Limit,
     pub fate: Fate,
     /// Added to the agent's command line.
@@ -51,6 +55,8 @@ const OVER_LIMIT: Row = Row {
     name: "",
     family: Family::V4,
     sources: 1,
+    all_new: false,
+    second_cpu: None,
     limit: Limit { rate: "1/hour", burst: 1 },
     fate: Fate::Refused,
     agent_args: "",
@@ -82,6 +88,23 @@ pub const ROWS: &[Row] = &[
         agent_args: "--max-keys 1048576",
         times_cheaper: Some(3.0),
         footprint: true,
+        ..OVER_LIMIT
+    },
+    Row { name: "1 source, IPv6", family: Family::V6, ..OVER_LIMIT },
+    Row { name: "10,000 sources, IPv6", family: Family::V6, sources: 10_000, ..OVER_LIMIT },
+    Row { name: "2 CPUs, one source", second_cpu: Some(0), ..OVER_LIMIT },
+    Row { name: "2 CPUs, a source each", second_cpu: Some(1), ..OVER_LIMIT },
+    Row {
+        name: "a new source each time",
+        sources: 2_000_000,
+        all_new: true,
+        fate: Fate::Admitted,
+        ..OVER_LIMIT
+    },
+    Row {
+        name: "1 source, beside a `requests` rule",
+        files: &[(CONFIG, beside_requests)],
+        times_cheaper: Some(5.0),
         ..OVER_LIMIT
     },
     Row {
@@ -120,6 +143,13 @@ pub const ROWS: &[Row] = &[
 fn sixty_four_rules() -> String {
     let rule = |port| format!("[[rule]]\nport = {port}\nrate = \"1/hour\"\n");
     (PORT - 63..=PORT).map(rule).collect::<String>() + "name = \"default\"\n"
+}
+
+fn beside_requests() -> String {
+    format!(
+        "[[rule]]\nport = 80\nrate = 1\nunit = 'requests'\naction = 'respond'\n\
+         [[rule]]\nport = {PORT}\nrate = '1/hour'\nname = 'default'\n"
+    )
 }
 
 /// Among the sources, so that each takes its own way through the table, but holding none of them.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use limiter_testbed::xdp::{Attachment, Mode, Program};
-use limiter_testbed::{Agent, PacketSender, Pair, Process, Redis, Sandbox};
+use limiter_testbed::{Agent, Link, PacketSender, Pair, Process, Redis, Sandbox};
 
 use super::rows::{CONFIG, Fate, PORT, Row};
 
@@ -21,16 +21,27 @@ pub struct Tally {
 pub struct Rig {
     pub pair: Pair,
     pub sender: PacketSender,
+    /// On a second link, since one veth receives on one CPU at a time.
+    pub second_sender: Option<PacketSender>,
     /// Without a listener, each admitted packet would also cost an ICMP error.
     _listener: UdpSocket,
 }
 
 impl Rig {
-    pub fn new() -> Result<Self> {
+    pub fn new(row: &Row) -> Result<Self> {
         let pair = Pair::new()?;
         let sender = PacketSender::open(&pair.client, &pair.link.client_iface)?;
         let listener = pair.server.run(|| Ok(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, PORT))?))?;
-        Ok(Self { pair, sender, _listener: listener })
+        let second_link =
+            row.second_cpu.map(|_| Link::connect(&pair.client, &pair.server, 1)).transpose()?;
+        let second_sender = second_link
+            .map(|link| PacketSender::open(&pair.client, &link.client_iface))
+            .transpose()?;
+        Ok(Self { pair, sender, second_sender, _listener: listener })
+    }
+
+    pub fn interfaces(&self) -> &'static [&'static str] {
+        if self.second_sender.is_some() { &["server0", "server1"] } else { &["server0"] }
     }
 }
 
@@ -51,16 +62,18 @@ pub struct Limiter {
     fate: Fate,
     rig: Rig,
     baseline: Rig,
-    _baseline_attachment: Attachment,
+    _baseline_attachments: Vec<Attachment>,
 }
 
 impl Limiter {
     pub fn new(binary: &Path, row: &Row) -> Result<Self> {
-        let (rig, baseline) = (Rig::new()?, Rig::new()?);
-        let iface = &rig.pair.link.server_iface;
+        let (rig, baseline) = (Rig::new(row)?, Rig::new(row)?);
+        let iface = rig.interfaces().join(",");
         let baseline_program =
             if row.fate == Fate::Refused { Program::drop_all()? } else { Program::pass_all()? };
-        let attachment = baseline_program.attach(&baseline.pair.server, iface, Mode::Native)?;
+        let attach =
+            |iface: &&str| baseline_program.attach(&baseline.pair.server, iface, Mode::Native);
+        let attachments = baseline.interfaces().iter().map(attach).collect::<Result<_>>()?;
 
         let sandbox = Sandbox::new(binary, &rig.pair.server)?;
         for (path, contents) in row.files {
@@ -83,7 +96,7 @@ impl Limiter {
             fate: row.fate,
             rig,
             baseline,
-            _baseline_attachment: attachment,
+            _baseline_attachments: attachments,
         })
     }
 

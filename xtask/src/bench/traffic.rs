@@ -9,8 +9,8 @@ use limiter_testbed::{Family, Link, PacketSender, frames};
 
 use super::rows::{Fate, PORT, Row};
 
-/// One frame from each of the row's sources: 64 bytes in IPv4, and 84 in IPv6.
-pub fn frames(row: &Row, link: &Link) -> Vec<Vec<u8>> {
+/// One frame from each of `sources`: 64 bytes in IPv4, and 84 in IPv6.
+pub fn frames(row: &Row, link: &Link, sources: impl IntoIterator<Item = u32>) -> Vec<Vec<u8>> {
     let port = if row.fate == Fate::Ignored { PORT + 1 } else { PORT };
     let to = link.server(row.family, port);
     let frame = |number| {
@@ -23,7 +23,7 @@ pub fn frames(row: &Row, link: &Link) -> Vec<Vec<u8>> {
         }
         frame
     };
-    (0..row.sources).map(frame).collect()
+    sources.into_iter().map(frame).collect()
 }
 
 /// Distinct for the first 2^24 numbers, and scattered so that no table is walked in order.

@@ -2,6 +2,7 @@
 
 mod delay;
 mod fleet;
+mod http;
 mod scale;
 
 use std::path::Path;
@@ -17,6 +18,8 @@ pub struct Trial {
 pub const TRIALS: &[Trial] = &[
     Trial { name: "leaky bucket", run: delay::run },
     Trial { name: "fleet", run: fleet::run },
+    Trial { name: "refusing requests", run: http::refusals },
+    Trial { name: "SYN flood", run: http::syn_flood },
     Trial { name: "scale", run: scale::run },
 ];
 
