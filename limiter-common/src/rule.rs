@@ -39,6 +39,11 @@ impl RuleSet {
         Slot::of_lowest_bit(self.0)
     }
 
+    #[inline(always)]
+    pub fn only_first(self) -> Self {
+        Self(self.0 & self.0.wrapping_neg())
+    }
+
     /// Those that come before every rule of `others`.
     #[inline(always)]
     pub fn before(self, others: Self) -> Self {

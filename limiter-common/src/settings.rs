@@ -61,7 +61,7 @@ pub struct Settings {
     pub diagnostics: bool,
     pub has_lists: bool,
     pub lists_dry_run: bool,
-    /// Every rule that counts no requests keys by source, with `uniform_masks`.
+    /// Every plain rule has `uniform_masks`.
     pub uniform_keys: bool,
     pub charges_bytes: bool,
     /// Keys may still be in an earlier agent's table.
@@ -79,6 +79,8 @@ pub struct Settings {
     pub rules_by_destination: RuleSet,
     /// The rules that count requests, which only the HTTP program applies.
     pub request_rules: RuleSet,
+    /// The rules that drop single packets by their source, whatever their destination.
+    pub plain_rules: RuleSet,
     /// By family.
     pub source_trees: [Shape; 2],
     pub destination_trees: [Shape; 2],
@@ -88,7 +90,7 @@ pub struct Settings {
     pub group_keys: [u64; MAX_GROUPS],
     pub replies: Meter,
 }
-crate::assert_size!(Settings = 848);
+crate::assert_size!(Settings = 856);
 
 /// All of a policy but its address ranges. It is one map, because each page that a packet touches
 /// costs it more than a dozen instructions do.

@@ -9,7 +9,6 @@ use limiter_common::{
 };
 
 use crate::{
-    act::hold,
     charge::{self, Answer, Bill},
     count, diagnostics, matching,
     parse::Packet,
@@ -51,52 +50,27 @@ pub struct Case {
 }
 
 impl Case {
-    /// Takes a packet as far as its first rule, which lets it stay in registers.
+    /// Judges the packet that is here, by all its rules but those `applied` already.
     #[inline(always)]
-    pub fn open(&mut self, packet: &Packet, cpu: &mut PerCpu) -> Fate {
-        let class = matching::before_requests(matching::classify(packet), packet);
-        if let Some(fate) = fate_without_rules(&class, packet, cpu) {
-            return fate;
+    pub fn judge(&mut self, applied: RuleSet, cpu: &mut PerCpu) -> Fate {
+        match Fate(find_rules(self, applied.0, cpu)) {
+            Fate::UNDECIDED => Fate(apply_in_order(self.rules, &self.packet, self.groups, cpu)),
+            fate => fate,
         }
-        let fate = apply(class.rules.first(), packet, class.groups, cpu);
-        let later = class.rules.without_first();
-        if fate != Fate::PASS || later.is_empty() {
-            if hold::is_due_later(cpu) || (settings().answers && fate.0 >= Fate::ANSWER) {
-                self.packet = *packet;
-            }
-            return fate;
-        }
-        *self = Self { packet: *packet, rules: later.0, groups: class.groups };
-        Fate::UNDECIDED
-    }
-
-    /// Applies the rules that are left, unless the fate is already known.
-    #[inline(always)]
-    pub fn close(&self, so_far: Fate, cpu: &mut PerCpu) -> Fate {
-        if so_far != Fate::UNDECIDED {
-            return so_far;
-        }
-        Fate(apply_in_order(self.rules, &self.packet, self.groups, cpu))
-    }
-
-    /// Judges the packet that is already here.
-    #[inline(always)]
-    pub fn judge(&mut self, cpu: &mut PerCpu) -> Fate {
-        let so_far = Fate(find_rules(self, cpu));
-        self.close(so_far, cpu)
     }
 }
 
 verified_once! {
-    fn find_rules(case: &mut Case, cpu: &mut PerCpu) -> u32 {
+    fn find_rules(case: &mut Case, applied: u64, cpu: &mut PerCpu) -> u32 {
         let class = matching::before_requests(matching::classify(&case.packet), &case.packet);
+        let class = Class { rules: class.rules & !RuleSet(applied), ..class };
         (case.rules, case.groups) = (class.rules.0, class.groups);
         fate_without_rules(&class, &case.packet, cpu).unwrap_or(Fate::UNDECIDED).0
     }
 }
 
 #[inline(always)]
-fn fate_without_rules(class: &Class, packet: &Packet, cpu: &mut PerCpu) -> Option<Fate> {
+pub fn fate_without_rules(class: &Class, packet: &Packet, cpu: &mut PerCpu) -> Option<Fate> {
     if let Some(list) = list(class.listing, matching::bans::listing(packet), packet) {
         count::listed(cpu, list, packet);
         if list == List::Allow {
@@ -136,7 +110,7 @@ verified_once! {
 #[inline(always)]
 fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
     let rule = policy::rule(slot);
-    rule_on(slot, &charge::bill(rule, packet, groups), packet, settings().answers, cpu)
+    rule_on(slot, &charge::bill(charge::subject(rule, packet, groups), rule, packet), packet, settings().answers, cpu)
 }
 
 /// Charges and counts. `may_answer` is a constant that lets the verifier leave replies out.

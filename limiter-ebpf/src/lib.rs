@@ -1,5 +1,6 @@
 //! The kernel programs. A packet goes one way: [`parse`], [`matching`], [`charge`], [`act`],
-//! [`count`]. [`judge`] and the [`hooks`] string those together, and [`raw`] holds all the unsafe code.
+//! [`count`]. [`judge`] and the [`hooks`] string those together, [`lane`] does so
+//! without a call for the commonest case, and [`raw`] holds all the unsafe code.
 //! Rules that count requests are applied by a program of their own, in [`http`].
 //!
 //! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
@@ -16,6 +17,7 @@ mod diagnostics;
 mod hooks;
 mod http;
 mod judge;
+mod lane;
 mod matching;
 mod orders;
 mod parse;

@@ -69,8 +69,8 @@ pub fn ports(policy: &Policy) -> Vec<RuleSet> {
 }
 
 pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) -> Settings {
-    let in_main_hook = || policy.rules.iter().filter(|rule| rule.requests.is_none());
-    let uniform_masks = in_main_hook().next().map(masks).unwrap_or_default();
+    let plain_rules = || policy.rules.iter().filter(|rule| is_plain(rule));
+    let uniform_masks = plain_rules().next().map(masks).unwrap_or_default();
     let mut group_keys = [0; MAX_GROUPS];
     for (position, group) in policy.groups.iter().enumerate() {
         group_keys[Slot::of_position(position).index()] = group_key(&group.name);
@@ -79,8 +79,8 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         rule_count: policy.rules.len() as u32,
         has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
         lists_dry_run: policy.dry_run,
-        uniform_keys: in_main_hook()
-            .all(|rule| rule.key == KeyBy::Source && masks(rule) == uniform_masks),
+        uniform_keys: plain_rules()
+            .all(|rule| masks(rule) == uniform_masks),
         uniform_masks,
         charges_bytes: policy.rules.iter().any(|rule| rule.limit.unit == Unit::Bytes),
         rules_by_source: rules_where(policy, |rule| {
@@ -88,6 +88,7 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
         request_rules: rules_where(policy, |rule| rule.requests.is_some()),
+plain_rules: rules_where(policy, is_plain),
         source_trees: ranges.sources.shapes(),
         destination_trees: ranges.destinations.shapes(),
         rules_by_kind: rules_by_kind(policy),
@@ -98,6 +99,14 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         replies: policy.replies.meter,
         ..constants.settings
     }
+}
+
+fn is_plain(rule: &Rule) -> bool {
+    matches!(rule.limit.unit, Unit::Packets | Unit::Connections)
+        && (&rule.key, &rule.action) == (&KeyBy::Source, &Action::Drop)
+        && rule.to.is_none()
+        && !rule.dry_run
+        && !rule.holds()
 }
 
 /// From the name, so that a group keeps its bucket when groups are reordered.

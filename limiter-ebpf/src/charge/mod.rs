@@ -35,31 +35,21 @@ pub struct Bill {
     pub units: u32,
 }
 
-/// `groups` are those of the packet's source.
 #[inline(always)]
-pub fn bill(rule: &Rule, packet: &Packet, groups: u64) -> Bill {
-    let uniform =
-        || (packet.source.masked(settings().uniform_masks[packet.family.index()]), packet.family);
-    // With uniform keys, the mark's line can be fetched while the rule is still being looked up.
-    bill_to(
-        if settings().uniform_keys { uniform() } else { subject(rule, packet, groups) },
-        rule,
-        packet,
-    )
-}
-
-#[inline(always)]
-pub fn bill_to((address, family): (Address, Family), rule: &Rule, packet: &Packet) -> Bill {
+pub fn bill((address, family): (Address, Family), rule: &Rule, packet: &Packet) -> Bill {
     let units = match rule.charge {
         _ if !settings().charges_bytes => packet.segments,
         Charge::Segments => packet.segments,
         Charge::PacketBytes => packet.length,
         Charge::DatagramBytes => packet.datagram_length,
     };
-    Bill {
-        key: Key { address, rule: rule.id, family },
-        address_tag: settings().seeds.tag(address, family),
-        units,
+    Bill::new(Key { address, rule: rule.id, family }, units)
+}
+
+impl Bill {
+    #[inline(always)]
+    pub fn new(key: Key, units: u32) -> Self {
+        Self { key, address_tag: settings().seeds.tag(key.address, key.family), units }
     }
 }
 
@@ -86,6 +76,7 @@ verified_once! {
     }
 }
 
+/// Whose bucket pays. `groups` are those of the packet's source.
 #[inline(always)]
 pub fn subject(rule: &Rule, packet: &Packet, groups: u64) -> (Address, Family) {
     let mask = rule.masks[packet.family.index()];

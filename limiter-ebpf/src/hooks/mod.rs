@@ -7,7 +7,7 @@ pub mod tc;
 mod xdp;
 
 use bytemuck::Zeroable;
-use limiter_common::counters::PerCpu;
+use limiter_common::{counters::PerCpu, rule::RuleSet};
 
 use crate::{
     act::{self, Actor, Deed, ticket},
@@ -43,5 +43,5 @@ fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> D
         return Deed::Pass;
     }
     cpu.totals.seen += u64::from(packet.segments);
-    act::carry_out(case.judge(cpu), hook, true, &case.packet, cpu)
+    act::carry_out(case.judge(RuleSet::NONE, cpu), hook, true, &case.packet, cpu)
 }

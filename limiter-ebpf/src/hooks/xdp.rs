@@ -1,5 +1,7 @@
 //! XDP, in the driver or in the stack.
 
+use core::ops::ControlFlow;
+
 use aya_ebpf::{
     bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
     macros::xdp,
@@ -12,6 +14,7 @@ use super::{StackHook, judge_in_stack};
 use crate::{
     act::{self, Actor, Deed, hold::hold, reject::reject, ticket},
     judge::{Case, Fate},
+    lane,
     parse::{self, Framing, Packet, Quick, Thorough},
     raw::{
         frame::{Frame, XdpFrame},
@@ -22,38 +25,21 @@ use crate::{
 /// Shorter packets are taken to be single without asking for the MTU.
 const SMALLEST_USUAL_MTU: u32 = 1280;
 
-/// The quick parser could not see through the frame.
-const UNREAD: u32 = u32::MAX;
-
-/// The tuned path: a plain packet is judged in one call, straight from registers.
 #[xdp(frags)]
 pub fn limiter_xdp(context: XdpContext) -> u32 {
     let Some(cpu) = maps::this_cpu() else { return XDP_PASS };
     cpu.totals.seen += 1;
     let frame = XdpFrame(context.ctx);
-    let mut case = Case::zeroed();
-    let so_far = open_quickly(frame, &mut case, cpu);
-    let fate = if so_far != UNREAD {
-        case.close(Fate(so_far), cpu)
-    } else {
-        core::hint::cold_path();
-        let parsed = frame.parse_thoroughly(Framing::Ethernet, &mut case.packet);
-        if parsed { case.judge(cpu) } else { Fate::PASS }
+    let applied = match lane::judge(frame, cpu) {
+        ControlFlow::Break(fate) => return if fate == Fate::DROP { XDP_DROP } else { XDP_PASS },
+        ControlFlow::Continue(applied) => applied,
     };
-    action(act::carry_out(fate, frame, false, &case.packet, cpu))
-}
-
-verified_once! {
-    /// A [`Fate`], or [`UNREAD`].
-    fn open_quickly(frame: XdpFrame, case: &mut Case, cpu: &mut PerCpu) -> u32 {
-        parse::packet(
-            Quick(frame),
-            Framing::Ethernet,
-            #[inline(always)]
-            |packet| case.open(&packet, cpu).0,
-        )
-        .unwrap_or(UNREAD)
+    core::hint::cold_path();
+    let (mut case, framing) = (Case::zeroed(), Framing::Ethernet);
+    if !frame.parse_quickly(framing, &mut case.packet) && !frame.parse_thoroughly(framing, &mut case.packet) {
+        return XDP_PASS;
     }
+    action(act::carry_out(case.judge(applied, cpu), frame, false, &case.packet, cpu))
 }
 
 #[xdp(frags)]

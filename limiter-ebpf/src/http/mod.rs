@@ -147,14 +147,14 @@ verified_once! {
         } else {
             charge::subject(rule, packet, desk.groups)
         };
-        judge::rule_on(slot, &charge::bill_to(subject, rule, packet), packet, true, cpu).0
+        judge::rule_on(slot, &charge::bill(subject, rule, packet), packet, true, cpu).0
     }
 }
 
 impl Desk {
     #[inline(always)]
     fn packet_for_next_rule(&self) -> &Packet {
-        let next = self.rules & !self.rules.without_first();
+        let next = self.rules.only_first();
         if (next & settings().request_rules).is_empty() { &self.packet } else { &self.request }
     }
 }

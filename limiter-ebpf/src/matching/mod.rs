@@ -21,19 +21,27 @@ use crate::{
 /// The class of the packet's source, with its rules narrowed to those that fit the whole packet.
 #[inline(always)]
 pub fn classify(packet: &Packet) -> Class {
-    let mut rules = settings().rules_by_kind[opaque(packet.kind as u64) as usize % Kind::TABLE_LEN];
-    if packet.kind.shows_port() {
-        rules = rules & rules_for_port(packet.port);
-    }
-    let family = packet.family.index() as u32;
+    let mut rules = by_kind_and_port(packet);
     if !(rules & settings().rules_by_destination).is_empty() {
         let [first, second] = packet.destination.0;
-        let class = policy::class(destination_class(first, second, family));
+        let class = policy::class(destination_class(first, second, packet.family.index() as u32));
         rules = rules & class.map_or(RuleSet::NONE, |class| class.rules);
     }
+    by_source(rules, packet)
+}
+
+#[inline(always)]
+pub fn by_kind_and_port(packet: &Packet) -> RuleSet {
+    let rules = settings().rules_by_kind[opaque(packet.kind as u64) as usize % Kind::TABLE_LEN];
+    if packet.kind.shows_port() { rules & rules_for_port(packet.port) } else { rules }
+}
+
+#[inline(always)]
+pub fn by_source(rules: RuleSet, packet: &Packet) -> Class {
     if settings().has_lists || !(rules & settings().rules_by_source).is_empty() {
+        core::hint::cold_path();
         let [first, second] = packet.source.0;
-        if let Some(class) = policy::class(source_class(first, second, family)) {
+        if let Some(class) = policy::class(source_class(first, second, packet.family.index() as u32)) {
             return Class { rules: rules & class.rules, ..*class };
         }
     }

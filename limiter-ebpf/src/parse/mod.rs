@@ -2,9 +2,11 @@
 //!
 //! The parser is written once and compiled twice. [`Quick`] reads common packets in place. Whatever
 //! it cannot see through goes to [`Thorough`], which reads any buffer and follows longer chains.
+//! [`plain`] is a short cut for the packets of which floods are made.
 
 mod ip;
 mod link;
+pub mod plain;
 mod transport;
 
 use bytemuck::Zeroable;

@@ -65,7 +65,7 @@ pub fn tcp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet 
     };
     let (kind, header_length) = match payload.read::<[u8; 2]>(reader, &packet, TCP_FLAGS_OFFSET) {
         Some([words, flags]) => (
-            if flags & (SYN | ACK) == SYN { Kind::TcpOpening } else { Kind::Tcp },
+            kind_of_tcp(flags),
             u32::from(words >> 4) * 4,
         ),
         None if reader.is_thorough() => (Kind::TcpOpening, 0),
@@ -100,4 +100,9 @@ pub fn other(reader: impl Reader, packet: Packet, payload: Payload) -> Packet {
         _ => false,
     };
     Packet { kind: if essential { Kind::Essential } else { Kind::Other }, ..packet }
+}
+
+#[inline(always)]
+pub fn kind_of_tcp(flags: u8) -> Kind {
+    if flags & (SYN | ACK) == SYN { Kind::TcpOpening } else { Kind::Tcp }
 }
