@@ -8,7 +8,7 @@ use limiter_common::{
     rule::RuleSet,
     state::Family,
 };
-use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*, sample::select};
 
 /// In a scanner that has been used, as the kernel's has.
 fn scan(bytes: &[u8]) -> Box<Scanner> {
@@ -170,7 +170,7 @@ fn resolved(segments: &[&str]) -> String {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(4000))]
 
     #[test]
     fn an_address_is_read_as_the_standard_library_reads_it(

@@ -110,7 +110,13 @@ verified_once! {
 #[inline(always)]
 fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
     let rule = policy::rule(slot);
-    rule_on(slot, &charge::bill(charge::subject(rule, packet, groups), rule, packet), packet, settings().answers, cpu)
+    rule_on(
+        slot,
+        &charge::bill(charge::subject(rule, packet, groups), rule, packet),
+        packet,
+        settings().answers,
+        cpu,
+    )
 }
 
 /// Charges and counts. `may_answer` is a constant that lets the verifier leave replies out.

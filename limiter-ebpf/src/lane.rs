@@ -53,7 +53,10 @@ fn judge_plain(packet: &Packet, cpu: &mut PerCpu) -> Progress {
     let rule = policy::rule(slot);
     // With uniform masks, the mark's line can be fetched while the rule is still being looked up.
     let masks = if settings().uniform_keys { &settings().uniform_masks } else { &rule.masks };
-    let bill = Bill::new(Key { address: packet.source.masked(masks[family.index()]), rule: rule.id, family }, 1);
+    let bill = Bill::new(
+        Key { address: packet.source.masked(masks[family.index()]), rule: rule.id, family },
+        1,
+    );
     if charge::ask(slot, rule, &bill, cpu) == Answer::REFUSED {
         count::verdict(cpu, slot, Verdict::Dropped, packet, &bill);
         diagnostics::refusal(packet, cpu);

@@ -30,10 +30,10 @@ verified_once! {
         match (order.operation, maps::bucket_of(&order.target)) {
             (Operation::VOID_MARKS, _) => marks::void_all(),
             (Operation::SET_HAS_BANS, _) => {
-                maps::signals().inspect(|signals| signals.has_bans.set(order.new));
+                maps::signals().has_bans.set(order.new);
             }
             (Operation::SET_FLEET_LEASE, _) => {
-                maps::signals().inspect(|signals| signals.fleet_lease_ends.set(order.new));
+                maps::signals().fleet_lease_ends.set(order.new);
             }
             (Operation::REPLACE_STATE, Some(bucket)) => {
                 bucket.state.compare_and_swap(order.old, order.new);

@@ -8,6 +8,7 @@ mod lint;
 mod package;
 mod services;
 mod setup;
+mod soak;
 mod test;
 mod vm;
 
@@ -56,6 +57,13 @@ enum Task {
         /// Show three nodes sharing one limit through Redis
         #[arg(long)]
         cluster: bool,
+    },
+    /// Flood a small fleet while reloading, banning, killing and unplugging it
+    Soak {
+        #[command(flatten)]
+        agent: AgentChoice,
+        #[command(flatten)]
+        options: soak::Options,
     },
     /// Measure what a packet costs here, in nftables and in hashlimit
     Bench {
@@ -120,7 +128,10 @@ fn main() -> Result<()> {
             demo::run(&agent.build_then_become_root(Purpose::Demo)?)
         }
         Task::Demo { agent, cluster: true } => {
-            cluster_demo::run(&agent.build_then_become_root(Purpose::ClusterDemo)?)
+            cluster_demo::run(&agent.build_then_become_root(Purpose::Fleet)?)
+        }
+        Task::Soak { agent, options } => {
+            soak::run(&agent.build_then_become_root(Purpose::Fleet)?, &options)
         }
         Task::Bench { agent, options } => {
             bench::run(&agent.build_then_become_root(Purpose::Bench)?, &options)

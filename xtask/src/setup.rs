@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::Purpose::{Bench, ClusterDemo, Demo, Packaging, Test, Vm};
+use self::Purpose::{Bench, Demo, Fleet, Packaging, Test, Vm};
 use crate::{host, services};
 
 /// This version borrows rustc's LLVM. Later ones need one on the system.
@@ -15,7 +15,7 @@ const BPF_LINKER_VERSION: &str = "0.10.4";
 pub enum Purpose {
     Test,
     Demo,
-    ClusterDemo,
+    Fleet,
     Bench,
     Vm,
     Packaging,
@@ -30,7 +30,7 @@ struct Package {
 }
 
 const PACKAGES: &[Package] = &[
-    Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, ClusterDemo, Bench, Vm] },
+    Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Fleet, Bench, Vm] },
     Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Vm] },
     Package { name: "tcpdump", program: "tcpdump", needed_for: &[Test] },
     Package { name: "wireshark-common", program: "editcap", needed_for: &[Test] },
@@ -38,11 +38,7 @@ const PACKAGES: &[Package] = &[
     Package { name: "fail2ban", program: "fail2ban-server", needed_for: &[Test] },
     Package { name: "bpftool", program: "bpftool", needed_for: &[Test] },
     Package { name: "nftables", program: "nft", needed_for: &[Test, Bench] },
-    Package {
-        name: "redis-server",
-        program: "redis-server",
-        needed_for: &[Test, ClusterDemo, Bench],
-    },
+    Package { name: "redis-server", program: "redis-server", needed_for: &[Test, Fleet, Bench] },
     Package { name: "openssl", program: "openssl", needed_for: &[Test] },
     Package { name: "nginx", program: "nginx", needed_for: &[Test, Bench] },
     Package { name: "wrk", program: "wrk", needed_for: &[Test, Bench] },

@@ -79,8 +79,7 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         rule_count: policy.rules.len() as u32,
         has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
         lists_dry_run: policy.dry_run,
-        uniform_keys: plain_rules()
-            .all(|rule| masks(rule) == uniform_masks),
+        uniform_keys: plain_rules().all(|rule| masks(rule) == uniform_masks),
         uniform_masks,
         charges_bytes: policy.rules.iter().any(|rule| rule.limit.unit == Unit::Bytes),
         rules_by_source: rules_where(policy, |rule| {
@@ -88,7 +87,7 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
         request_rules: rules_where(policy, |rule| rule.requests.is_some()),
-plain_rules: rules_where(policy, is_plain),
+        plain_rules: rules_where(policy, is_plain),
         source_trees: ranges.sources.shapes(),
         destination_trees: ranges.destinations.shapes(),
         rules_by_kind: rules_by_kind(policy),

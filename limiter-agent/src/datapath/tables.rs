@@ -30,7 +30,7 @@ const SHARED: [&str; 9] = [
     "BUCKETS",
     "BUDGETS",
     "MARKS",
-    "SIGNALS",
+    ".data.signals",
     "SIMULATION",
     "AYA_LOGS",
 ];

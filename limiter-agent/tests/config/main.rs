@@ -1,5 +1,6 @@
 //! Configuration as people write it, through `limiter-agent check`. None of this needs root.
 
+mod fuzz;
 mod lists;
 mod mistakes;
 mod spellings;

@@ -3,9 +3,12 @@
 mod crowds;
 mod exactness;
 mod framing;
+mod fuzz;
 mod leaky;
 mod lists;
+mod model;
 mod packets;
+mod random;
 #[path = "../traces/recorded.rs"]
 mod recorded;
 mod reject;

@@ -14,7 +14,8 @@ use crate::{
 fn check(trace: &Trace, marks: bool) {
     let policy = policy(&format!("--port 80 {}", trace.flags()));
     let limiter = Simulator::new(policy, Options { marks, ..Options::new(MAX_KEYS) }).unwrap();
-    let frame = udp(80, 0).from(CLIENT);
+    // Long enough for the lane.
+    let frame = udp(80, 22).from(CLIENT);
     let verdicts = trace.arrivals_ms.iter().map(|&arrival| {
         let outcome = limiter.judge(&frame, START + Duration::from_millis(arrival)).unwrap();
         u8::from(outcome == Outcome::Passed)

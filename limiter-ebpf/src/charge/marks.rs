@@ -23,7 +23,7 @@ pub struct Probe {
 impl Probe {
     #[inline(always)]
     pub fn new(rule: &Rule, address_tag: u64, units: u32, cpu: &PerCpu) -> Self {
-        let epoch = maps::signals().map_or(0, |signals| signals.mark_epoch.get());
+        let epoch = maps::signals().mark_epoch.get();
         // A mark says nothing about a smaller charge.
         let size = u64::from(units).wrapping_mul(settings().seeds.units);
         Self {
@@ -72,7 +72,5 @@ impl Probe {
 
 #[inline(always)]
 pub fn void_all() {
-    if let Some(signals) = maps::signals() {
-        signals.mark_epoch.fetch_add(SPREAD);
-    }
+    maps::signals().mark_epoch.fetch_add(SPREAD);
 }

@@ -19,7 +19,7 @@ pub fn is_shared(rule: &Rule) -> bool {
 
 #[inline(always)]
 fn lease_ends() -> Moment {
-    Moment(maps::signals().map_or(0, |signals| signals.fleet_lease_ends.get()))
+    Moment(maps::signals().fleet_lease_ends.get())
 }
 
 /// The answer for every packet, if Redis is out of reach and the rule then keeps no count.

@@ -20,7 +20,8 @@ const STALE: Span = Span(60 * Span::SECOND.0);
 #[inline(always)]
 pub fn refusal(cpu: &mut PerCpu, key: Key, address_tag: u64, packets: u32) {
     let hash = address_tag.wrapping_add(u64::from(key.rule.0).wrapping_mul(SPREAD));
-    let (set, tag) = (place(hash, SETS as u32), (hash >> 32) as u32);
+    // By the address alone, so that the set is fetched while the rule is.
+    let (set, tag) = (place(address_tag, SETS as u32), (hash >> 32) as u32);
     let jiffies = clock::jiffies();
     let tallies = &mut cpu.heavy.tallies[opaque(set.into()) as usize % SETS];
     if let Some(tally) = tallies.iter_mut().find(|tally| tally.tag == tag) {
@@ -32,7 +33,7 @@ pub fn refusal(cpu: &mut PerCpu, key: Key, address_tag: u64, packets: u32) {
     }
     cpu.challenges += 1;
     if cpu.challenges <= FREE_CHALLENGES || dice(hash, cpu.totals.seen, SAMPLE) {
-        challenge(cpu, &{ key }, hash, packets);
+        challenge(cpu, &{ key }, set, hash, packets);
     }
 }
 
@@ -43,8 +44,8 @@ fn dice(hash: u64, turn: u64, sides: u64) -> bool {
 }
 
 verified_once! {
-    fn challenge(cpu: &mut PerCpu, key: &Key, hash: u64, packets: u32) -> u32 {
-        let set = opaque(place(hash, SETS as u32).into()) as usize % SETS;
+    fn challenge(cpu: &mut PerCpu, key: &Key, set: u32, hash: u64, packets: u32) -> u32 {
+        let set = opaque(set.into()) as usize % SETS;
         let now = cpu.challenges_jiffy as u32;
         let strength = |tally: &Tally| {
             let idle = u64::from(now.wrapping_sub(tally.last)).wrapping_mul(settings().jiffy.0);

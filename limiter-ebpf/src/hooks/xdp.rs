@@ -36,7 +36,9 @@ pub fn limiter_xdp(context: XdpContext) -> u32 {
     };
     core::hint::cold_path();
     let (mut case, framing) = (Case::zeroed(), Framing::Ethernet);
-    if !frame.parse_quickly(framing, &mut case.packet) && !frame.parse_thoroughly(framing, &mut case.packet) {
+    if !frame.parse_quickly(framing, &mut case.packet)
+        && !frame.parse_thoroughly(framing, &mut case.packet)
+    {
         return XDP_PASS;
     }
     action(act::carry_out(case.judge(applied, cpu), frame, false, &case.packet, cpu))

@@ -16,7 +16,7 @@ const MOST_NESTED: u32 = 4;
 
 #[inline(always)]
 pub fn listing(packet: &Packet) -> Listing {
-    if maps::signals().is_none_or(|signals| signals.has_bans.get() == 0) {
+    if maps::signals().has_bans.get() == 0 {
         return Listing::UNLISTED;
     }
     core::hint::cold_path();

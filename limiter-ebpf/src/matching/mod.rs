@@ -41,7 +41,9 @@ pub fn by_source(rules: RuleSet, packet: &Packet) -> Class {
     if settings().has_lists || !(rules & settings().rules_by_source).is_empty() {
         core::hint::cold_path();
         let [first, second] = packet.source.0;
-        if let Some(class) = policy::class(source_class(first, second, packet.family.index() as u32)) {
+        if let Some(class) =
+            policy::class(source_class(first, second, packet.family.index() as u32))
+        {
             return Class { rules: rules & class.rules, ..*class };
         }
     }

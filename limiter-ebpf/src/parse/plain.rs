@@ -8,55 +8,47 @@ use limiter_common::{
 };
 
 use super::{Packet, TCP, UDP, transport};
-use crate::raw::frame::Frame;
-
-/// The bytes at `offset`.
-#[inline(always)]
-fn at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    core::array::from_fn(|index| bytes[offset + index])
-}
-
-/// Up to TCP's flags.
-const TRANSPORT: usize = 14;
+use crate::raw::frame::{Frame, Front};
 
 #[inline(always)]
 pub fn v4(frame: impl Frame) -> Option<Packet> {
-    let bytes: [u8; 14 + 20 + TRANSPORT] = frame.peek(0)?;
-    let word = |offset| u32::from_le_bytes(at(&bytes, offset));
-    // The EtherType, then the version and the header's length.
-    let is_v4 = word(12) & 0x00ff_ffff == u32::from_le_bytes([0x08, 0x00, 0x45, 0]);
-    let is_whole = word(20) & u32::from_le_bytes([0x3f, 0xff, 0, 0]) == 0;
-    if !(is_v4 && is_whole) {
+    // As far as TCP's flags.
+    let front = Front::<48>::of(frame)?;
+    let masked = |word: u32, mask| word & u32::from_ne_bytes(mask);
+    // The EtherType and the header's version and length; then the fragment's flag and offset.
+    if masked(front.read::<_, 12>(), [0xff, 0xff, 0xff, 0])
+        != u32::from_ne_bytes([0x08, 0, 0x45, 0])
+        || masked(front.read::<_, 20>(), [0x3f, 0xff, 0, 0]) != 0
+    {
         return None;
     }
-    let length = u16::from_be_bytes(at(&bytes, 16)).into();
-    finish((Address::v4(at(&bytes, 26)), Family::V4), length, 20, bytes[23], &bytes[34..])
+    let length = u16::from_be(front.read::<_, 16>()).into();
+    let kind = kind(front.read::<_, 23>(), length, 20, || front.read::<_, 47>())?;
+    let source = Address::v4(front.read::<u32, 26>().to_ne_bytes());
+    let port = u16::from_be(front.read::<_, 36>());
+    Some(Packet { source, family: Family::V4, length, segments: 1, port, kind, ..Packet::zeroed() })
 }
 
 #[inline(always)]
 pub fn v6(frame: impl Frame) -> Option<Packet> {
-    let bytes: [u8; 14 + 40 + TRANSPORT] = frame.peek(0)?;
-    if u32::from_le_bytes(at(&bytes, 12)) & 0x00f0_ffff != u32::from_le_bytes([0x86, 0xdd, 0x60, 0]) {
+    let front = Front::<68>::of(frame)?;
+    let start = front.read::<u32, 12>() & u32::from_ne_bytes([0xff, 0xff, 0xf0, 0]);
+    if start != u32::from_ne_bytes([0x86, 0xdd, 0x60, 0]) {
         return None;
     }
-    let length = 40 + u32::from(u16::from_be_bytes(at(&bytes, 18)));
-    finish((Address::v6(at(&bytes, 22)), Family::V6), length, 40, bytes[20], &bytes[54..])
+    let length = 40 + u32::from(u16::from_be(front.read::<_, 18>()));
+    let kind = kind(front.read::<_, 20>(), length, 40, || front.read::<_, 67>())?;
+    let source = Address([front.read::<_, 22>(), front.read::<_, 30>()]);
+    let port = u16::from_be(front.read::<_, 56>());
+    Some(Packet { source, family: Family::V6, length, segments: 1, port, kind, ..Packet::zeroed() })
 }
 
+/// The lengths keep a frame's padding from posing as a port.
 #[inline(always)]
-fn finish(
-    (source, family): (Address, Family),
-    length: u32,
-    header_length: u32,
-    protocol: u8,
-    transport: &[u8],
-) -> Option<Packet> {
-    // The lengths keep a frame's padding from posing as a port.
-    let kind = match protocol {
-        UDP if length >= header_length + 8 => Kind::Udp,
-        TCP if length >= header_length + 20 => transport::kind_of_tcp(transport[13]),
-        _ => return None,
-    };
-    let port = u16::from_be_bytes(at(transport, 2));
-    Some(Packet { source, family, length, segments: 1, port, kind, ..Packet::zeroed() })
+fn kind(protocol: u8, length: u32, ip_header: u32, tcp_flags: impl FnOnce() -> u8) -> Option<Kind> {
+    match protocol {
+        UDP if length >= ip_header + 8 => Some(Kind::Udp),
+        TCP if length >= ip_header + 20 => Some(transport::kind_of_tcp(tcp_flags())),
+        _ => None,
+    }
 }

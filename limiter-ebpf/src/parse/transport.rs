@@ -64,10 +64,7 @@ pub fn tcp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet 
         return packet;
     };
     let (kind, header_length) = match payload.read::<[u8; 2]>(reader, &packet, TCP_FLAGS_OFFSET) {
-        Some([words, flags]) => (
-            kind_of_tcp(flags),
-            u32::from(words >> 4) * 4,
-        ),
+        Some([words, flags]) => (kind_of_tcp(flags), u32::from(words >> 4) * 4),
         None if reader.is_thorough() => (Kind::TcpOpening, 0),
         None => return packet,
     };

@@ -29,7 +29,7 @@ macro_rules! wire {
         $(unsafe impl Wire for $header {})+
     };
 }
-wire!(EthHdr, VlanHdr, Ipv4Hdr, Ipv6Hdr, UdpHdr, Order);
+wire!(u8, u16, u32, u64, EthHdr, VlanHdr, Ipv4Hdr, Ipv6Hdr, UdpHdr, Order);
 
 // SAFETY: bytes are bytes.
 unsafe impl<const N: usize> Wire for [u8; N] {}
@@ -87,6 +87,26 @@ pub trait Frame: Copy {
         let at = super::opaque((start + offset as usize) as u64) as usize;
         // SAFETY: the bytes are within the packet, and any bytes are a `T`.
         (at + size_of::<T>() <= end).then(|| unsafe { (at as *const T).read_unaligned() })
+    }
+}
+
+/// The first `N` bytes of a frame, known to be there.
+#[derive(Clone, Copy)]
+pub struct Front<const N: usize>(*const u8);
+
+impl<const N: usize> Front<N> {
+    /// The frame must not be changed while this is in use.
+    #[inline(always)]
+    pub fn of(frame: impl Frame) -> Option<Self> {
+        let (start, end) = frame.first_buffer();
+        (start + N <= end).then_some(Self(start as *const u8))
+    }
+
+    #[inline(always)]
+    pub fn read<T: Wire, const OFFSET: usize>(self) -> T {
+        const { assert!(OFFSET + size_of::<T>() <= N) };
+        // SAFETY: the bytes are within the buffer, and any bytes are a valid `T`.
+        unsafe { self.0.add(OFFSET).cast::<T>().read_unaligned() }
     }
 }
 

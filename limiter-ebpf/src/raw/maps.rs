@@ -31,8 +31,11 @@ static FORMER: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
 static BUDGETS: Array<Budget> = Array::with_max_entries(state::BUDGETS, ALIGNED);
 #[map]
 static MARKS: Array<Line> = Array::with_max_entries(1, ALIGNED);
-#[map]
-static SIGNALS: Array<Signals> = Array::with_max_entries(1, ALIGNED);
+// A section is a map too, but one that is reached without a lookup.
+#[unsafe(link_section = ".data.signals")]
+#[unsafe(no_mangle)]
+static mut SIGNALS: Signals =
+    Signals { mark_epoch: 0, has_bans: 0, fleet_lease_ends: limiter_common::time::Moment(0) };
 #[map]
 static SIMULATION: Array<Simulation> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
@@ -100,8 +103,9 @@ pub fn marks(line: u32) -> Option<&'static [Word; WAYS]> {
 }
 
 #[inline(always)]
-pub fn signals() -> Option<&'static LiveSignals> {
-    view(SIGNALS.get_ptr_mut(0))
+pub fn signals() -> &'static LiveSignals {
+    // SAFETY: the view has the same layout, and is the only way to the value.
+    unsafe { &*(&raw mut SIGNALS).cast() }
 }
 
 #[inline(always)]

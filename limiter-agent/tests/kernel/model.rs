@@ -1,0 +1,190 @@
+//! What the manual says that a policy does, written as plainly as it can be.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use ipnet::IpNet;
+use limiter_common::counters::Verdict;
+
+/// Whole numbers of these are exact in a float.
+pub type Microseconds = f64;
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub name: char,
+    pub ports: Vec<u16>,
+    pub proto: &'static str,
+    pub unit: &'static str,
+    pub algorithm: &'static str,
+    /// A second.
+    pub rate: u32,
+    pub burst: u32,
+    pub key: &'static str,
+    pub prefixes: (u8, u8),
+    pub from: Option<IpNet>,
+    pub except: Option<IpNet>,
+    pub to: Option<IpNet>,
+    pub penalty_seconds: u32,
+    pub rejects: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub allow: Option<IpNet>,
+    pub deny: Option<IpNet>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Udp,
+    Syn,
+    Ack,
+    Request,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Packet {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub port: u16,
+    pub kind: Kind,
+    pub length: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Judgement {
+    pub is_refused: bool,
+    pub wait: Microseconds,
+    /// By position.
+    pub verdicts: Vec<(usize, Verdict)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Bucket {
+    /// Or when its window ends.
+    full_at: Microseconds,
+    count: u32,
+    penalty_ends: Microseconds,
+}
+
+pub struct Model {
+    policy: Policy,
+    buckets: HashMap<(char, Option<IpNet>), Bucket>,
+}
+
+fn holds(prefix: Option<IpNet>, address: IpAddr) -> Option<bool> {
+    prefix.map(|prefix| prefix.contains(&address))
+}
+
+impl Rule {
+    pub fn is_window(&self) -> bool {
+        self.algorithm == "fixed-window"
+    }
+
+    fn price(&self) -> Microseconds {
+        1e6 / f64::from(self.rate)
+    }
+
+    fn depth(&self) -> Microseconds {
+        self.price() * f64::from(self.burst)
+    }
+
+    fn matches(&self, packet: &Packet) -> bool {
+        let kind_fits = match (self.unit, self.proto) {
+            ("connections", _) => packet.kind == Kind::Syn,
+            ("requests", _) => packet.kind == Kind::Request,
+            (_, "both") => true,
+            (_, proto) => (proto == "udp") == (packet.kind == Kind::Udp),
+        };
+        kind_fits
+            && self.ports.contains(&packet.port)
+            && holds(self.from, packet.source) != Some(false)
+            && holds(self.except, packet.source) != Some(true)
+            && holds(self.to, packet.destination) != Some(false)
+    }
+
+    fn key_of(&self, packet: &Packet) -> Option<IpNet> {
+        let address = if self.key == "source" { packet.source } else { packet.destination };
+        let length = if address.is_ipv4() { self.prefixes.0 } else { self.prefixes.1 };
+        (self.key != "all").then(|| IpNet::new_assert(address, length).trunc())
+    }
+
+    /// The debt that was ahead of the packet, if it is admitted.
+    fn charge(&self, bucket: &mut Bucket, units: u32, now: Microseconds) -> Option<Microseconds> {
+        if now < bucket.penalty_ends {
+            return None;
+        }
+        let mut next = *bucket;
+        let debt = (bucket.full_at - now).max(0.0);
+        let fits = if self.is_window() {
+            if debt == 0.0 {
+                (next.full_at, next.count) = (now + 1e6, 0);
+            }
+            next.count += 1;
+            next.count <= self.rate
+        } else {
+            next.full_at = now + debt + self.price() * f64::from(units);
+            next.full_at - now <= self.depth()
+        };
+        if fits {
+            *bucket = next;
+        } else {
+            bucket.penalty_ends = now + 1e6 * f64::from(self.penalty_seconds);
+        }
+        fits.then_some(debt)
+    }
+}
+
+impl Model {
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, buckets: HashMap::new() }
+    }
+
+    pub fn judge(&mut self, packet: &Packet, now: Microseconds) -> Judgement {
+        let mut judgement = Judgement::default();
+        if holds(self.policy.allow, packet.source) == Some(true) {
+            return judgement;
+        }
+        judgement.is_refused = holds(self.policy.deny, packet.source) == Some(true);
+        for (position, rule) in self.policy.rules.iter().enumerate() {
+            if judgement.is_refused || !rule.matches(packet) {
+                continue;
+            }
+            let bucket = self.buckets.entry((rule.name, rule.key_of(packet))).or_default();
+            let units = if rule.unit == "bytes" { packet.length } else { 1 };
+            let verdict = match rule.charge(bucket, units, now) {
+                Some(debt) if debt > 0.0 && rule.algorithm == "leaky-bucket" && !rule.dry_run => {
+                    judgement.wait = judgement.wait.max(debt);
+                    Verdict::Delayed
+                }
+                Some(_) => Verdict::Passed,
+                None if rule.dry_run => Verdict::WouldRefuse,
+                None if rule.rejects => Verdict::Rejected,
+                None => Verdict::Dropped,
+            };
+            judgement.is_refused = matches!(verdict, Verdict::Rejected | Verdict::Dropped);
+            judgement.verdicts.push((position, verdict));
+        }
+        judgement
+    }
+
+    pub fn reload(&mut self, policy: Policy, now: Microseconds) {
+        let meaning =
+            |rule: &Rule| (rule.name, rule.unit, rule.key, rule.prefixes, rule.is_window());
+        self.buckets.retain(|&(name, _), bucket| {
+            let old = self.policy.rules.iter().find(|rule| rule.name == name).unwrap();
+            let Some(new) = policy.rules.iter().find(|new| meaning(new) == meaning(old)) else {
+                return false;
+            };
+            bucket.penalty_ends =
+                bucket.penalty_ends.min(now + 1e6 * f64::from(new.penalty_seconds));
+            let debt = bucket.full_at - now;
+            if !new.is_window() && debt > new.depth() {
+                bucket.full_at = now + (debt / old.price() * new.price()).min(new.depth());
+            }
+            true
+        });
+        self.policy = policy;
+    }
+}
