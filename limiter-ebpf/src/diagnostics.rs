@@ -25,7 +25,7 @@ pub fn refusal(packet: &Packet, cpu: &mut PerCpu) {
     }
 }
 
-verified_once! {
+verified_once!(
     fn log_refusal(first: u64, second: u64, is_v6: u32, port: u32) -> u32 {
         let octets: [u8; 16] = bytemuck::cast([first, second]);
         let [a, b, c, d, ..] = octets;
@@ -36,4 +36,4 @@ verified_once! {
         }
         0
     }
-}
+);

@@ -60,14 +60,14 @@ impl Case {
     }
 }
 
-verified_once! {
+verified_once!(
     fn find_rules(case: &mut Case, applied: u64, cpu: &mut PerCpu) -> u32 {
         let class = matching::before_requests(matching::classify(&case.packet), &case.packet);
         let class = Class { rules: class.rules & !RuleSet(applied), ..class };
         (case.rules, case.groups) = (class.rules.0, class.groups);
         fate_without_rules(&class, &case.packet, cpu).unwrap_or(Fate::UNDECIDED).0
     }
-}
+);
 
 #[inline(always)]
 pub fn fate_without_rules(class: &Class, packet: &Packet, cpu: &mut PerCpu) -> Option<Fate> {
@@ -93,7 +93,7 @@ pub fn list(configured: Listing, commanded: Listing, packet: &Packet) -> Option<
     }
 }
 
-verified_once! {
+verified_once!(
     fn apply_in_order(rules: u64, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> u32 {
         let mut rules = RuleSet(rules);
         for _ in 0..settings().rule_count {
@@ -105,7 +105,7 @@ verified_once! {
         }
         Fate::PASS.0
     }
-}
+);
 
 #[inline(always)]
 fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {

@@ -25,7 +25,7 @@ pub fn limiter_orders(context: XdpContext) -> u32 {
     XDP_PASS
 }
 
-verified_once! {
+verified_once!(
     fn carry_out(order: &Order) -> u32 {
         match (order.operation, maps::bucket_of(&order.target)) {
             (Operation::VOID_MARKS, _) => marks::void_all(),
@@ -49,4 +49,4 @@ verified_once! {
         }
         0
     }
-}
+);

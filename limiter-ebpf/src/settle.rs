@@ -39,7 +39,7 @@ pub fn limiter_settle(context: XdpContext) -> u32 {
     XDP_PASS
 }
 
-verified_once! {
+verified_once!(
     fn settle(settlement: &mut Settlement) -> u32 {
         match (settlement.step, maps::bucket_of(&settlement.target)) {
             (Step::COLLECT, Some(bucket)) => collect(bucket, settlement),
@@ -49,7 +49,7 @@ verified_once! {
         }
         0
     }
-}
+);
 
 /// The state is read last, so that it includes every unit that is collected.
 #[inline(always)]

@@ -30,7 +30,7 @@ pub struct Claim {
     pub units: u32,
 }
 
-verified_once! {
+verified_once!(
     pub fn charge_bucket(claim: &Claim, cpu: &mut PerCpu) -> u32 {
         let rule = policy::rule(claim.slot);
         let now = claim.probe.now(rule);
@@ -59,7 +59,7 @@ verified_once! {
         }
         answer.0
     }
-}
+);
 
 /// Also gives the state that the bucket had `before`.
 #[inline(always)]

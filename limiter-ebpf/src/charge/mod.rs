@@ -70,11 +70,11 @@ pub fn admits_reply() -> bool {
     charge_reply(REPLY_BUDGET.into()) != 0
 }
 
-verified_once! {
+verified_once!(
     fn charge_reply(budget: u32) -> u32 {
         spend::spend_budget(&settings().replies, budget as u16, clock::now()).into()
     }
-}
+);
 
 /// Whose bucket pays. `groups` are those of the packet's source.
 #[inline(always)]

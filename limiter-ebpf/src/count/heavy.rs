@@ -43,7 +43,7 @@ fn dice(hash: u64, turn: u64, sides: u64) -> bool {
     (hash.wrapping_add(turn).wrapping_mul(SPREAD) >> 32).wrapping_mul(sides) >> 32 == 0
 }
 
-verified_once! {
+verified_once!(
     fn challenge(cpu: &mut PerCpu, key: &Key, set: u32, hash: u64, packets: u32) -> u32 {
         let set = opaque(set.into()) as usize % SETS;
         let now = cpu.challenges_jiffy as u32;
@@ -72,4 +72,4 @@ verified_once! {
         }
         0
     }
-}
+);

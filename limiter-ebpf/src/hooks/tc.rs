@@ -61,17 +61,17 @@ impl StackHook for TcFrame {
     }
 }
 
-verified_once! {
+verified_once!(
     fn parse_tc_quickly(frame: TcFrame, framing: u32, into: &mut Packet) -> u32 {
         parse::packet(Quick(frame), framing.into(), |packet| *into = packet).is_some().into()
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn parse_tc_thoroughly(frame: TcFrame, framing: u32, into: &mut Packet) -> u32 {
         parse::packet(Thorough(frame), framing.into(), |packet| *into = packet).is_some().into()
     }
-}
+);
 
 impl Actor for TcFrame {
     #[inline(always)]
@@ -85,14 +85,14 @@ impl Actor for TcFrame {
     }
 }
 
-verified_once! {
+verified_once!(
     pub fn hold_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu, ticket: u64) -> u32 {
         hold(frame, packet, cpu, Ticket(ticket), frame.stripped_tag().unwrap_or_default()).into()
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn reject_tc(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu) -> u32 {
         reject(frame, packet, cpu).into()
     }
-}
+);

@@ -90,17 +90,17 @@ impl StackHook for XdpFrame {
     }
 }
 
-verified_once! {
+verified_once!(
     fn parse_xdp_quickly(frame: XdpFrame, framing: u32, into: &mut Packet) -> u32 {
         parse::packet(Quick(frame), framing.into(), |packet| *into = packet).is_some().into()
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn parse_xdp_thoroughly(frame: XdpFrame, framing: u32, into: &mut Packet) -> u32 {
         parse::packet(Thorough(frame), framing.into(), |packet| *into = packet).is_some().into()
     }
-}
+);
 
 impl Actor for XdpFrame {
     #[inline(always)]
@@ -115,15 +115,15 @@ impl Actor for XdpFrame {
     }
 }
 
-verified_once! {
+verified_once!(
     fn hold_xdp(frame: XdpFrame, packet: &Packet, cpu: &mut PerCpu, in_stack: u32) -> u32 {
         let ticket = if in_stack != 0 { ticket::of(frame, packet) } else { Ticket::NONE };
         hold(frame, packet, cpu, ticket, [0; 4]).into()
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn reject_xdp(frame: XdpFrame, packet: &Packet, cpu: &mut PerCpu) -> u32 {
         reject(frame, packet, cpu).into()
     }
-}
+);

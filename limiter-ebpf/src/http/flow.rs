@@ -77,7 +77,7 @@ fn ends(Desk { packet, segment, .. }: &Desk) -> Ends {
     }
 }
 
-verified_once! {
+verified_once!(
     /// A SYN starts afresh, or a client could open each connection at the same sequence number.
     pub fn recall(desk: &mut Desk) -> u32 {
         desk.flow = match requests::flow(ends(desk)) {
@@ -90,11 +90,11 @@ verified_once! {
         };
         0
     }
-}
+);
 
-verified_once! {
+verified_once!(
     pub fn remember(desk: &Desk) -> u32 {
         requests::keep_flow(ends(desk), &desk.flow);
         0
     }
-}
+);

@@ -95,7 +95,7 @@ pub fn judge(frame: TcFrame, desk: &mut Desk, cpu: &mut PerCpu) -> Deed {
     }
 }
 
-verified_once! {
+verified_once!(
     /// Zero if the main hook has judged the packet alone.
     fn find_request_rules(frame: TcFrame, desk: &mut Desk) -> u32 {
         let packet = &mut desk.packet;
@@ -113,14 +113,15 @@ verified_once! {
         packet.unmerge(frame.gso_size());
         desk.request = Packet { segments: 1, ..*packet };
         // A broken header still meets the later rules, but as a reset: it is neither read nor answered.
-        desk.segment = Segment::read(frame, packet).unwrap_or(Segment { flags: RST, ..Segment::zeroed() });
+        desk.segment =
+            Segment::read(frame, packet).unwrap_or(Segment { flags: RST, ..Segment::zeroed() });
         (desk.rules, desk.groups) = (class.rules & !class.rules.before(requests), class.groups);
         desk.now = clock::now();
         1
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn apply_the_rest(desk: &mut Desk, cpu: &mut PerCpu) -> u32 {
         for _ in 0..settings().rule_count {
             if desk.rules.is_empty() {
@@ -134,22 +135,29 @@ verified_once! {
         }
         Fate::PASS.0
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn apply_next(desk: &Desk, cpu: &mut PerCpu) -> u32 {
         let slot: Slot = desk.rules.first();
         let (rule, packet) = (policy::rule(slot), desk.packet_for_next_rule());
         let subject = if rule.subject == Subject::Header {
             let named = &desk.scanner.identities[usize::from(rule.header) % MAX_HEADERS];
             let is_address = named.family != Family::TEXT;
-            (if is_address { named.address.masked(rule.masks[named.family.index()]) } else { named.address }, named.family)
+            (
+                if is_address {
+                    named.address.masked(rule.masks[named.family.index()])
+                } else {
+                    named.address
+                },
+                named.family,
+            )
         } else {
             charge::subject(rule, packet, desk.groups)
         };
         judge::rule_on(slot, &charge::bill(subject, rule, packet), packet, true, cpu).0
     }
-}
+);
 
 impl Desk {
     #[inline(always)]
@@ -159,14 +167,14 @@ impl Desk {
     }
 }
 
-verified_once! {
+verified_once!(
     fn redeem_request(frame: TcFrame, packet: &Packet) -> u32 {
         ticket::redeem(ticket::for_requests(frame, packet)).into()
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn hold_request(frame: TcFrame, packet: &Packet, cpu: &mut PerCpu) -> u32 {
         hold_tc(frame, packet, cpu, ticket::for_requests(frame, packet).0)
     }
-}
+);

@@ -68,7 +68,7 @@ pub fn linger(frame: TcFrame, desk: &mut Desk, cpu: &mut PerCpu) -> Deed {
     }
 }
 
-verified_once! {
+verified_once!(
     fn plan_response(desk: &mut Desk, slot: u32, cpu: &PerCpu) -> u32 {
         desk.flow = Flow {
             until: desk.now + LINGER,
@@ -82,7 +82,7 @@ verified_once! {
         };
         0
     }
-}
+);
 
 #[inline(always)]
 fn respond(frame: TcFrame, desk: &mut Desk, cpu: &mut PerCpu) -> bool {
@@ -105,7 +105,7 @@ fn send_and_reset(frame: TcFrame, desk: &mut Desk, cpu: &mut PerCpu) -> Deed {
     if is_reset { Deed::Pass } else { Deed::Drop }
 }
 
-verified_once! {
+verified_once!(
     /// As an answer to the reply, which turns its addresses round again.
     fn make_reset(frame: TcFrame, desk: &mut Desk) -> u32 {
         let reply = &mut desk.packet;
@@ -115,4 +115,4 @@ verified_once! {
         let length = reset.write(draft, reply);
         draft.replace(frame, reply, length, 0).is_some().into()
     }
-}
+);

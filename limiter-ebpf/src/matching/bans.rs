@@ -28,7 +28,7 @@ pub fn listing(packet: &Packet) -> Listing {
     Listing(search_tries(first, second, packet.family.index() as u32).into())
 }
 
-verified_once! {
+verified_once!(
     fn search_tries(first: u64, second: u64, family: u32) -> u32 {
         let family = if family == Family::V4.index() as u32 { Family::V4 } else { Family::V6 };
         let source = Prefix::new(Address([first, second]), family, u128::BITS);
@@ -41,7 +41,7 @@ verified_once! {
         };
         listing.0 as u32
     }
-}
+);
 
 #[inline(always)]
 fn holds(trie: &maps::Trie, mut source: Prefix) -> bool {

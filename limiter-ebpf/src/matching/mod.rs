@@ -65,7 +65,7 @@ pub fn before_requests(class: Class, packet: &Packet) -> Class {
     Class { rules, ..class }
 }
 
-verified_once! {
+verified_once!(
     fn source_class(first: u64, second: u64, family: u32) -> u32 {
         let (address, [v4, v6]) = (Address([first, second]), settings().source_trees);
         if family == Family::V4.index() as u32 {
@@ -74,9 +74,9 @@ verified_once! {
             search(&policy::SOURCES_V6, v6, &address)
         }
     }
-}
+);
 
-verified_once! {
+verified_once!(
     fn destination_class(first: u64, second: u64, family: u32) -> u32 {
         let (address, [v4, v6]) = (Address([first, second]), settings().destination_trees);
         if family == Family::V4.index() as u32 {
@@ -85,7 +85,7 @@ verified_once! {
             search(&policy::TARGETS_V6, v6, &address)
         }
     }
-}
+);
 
 #[inline(always)]
 fn search<R: Range>(tree: &Ranges<R>, shape: Shape, address: &Address) -> u32 {
