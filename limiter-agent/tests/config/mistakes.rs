@@ -22,6 +22,22 @@ fn a_mistake_in_a_rule_is_shown_where_it_is() {
         ("to = \"@missing.txt\"", "missing.txt: No such file"),
         ("penalty = 10min", "not TOML"),
         ("port = 80", "duplicate key"),
+        ("path = '/login'", "needs unit = \"requests\""),
+        ("action = 'respond'", "needs unit = \"requests\""),
+        ("http_status = 503\nunit = 'requests'", "needs action = \"respond\""),
+        ("path = 'login'\nunit = 'requests'", "must start with /"),
+        ("path = '/a/*/b'\nunit = 'requests'", "only its end"),
+        ("path = '/login?next=1'\nunit = 'requests'", "is not compared"),
+        ("path = []\nunit = 'requests'", "would match nothing"),
+        ("method = 'POST /login'\nunit = 'requests'", "is not a method"),
+        ("key = 'header:X-Real-IP'\nunit = 'requests'", "name the proxies"),
+        ("key = 'header:X Real IP'\nunit = 'requests'", "not the name of a header"),
+        ("key = 'header'\nunit = 'requests'", "header:NAME"),
+        ("http_status = 204\nunit = 'requests'\naction = 'respond'", "cannot have a body"),
+        (
+            &format!("http_body = '{}'\nunit = 'requests'\naction = 'respond'", "é".repeat(501)),
+            "1002 bytes",
+        ),
     ];
     let folder = Folder::new();
     for (lines, cause) in mistakes {

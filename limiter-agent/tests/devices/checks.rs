@@ -1,5 +1,6 @@
 //! What every device must pass.
 
+use std::io::{self, Read, Write};
 use std::{
     fs,
     io::ErrorKind::ConnectionRefused,
@@ -75,4 +76,29 @@ pub fn kernel() -> Result<(u32, u32)> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let mut numbers = release.split('.').map_while(|number| number.parse().ok());
     numbers.next().zip(numbers.next()).with_context(|| format!("cannot read the release {release}"))
+}
+
+/// Asserts that an agent on `iface` answers a second request itself, and resets the server's socket.
+/// Before Linux 6.6, that it says why it cannot.
+pub fn assert_responds(Pair { client, server, link }: &Pair, iface: &str) -> Result<()> {
+    const REQUEST: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
+    let flags = format!("--iface {iface} {RULE} --unit requests --burst 1 --action respond");
+    let started = Agent::start(BINARY, server, &flags);
+    if kernel()? < (6, 6) {
+        assert!(started.is_err_and(|error| format!("{error:#}").contains("needs Linux 6.6")));
+        return Ok(());
+    }
+    let _agent = started?;
+    let listener = server.run(|| Ok(TcpListener::bind((Ipv6Addr::UNSPECIFIED, PORT))?))?;
+    for family in Family::BOTH {
+        let mut near = client.connect(link.client_ip(family, 0), link.server(family, PORT))?;
+        let (mut far, _) = listener.accept()?;
+        [&near, &far].iter().try_for_each(|end| end.set_read_timeout(Some(PATIENCE)))?;
+        near.write_all(REQUEST)?;
+        far.read_exact(&mut [0; REQUEST.len()])?;
+        near.write_all(REQUEST)?;
+        assert!(io::read_to_string(near)?.ends_with("\r\n\r\nToo Many Requests"));
+        assert_eq!(far.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+    }
+    Ok(())
 }

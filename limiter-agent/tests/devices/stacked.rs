@@ -4,7 +4,7 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair};
 
-use crate::checks::{assert_delays_and_rejects, assert_limits, available};
+use crate::checks::{assert_delays_and_rejects, assert_limits, assert_responds, available};
 
 fn vlan() -> Result<Pair> {
     let Pair { client, server, .. } = Pair::new()?;
@@ -26,7 +26,7 @@ fn delays_and_replies_keep_their_vlan_tag() -> Result<()> {
     for mode in available(&[Mode::Native, Mode::Generic, Mode::Tc])? {
         assert_delays_and_rejects(&vlan()?, "server0", mode)?;
     }
-    Ok(())
+    assert_responds(&vlan()?, "server0")
 }
 
 #[test]

@@ -8,7 +8,7 @@ use limiter_testbed::frames::{CLIENT_MAC, SERVER_MAC, mac_text};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Namespace, Pair, Process};
 
-use crate::checks::{assert_limits, kernel};
+use crate::checks::{assert_limits, assert_responds, kernel};
 
 /// One test, because there is one pair of cards.
 #[test]
@@ -19,6 +19,7 @@ fn virtio_is_limited_at_mtu_1500_and_9000() -> Result<()> {
     let link = Link::over(&client, "eth0", &server, "eth1", 0)?;
     let pair = Pair { client, server, link };
     assert_limits(&pair, Mode::Native, 32)?;
+    assert_responds(&pair, "eth1")?;
 
     pair.client.ip("link set eth0 mtu 9000")?;
     pair.server.ip("link set eth1 mtu 9000")?;

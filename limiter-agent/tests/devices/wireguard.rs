@@ -5,7 +5,7 @@ use limiter_testbed::Family::{self, V4};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair};
 
-use crate::checks::{assert_delays_and_rejects, assert_limits, available};
+use crate::checks::{assert_delays_and_rejects, assert_limits, assert_responds, available};
 
 #[test]
 fn traffic_inside_a_tunnel_is_limited() -> Result<()> {
@@ -14,7 +14,7 @@ fn traffic_inside_a_tunnel_is_limited() -> Result<()> {
     for mode in available(&[Mode::Tc])? {
         assert_delays_and_rejects(&pair, "wg0", mode)?;
     }
-    Ok(())
+    assert_responds(&pair, "wg0")
 }
 
 fn tunnel() -> Result<Pair> {

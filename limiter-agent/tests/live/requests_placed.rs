@@ -6,7 +6,7 @@ use anyhow::Result;
 use limiter_testbed::{
     Agent,
     Family::{self, V4},
-    Fleet, Namespace, Nginx, Pair, Redis, Sandbox, Signal,
+    Fleet, Link, Namespace, Nginx, Pair, Redis, Sandbox, Signal, wait_until,
     xdp::Mode,
 };
 
@@ -74,6 +74,31 @@ fn a_key_in_a_header_is_not_shown() -> Result<()> {
     let top = site.agent.sandbox().run("top --once")?.success()?;
     assert!(top.contains("value #") && !top.contains("hunter"), "{top}");
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn it_responds_for_a_container_behind_dnat() -> Result<()> {
+    let (pair, container) = (Pair::new()?, Namespace::new()?);
+    let inside = Link::connect(&pair.server, &container, 1)?;
+    container.ip(&format!("route add 10.0.0.0/16 via {}", inside.client_ip(V4, 0)))?;
+    pair.server.sysctl("net/ipv4/ip_forward", "1")?;
+    let chain = format!(
+        "type nat hook prerouting priority dstnat; tcp dport 8080 dnat to {};",
+        inside.server_ip(V4)
+    );
+    pair.server.exec_with_input(
+        "nft",
+        "-f -",
+        &format!("table ip nat {{ chain published {{ {chain} }}; }}"),
+    )?;
+    let agent = Agent::start(BINARY, &pair.server, &format!("--iface server0 {TWO_LOGINS}"))?;
+    let site = Site { agent, nginx: Nginx::start(&container, "", "")?, pair };
+    let mut stream = site.connect(V4)?;
+    assert_eq!([(); 3].map(|()| get(&mut stream, "/login").unwrap()), [200, 200, 429]);
+    wait_until("its socket to close", || {
+        Ok(container.exec("ss", "-Htn state connected")?.is_empty())
+    })
 }
 
 /// As behind a TLS terminator on the same host.
