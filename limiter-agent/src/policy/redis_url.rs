@@ -62,6 +62,9 @@ impl RedisUrl {
         // The last @ counts, so that a password need not be escaped.
         let (login, rest) = match rest.rsplit_once('@') {
             Some((login, rest)) if !(kind == "unix" && login.starts_with('/')) => {
+                if ends_in_option(login) {
+                    return Err("write an @ in an option as %40".to_owned());
+                }
                 (Login::parse(login)?, rest)
             }
             _ => (Login::default(), rest),
@@ -127,14 +130,17 @@ impl RedisUrl {
     }
 }
 
+/// Then what follows the @ may be the rest of a password, which must not be shown as a host.
+fn ends_in_option(text: &str) -> bool {
+    let Some((_, options)) = text.split_once('?') else { return false };
+    let mut names = options.split(['?', '&']).filter_map(|option| option.split_once('='));
+    names.any(|(name, _)| name.contains("pass") || name.contains("user"))
+}
+
 fn sentinels<'a>(hosts: &str, path: &'a str) -> Parsed<(Servers, &'a str)> {
     let (master, database) = path.split_once('/').unwrap_or((path, ""));
     if master.is_empty() {
-        return Err(
-            "name the master, as in redis+sentinel://host1,host2/mymaster, and write an @ \
-                    after the hosts as %40"
-                .to_owned(),
-        );
+        return Err("name the master, as in redis+sentinel://host1,host2/mymaster".to_owned());
     }
     let (hosts, master) = (Host::parse_list(hosts, SENTINEL_PORT)?, decoded(master)?);
     Ok((Servers::Sentinels { hosts, master, login: Login::default() }, database))
@@ -254,6 +260,12 @@ mod tests {
     }
 
     #[test]
+    fn a_message_loses_both_passwords() {
+        let url = RedisUrl::parse("redis+sentinel://:one@a/main?sentinel_password=two").unwrap();
+        assert_eq!(url.without_passwords("AUTH one, AUTH two".into()), "AUTH …, AUTH …");
+    }
+
+    #[test]
     fn a_mistake_is_named_without_repeating_the_text() {
         for (text, cause) in [
             ("hunter2@cache:6379", "starts with redis://"),
@@ -264,6 +276,8 @@ mod tests {
             ("redis://cache?pasword=hunter2", "the options after ?"),
             ("redis://cache?password=a#hunter2", "%23"),
             ("redis+sentinel://a/main?sentinel_password=a@hunter2", "%40"),
+            ("redis://cache/0?password=a@hunter2", "%40"),
+            ("redis://me@cache?db=1&pass=a@hunter2", "%40"),
             ("redis+unix://run/r.sock?pass=hunter2", "the whole path"),
         ] {
             let error = RedisUrl::parse(text).unwrap_err();
