@@ -8,6 +8,7 @@ use limiter_common::{
     meter::Meter,
     order::Target,
     state::{Family, Key, RuleId},
+    time::Span,
 };
 
 use super::roster::Member;
@@ -32,6 +33,7 @@ pub struct Account {
     /// What the digest stands for, in words.
     pub terms: String,
     pub meter: Meter,
+    pub penalty: Span,
     pub(super) id: RuleId,
     /// Its only bucket, if it has one for everyone.
     pub(super) budget: Option<u16>,
@@ -44,6 +46,7 @@ impl Account {
             digest: digest(rule, member),
             terms: rule.terms(),
             meter: member.meter,
+            penalty: member.penalty,
             id: member.id,
             budget: (rule.key == KeyBy::All).then_some(member.budget),
         }

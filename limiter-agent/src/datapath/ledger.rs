@@ -42,6 +42,7 @@ impl Notes {
 #[derive(Default)]
 pub(super) struct Accounts {
     open: Vec<Account>,
+    unshared_rules: Vec<String>,
     version: u64,
     made_since_marks_were_voided: u32,
 }
@@ -69,10 +70,14 @@ impl Datapath {
     }
 
     pub fn open_accounts(&self) {
-        let current = accounts_of(&self.generation());
+        let generation = self.generation();
+        let unshared = generation.rules().filter(|(rule, _)| rule.shared.is_none());
+        let unshared = unshared.map(|(rule, _)| rule.name.clone()).collect();
+        let current = accounts_of(&generation);
+        drop(generation);
         let mut accounts = self.accounts.lock().unwrap();
         accounts.version += u64::from(accounts.open != current);
-        accounts.open = current;
+        (accounts.open, accounts.unshared_rules) = (current, unshared);
     }
 
     fn notes(&self) -> Result<&Notes> {
@@ -124,6 +129,10 @@ impl Ledger<'_> {
 
     pub fn accounts(&self) -> &[Account] {
         &self.accounts.open
+    }
+
+    pub fn unshared_rules(&self) -> &[String] {
+        &self.accounts.unshared_rules
     }
 
     pub fn owner_of(&self, target: &Target) -> Option<&Account> {

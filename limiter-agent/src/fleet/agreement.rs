@@ -10,21 +10,19 @@ pub fn published(account: &Account) -> String {
     serde_json::json!([account.rule, hex::encode(account.digest), account.terms]).to_string()
 }
 
-/// A sentence for each of `own` that one of `published` contradicts.
-pub fn disagreements(own: &[Account], published: &[String]) -> Vec<String> {
+/// A sentence for each of this node's rules that one of `published` contradicts.
+pub fn disagreements(shared: &[Account], unshared: &[String], published: &[String]) -> Vec<String> {
     let others: Vec<[String; 3]> =
         published.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
-    let disagreement = |account: &Account| {
-        let digest = hex::encode(account.digest);
-        let rivals =
-            others.iter().filter(|[rule, other, _]| *rule == account.rule && *other != digest);
-        let [_, _, terms] = rivals.min()?;
-        let there = Printable(terms);
+    let disagreement = |(name, digest, terms): (&String, String, &str)| {
+        let rivals = others.iter().filter(|[rule, other, _]| rule == name && *other != digest);
+        let there = Printable(&rivals.min()?[2]);
         Some(format!(
-            "the nodes disagree on rule {}, and count it separately: here {}; on another node {there}",
-            quoted(&account.rule),
-            account.terms
+            "the nodes disagree on rule {}, and count it separately: here {terms}; on another node {there}",
+            quoted(name),
         ))
     };
-    own.iter().filter_map(disagreement).collect()
+    let shared = shared.iter().map(|own| (&own.rule, hex::encode(own.digest), &*own.terms));
+    let unshared = unshared.iter().map(|name| (name, String::new(), "it lacks cluster = true"));
+    shared.chain(unshared).filter_map(disagreement).collect()
 }

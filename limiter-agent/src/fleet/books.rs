@@ -91,14 +91,14 @@ fn collect(
     let (mut named, mut settlements) = (Vec::new(), Vec::new());
     for note in notes {
         let Some(account) = ledger.owner_of(&note.target) else { continue };
-        named.push((note, account.name_of(&note.target)));
+        named.push((note, account.name_of(&note.target), account.penalty));
         let (target, meter) = (note.target, account.meter);
         settlements.push(Settlement { step: Step::COLLECT, target, meter, ..Zeroable::zeroed() });
     }
     ledger.settle(&mut settlements)?;
-    Ok(named.into_iter().zip(settlements).map(move |((note, name), collected)| {
+    Ok(named.into_iter().zip(settlements).map(move |((note, name, penalty), collected)| {
         let heard = lanes[lane_of(&name, lanes.len())].heard;
-        (note, name, Report::new(kind, &collected, note.moment, heard))
+        (note, name, Report::new(kind, penalty, &collected, note.moment, heard))
     }))
 }
 

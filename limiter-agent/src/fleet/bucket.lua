@@ -10,7 +10,7 @@ local BUCKET, STANDING = '<dddddd', '<dddd'
 -- when it was refilled, and until when that refill must be remembered.
 local function read_bucket(key)
   local value = redis.call('GET', key)
-  if not value then return 0, 0, 0, 0, 0 end
+  if not value or #value ~= struct.size(BUCKET) then return 0, 0, 0, 0, 0 end
   local full_at, count, penalty, refilled, kept, written = struct.unpack(BUCKET, value)
   -- A clock that was set back must not lengthen a debt.
   local back = max(written - now, 0)

@@ -191,7 +191,7 @@ impl Lane {
 fn record(report: &Report, clock: Clock, now: Moment) -> [f64; 9] {
     let meter = &report.meter;
     let [depth, tolerance, slack, cost] =
-        [meter.depth(), meter.tolerance(), SLACK, report.cost(now)]
+        [report.depth(), meter.tolerance(), SLACK, report.cost(now)]
             .map(|span| Microseconds::from(span).0);
     let [start, full_at, penalty_ends] = [report.start(now), report.full_at, report.penalty_ends]
         .map(|moment| clock.to_redis(moment).0);

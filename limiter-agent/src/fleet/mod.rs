@@ -140,9 +140,13 @@ impl Fleet {
 
     /// So that a node which joins does not call itself ready while it would give out fresh bursts.
     pub fn wait_until_settled(&self) {
-        drop(
-            self.settled.wait_timeout_while(self.state(), LONGEST_WAIT, |state| !state.has_settled),
-        );
+        let waited =
+            self.settled.wait_timeout_while(self.state(), LONGEST_WAIT, |state| !state.has_settled);
+        if waited.unwrap().1.timed_out() {
+            log::warn!(
+                "still reading the fleet's buckets; until that is done, a key may get a fresh burst here"
+            );
+        }
     }
 
     /// Refills these buckets on every node, and reports whatever is waiting to be reported.

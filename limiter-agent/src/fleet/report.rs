@@ -24,6 +24,8 @@ pub enum Kind {
 pub struct Report {
     pub kind: Kind,
     pub meter: Meter,
+    /// The rule's.
+    pub penalty: Span,
     /// When the first of `units` was spent.
     pub since: Moment,
     pub units: u64,
@@ -36,17 +38,29 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(kind: Kind, collected: &Settlement, noted: Moment, heard: Microseconds) -> Self {
+    pub fn new(
+        kind: Kind,
+        penalty: Span,
+        collected: &Settlement,
+        noted: Moment,
+        heard: Microseconds,
+    ) -> Self {
         let Settlement { meter, penalty_ends, .. } = *collected;
         let (full_at, count) = meter.parts(collected.state);
         let units = units_in(collected.unsettled);
-        Self { kind, meter, since: noted, units, full_at, count, penalty_ends, heard }
+        Self { kind, meter, penalty, since: noted, units, full_at, count, penalty_ends, heard }
     }
 
     /// Takes in a later report on the same bucket.
     pub fn absorb(&mut self, later: Self) {
         let units = if later.kind == Kind::Refill { 0 } else { self.units + later.units };
         *self = Self { kind: self.kind.max(later.kind), since: self.since, units, ..later };
+    }
+
+    /// How long a bucket takes to fill. A refill must outlast a penalty as well.
+    pub fn depth(&self) -> Span {
+        let penalty = if self.kind == Kind::Refill { self.penalty } else { Span::ZERO };
+        self.meter.depth().max(penalty)
     }
 
     pub fn start(&self, now: Moment) -> Moment {

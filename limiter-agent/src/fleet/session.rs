@@ -14,7 +14,7 @@ use super::{
     Fleet, Request, agreement,
     books::{self, Books, lane_of},
     connection::Connection,
-    lane::Lane,
+    lane::{Lane, Standings},
     report::Kind,
 };
 use crate::datapath::Datapath;
@@ -131,7 +131,7 @@ impl Session<'_> {
                 })
             }
             Phase::Recalling { lane, cursor } if !self.datapath.ledger().accounts().is_empty() => {
-                let (found, next) = self.lanes[lane].recall(&mut *self.connection.redis, cursor)?;
+                let (found, next) = self.recall(lane, cursor)?;
                 let failed = books::raise(&mut self.datapath.ledger(), &self.lanes[lane], &found)?;
                 self.fleet.state().health.not_learned += failed;
                 Ok(match next {
@@ -143,6 +143,21 @@ impl Session<'_> {
                 })
             }
             _ => Ok(Phase::Steady),
+        }
+    }
+
+    /// Reads pages for half a round, since in a database with other data most of them are empty.
+    fn recall(&mut self, lane: usize, mut cursor: u64) -> Result<(Standings, Option<u64>)> {
+        let (started, mut found) = (Instant::now(), Vec::new());
+        loop {
+            let (page, next) = self.lanes[lane].recall(&mut *self.connection.redis, cursor)?;
+            found.extend(page);
+            match next {
+                Some(next) if started.elapsed() < ROUND / 2 && found.len() < REPORTS_PER_ROUND => {
+                    cursor = next
+                }
+                _ => return Ok((found, next)),
+            }
         }
     }
 
@@ -175,7 +190,8 @@ impl Session<'_> {
         let accounts = self.datapath.ledger().accounts().to_vec();
         let own: Vec<_> = accounts.iter().map(agreement::published).collect();
         let published = self.lanes[0].compare(&mut *self.connection.redis, &own, since)?;
-        self.fleet.set_disagreements(agreement::disagreements(&accounts, &published));
+        let unshared = self.datapath.ledger().unshared_rules().to_vec();
+        self.fleet.set_disagreements(agreement::disagreements(&accounts, &unshared, &published));
         Ok(())
     }
 }

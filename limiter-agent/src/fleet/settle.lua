@@ -44,7 +44,8 @@ for index = 3, #KEYS do
   end
 
   if kind == REFILL then
-    kept = max(kept, full_at, penalty, now + SECOND)
+    -- A node that is cut off may hold a debt that Redis never saw.
+    kept = max(kept, full_at, penalty, now + max(depth, SECOND))
     full_at, count, own_penalty, penalty, refilled = 0, 0, 0, 0, now
   elseif not is_window then
     local spent = cost > 0 and max(full_at, start) + cost or 0

@@ -112,20 +112,84 @@ fn a_node_that_is_cut_off_limits_alone_and_then_catches_up() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     assert_eq!(scene.burst(3, 2, 10)?, 10);
     settle();
-    let cut_off = scene.fleet.nodes[2].sandbox.namespace().clone();
-    // Its packets to Redis vanish, while its clients still reach it.
-    cut_off.ip(&format!("route add {}/32 dev lo", Fleet::HUB))?;
-    wait_for_redis(&scene.agents[2], false)?;
-    scene.assert_shared(2)?;
-    assert_eq!((scene.burst(1, 0, 3)?, scene.burst(1, 2, 4)?), (3, 4));
-    scene.agents[0].sandbox().run(&format!("refill {}", Fleet::client_ip(3)))?.success()?;
-
-    cut_off.ip(&format!("route del {}/32 dev lo", Fleet::HUB))?;
-    wait_for_redis(&scene.agents[2], true)?;
-    settle();
+    scene.while_cut_off(2, |scene| {
+        scene.assert_shared(2)?;
+        assert_eq!((scene.burst(1, 0, 3)?, scene.burst(1, 2, 4)?), (3, 4));
+        scene.agents[0]
+            .sandbox()
+            .run(&format!("refill {}", Fleet::client_ip(3)))?
+            .success()
+            .map(drop)
+    })?;
     assert_eq!(scene.burst(1, 1, 10)?, 3, "what it spent alone counts");
     assert_eq!(scene.burst(2, 2, 10)?, 0, "it learns what it missed");
     assert_eq!(scene.burst(3, 2, 20)?, 10, "it does not undo a refill");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_refill_waits_for_a_node_whose_spending_redis_never_saw() -> Result<()> {
+    for rule in [TEN, "--port 8080 --cluster --rate 10 --penalty 1h"] {
+        let mut scene = Scene::new(rule)?;
+        scene.while_cut_off(2, |scene| {
+            assert_eq!(scene.burst(1, 2, 20)?, 10);
+            scene.agents[0].sandbox().run(&format!("refill {}", Fleet::client_ip(1)))?.success()?;
+            sleep(milliseconds(1500));
+            Ok(())
+        })?;
+        assert_eq!(scene.burst(1, 2, 10)?, 10, "{rule}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn spending_in_an_outage_leaves_no_debt() -> Result<()> {
+    let mut scene = Scene::new(TEN)?;
+    scene.while_cut_off(2, |scene| {
+        assert_eq!((scene.burst(1, 0, 10)?, scene.burst(1, 2, 10)?), (10, 10));
+        Ok(())
+    })?;
+    let milliseconds_left: u64 =
+        scene.redis.ask(&format!("pttl {}", scene.only_bucket()?))?.parse()?;
+    assert!((3_500_000..=3_600_001).contains(&milliseconds_left), "{milliseconds_left}");
+    Ok(())
+}
+
+/// The journal has forgotten the announcement by the time that the agent wakes.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn an_agent_that_was_frozen_learns_what_it_missed() -> Result<()> {
+    let mut scene = Scene::new(TEN)?;
+    scene.agents[2].signal(Signal::SIGSTOP)?;
+    assert_eq!(scene.burst(1, 0, 6)?, 6);
+    settle();
+    wait_until("the journal to expire", || Ok(scene.redis.ask("keys *journal")?.is_empty()))?;
+    scene.agents[2].signal(Signal::SIGCONT)?;
+    wait_for_redis(&scene.agents[2], true)?;
+    settle();
+    assert_eq!(scene.burst(1, 2, 10)?, 4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_stored_bucket_outlives_a_clock_that_was_set_back_and_garbage_is_ignored() -> Result<()> {
+    let a_day_ahead = "(function(b)\
+        redis.call('SET',KEYS[1],struct.pack('<dddddd',b[1]+864e8,b[2],0,0,0,b[6]+864e8))\
+        end)({struct.unpack('<dddddd',redis.call('GET',KEYS[1]))})";
+    for (damage, left) in [(a_day_ahead, 4), ("redis.call('SET',KEYS[1],'garbage')", 10)] {
+        let mut scene = Scene::new(TEN)?;
+        scene.agents.pop().unwrap().stop(Signal::SIGKILL)?;
+        assert_eq!(scene.burst(1, 0, 6)?, 6);
+        settle();
+
+        assert_eq!(scene.redis.ask(&format!("eval {damage} 1 {}", scene.only_bucket()?))?, "");
+        scene.agents.push(scene.fleet.start(2, &format!("{REDIS} {TEN}"))?);
+        assert_eq!(scene.burst(1, 2, 20)?, left, "{damage}");
+        scene.assert_shared(2)?;
+    }
     Ok(())
 }
 

@@ -72,6 +72,29 @@ impl Scene {
         self.agents.iter().try_for_each(|agent| wait_for_redis(agent, up))
     }
 
+    /// The node's packets to Redis vanish, while its clients still reach it.
+    pub fn while_cut_off(
+        &mut self,
+        node: usize,
+        act: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let namespace = self.fleet.nodes[node].sandbox.namespace().clone();
+        namespace.ip(&format!("route add {}/32 dev lo", Fleet::HUB))?;
+        wait_for_redis(&self.agents[node], false)?;
+        act(self)?;
+        namespace.ip(&format!("route del {}/32 dev lo", Fleet::HUB))?;
+        wait_for_redis(&self.agents[node], true)?;
+        settle();
+        Ok(())
+    }
+
+    /// Its key in Redis.
+    pub fn only_bucket(&self) -> Result<String> {
+        let keys = self.redis.ask("keys *:b:*")?;
+        ensure!(keys.lines().count() == 1, "the buckets are {keys:?}");
+        Ok(keys)
+    }
+
     /// A fresh client spends six of [`TEN`] on one node, which leaves four on another.
     pub fn assert_shared(&mut self, client: u8) -> Result<()> {
         let first = self.burst(client, 0, 6)?;

@@ -151,7 +151,7 @@ fn the_layout_in_redis_is_the_documented_one() -> Result<()> {
     scene.burst(1, 0, 5)?;
     settle();
     let key = "limiter:v1:{0}:b:3c9978b0d3274c6d040ac80101000000000000000000000000";
-    assert_eq!(scene.redis.ask("keys *:b:*")?, key);
+    assert_eq!(scene.only_bucket()?, key);
     assert_eq!(scene.redis.ask(&format!("strlen {key}"))?, "48");
     Ok(())
 }
@@ -209,4 +209,13 @@ fn nodes_say_when_they_disagree_and_a_reload_keeps_what_was_spent() -> Result<()
     assert!(left <= 10, "{left}");
     assert_eq!(scene.burst(1, 2, 30)?, 0);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_node_that_forgot_to_share_a_rule_says_so() -> Result<()> {
+    let mut scene = Scene::new(TEN)?;
+    scene.agents.pop().unwrap().stop(Signal::SIGTERM)?;
+    let alone = scene.fleet.start(2, &format!("{REDIS} {}", TEN.replace("--cluster", "")))?;
+    alone.wait_for_log("here it lacks cluster = true; on another node each source")
 }
