@@ -110,7 +110,9 @@ fn requests_are_told_from_bodies_and_other_protocols() {
         "GET /a\r\n",
         "OPTIONS * HTTP/1.1\r\n",
         "CONNECT host:443 HTTP/1.1\r\n",
-        "M-SEARCH /a HT",
+        "M-SEARCH /a HTTP/1.1",
+        "POST /a HT",
+        "PUT http://host/a",
     ] {
         assert!(scan(request.as_bytes()).is_request(), "{request:?}");
     }
@@ -122,6 +124,9 @@ fn requests_are_told_from_bodies_and_other_protocols() {
         "see /usr/bin",
         "see /usr/bin\n",
         "THE QUICK BROWN",
+        "SELECT 1/2",
+        "ERROR /var/log/x",
+        "GET a/b",
         "GET /a and so on",
         "HTTP/1.1 200 OK\r\n",
         "GET ",

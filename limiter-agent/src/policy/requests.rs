@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use hyper::{StatusCode, header::HeaderName};
-use limiter_common::http::{LONGEST_BODY, LONGEST_METHOD, LONGEST_PATH, MAX_HEADERS, MAX_PATTERNS};
+use limiter_common::http::{
+    HTTP2_OPENING, LONGEST_BODY, LONGEST_METHOD, LONGEST_PATH, MAX_HEADERS, MAX_PATTERNS,
+};
 
 use super::{
     Action, ConfigError, Rule, Unit,
@@ -109,6 +111,9 @@ fn status(text: &str) -> Parsed<StatusCode> {
 }
 
 fn method(text: &str) -> Parsed<String> {
+    if text.eq_ignore_ascii_case(HTTP2_OPENING) {
+        return Err(format!("{HTTP2_OPENING} starts HTTP/2, which is not counted"));
+    }
     let is_name = text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte));
     (is_name && text.len() <= LONGEST_METHOD as usize)
         .then(|| text.to_ascii_uppercase())

@@ -30,6 +30,7 @@ fn a_mistake_in_a_rule_is_shown_where_it_is() {
         ("path = '/login?next=1'\nunit = 'requests'", "is not compared"),
         ("path = []\nunit = 'requests'", "would match nothing"),
         ("method = 'POST /login'\nunit = 'requests'", "is not a method"),
+        ("method = 'PRI'\nunit = 'requests'", "starts HTTP/2"),
         ("key = 'header:X-Real-IP'\nunit = 'requests'", "name the proxies"),
         ("key = 'header:X Real IP'\nunit = 'requests'", "not the name of a header"),
         ("key = 'header'\nunit = 'requests'", "header:NAME"),

@@ -3,7 +3,7 @@
 use std::{cell::Cell, time::Duration};
 
 use anyhow::Result;
-use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+use etherparse::{NetSlice, SlicedPacket, TcpOptionElement, TransportSlice};
 use limiter_agent::datapath::{Outcome, Simulator};
 
 use crate::{
@@ -80,6 +80,55 @@ fn a_retransmission_is_free_only_if_it_is_the_same_request_of_the_same_connectio
     assert_eq!(judge(&segment(CLIENT, 1, "GET / HTTP/1.1\r\n\r\n")), Outcome::Passed);
     assert_eq!(judge(&segment(CLIENT, 1, LOGIN)), Outcome::Dropped);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_request_that_one_rule_drops_is_not_charged_again_by_those_before_it() -> Result<()> {
+    for later in ["unit = 'requests'", "unit = 'packets'"] {
+        let limiter = configured(&format!(
+            "[[rule]]\nport = 80\nrate = '3/h'\nunit = 'requests'\n[[rule]]\nport = 80\nrate = 1\n{later}"
+        ));
+        let passes = |sequence, seconds| {
+            let frame = segment(CLIENT, sequence, LOGIN);
+            limiter.judge(&frame, START + Duration::from_secs(seconds)).unwrap() == Outcome::Passed
+        };
+        assert!(passes(1, 0) && (0..5).all(|_| !passes(100, 0)), "{later}");
+        assert_eq!(
+            [passes(100, 1), passes(200, 2), passes(300, 3)],
+            [true, true, false],
+            "{later}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn retry_after_is_the_later_of_the_penalty_and_the_refill() -> Result<()> {
+    for (penalty, seconds) in [("5s", 60), ("90s", 90)] {
+        let limiter = limiter(&format!(
+            "--port 80 --rate 1/min --unit requests --action respond --penalty {penalty}"
+        ));
+        limiter.judge(&segment(CLIENT, 1, LOGIN), START)?;
+        for elapsed in [0, 2] {
+            let mut frame = segment(CLIENT, 100, LOGIN);
+            limiter.rewrite(&mut frame, START + Duration::from_secs(elapsed))?;
+            let response = String::from_utf8_lossy(&frame);
+            assert!(response.contains(&format!("After: {}\r", seconds - elapsed)), "{response}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn responses_stop_at_the_reply_rate() {
+    let client = Client::of(limiter(
+        "--port 80 --rate 1/h --unit requests --action respond --reply-rate 2/h",
+    ));
+    use Outcome::{Dropped, Passed, Rejected};
+    assert_eq!([LOGIN; 4].map(|data| client.send(data)), [Passed, Rejected, Rejected, Dropped]);
 }
 
 #[test]
@@ -188,5 +237,25 @@ fn a_response_is_well_formed_whatever_its_lengths() -> Result<()> {
             assert_eq!((std::str::from_utf8(tcp.payload())?, tcp.fin()), (&*expected, true));
         }
     }
+    Ok(())
+}
+
+/// A client discards a segment whose timestamp is older than the server's last.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_response_carries_on_the_connections_timestamps() -> Result<()> {
+    use TcpOptionElement::{Noop, Timestamp};
+    let limiter = limiter("--port 80 --rate 1/h --unit requests --action respond");
+    limiter.judge(&segment(CLIENT, 1, LOGIN), START)?;
+    let mut request = packets::tcp(80, |header| {
+        header.ack = true;
+        header.set_options(&[Noop, Noop, Timestamp(111, 222)]).unwrap();
+    });
+    request.bytes.extend(LOGIN.as_bytes());
+    let mut frame = request.from(CLIENT);
+    limiter.rewrite(&mut frame, START)?;
+    let packet = SlicedPacket::from_ethernet(&frame)?;
+    let Some(TransportSlice::Tcp(tcp)) = &packet.transport else { panic!("{packet:?}") };
+    assert_eq!(tcp.options_iterator().last(), Some(Ok(Timestamp(222, 111))));
     Ok(())
 }

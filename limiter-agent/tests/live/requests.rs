@@ -9,13 +9,13 @@ use std::{
 use anyhow::Result;
 use limiter_testbed::{
     Family::{self, V4},
-    wait_until,
+    PacketSender, frames, wait_until,
     xdp::Mode,
 };
 
 use crate::{
     scene::assert_mentions,
-    web::{Site, TWO_LOGINS, curl, get},
+    web::{Site, TWO_LOGINS, curl, get, send},
 };
 
 in_every_mode!(
@@ -23,6 +23,7 @@ in_every_mode!(
     the_third_request_on_a_connection_is_refused,
     a_large_upload_is_refused_readably,
     a_leaky_bucket_spaces_requests_out,
+    a_request_of_many_merged_segments_costs_one,
 );
 
 fn curl_gets_a_readable_429_that_nginx_never_sees(mode: Mode) -> Result<()> {
@@ -96,6 +97,31 @@ fn a_large_upload_is_refused_readably(mode: Mode) -> Result<()> {
         }
     }
     assert_eq!(site.agent.packets("default", "rejected")?, 6);
+    Ok(())
+}
+
+fn a_request_of_many_merged_segments_costs_one(mode: Mode) -> Result<()> {
+    let site = Site::new(mode, TWO_LOGINS)?;
+    let request =
+        format!("POST /login HTTP/1.1\r\nHost: a\r\nContent-Length: 8000\r\n\r\n{:8000}", 0);
+    for status in [200, 200, 429] {
+        assert_eq!(send(&mut site.connect(V4)?, &request)?, status);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_forged_request_does_not_silence_the_connection_that_it_names() -> Result<()> {
+    let site = Site::new(Mode::Native, TWO_LOGINS)?;
+    assert_eq!(site.statuses(V4, 2)?, [200, 200]);
+    let mut victim = site.connect(V4)?;
+    let forged =
+        frames::tcp(victim.local_addr()?, site.address(V4), b"GET /login HTTP/1.1\r\n\r\n");
+    PacketSender::open(&site.pair.client, "client0")?.send(&[forged])?;
+    wait_until("the refusal", || Ok(site.agent.packets("default", "rejected")? == 1))?;
+    victim.set_read_timeout(Some(Duration::from_secs(10)))?;
+    assert_eq!(get(&mut victim, "/")?, 200);
     Ok(())
 }
 

@@ -49,8 +49,13 @@ impl Site {
 
 /// Returns the status.
 pub fn get(stream: &mut TcpStream, target: &str) -> Result<u16> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())?;
+    send(stream, &format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"))
+}
+
+/// Returns the status.
+pub fn send(stream: &mut TcpStream, request: &str) -> Result<u16> {
+    stream.set_read_timeout(stream.read_timeout()?.or(Some(PATIENCE)))?;
+    stream.write_all(request.as_bytes())?;
     let mut response = String::new();
     let is_whole = |response: &str| {
         let (head, body) = response.split_once("\r\n\r\n")?;

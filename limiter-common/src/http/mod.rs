@@ -13,7 +13,7 @@ pub use self::{
     path::LONGEST_PATH,
     patterns::{MAX_HEADERS, MAX_PATTERNS, Pattern, Patterns},
     response::{LONGEST_BODY, Piece, Response},
-    scanner::{LONGEST_METHOD, Scanner, WINDOW},
+    scanner::{HTTP2_OPENING, LONGEST_METHOD, Scanner, WINDOW},
     value::Identity,
 };
 

@@ -41,6 +41,7 @@ struct Progress {
     escaped: u8,
     /// It has something that servers split into segments in different ways.
     is_odd: bool,
+    is_rooted: bool,
     is_finished: bool,
 }
 
@@ -59,15 +60,15 @@ pub struct Path {
 impl Path {
     #[inline(always)]
     pub fn begin(&mut self) {
-        self.at = Progress::zeroed();
+        self.at = Progress { part: Part::Opening, ..Progress::zeroed() };
         self.push(b'/');
         self.at.segment_start = 1;
     }
 
-    /// Whether a slash has been met, as in any usual target.
+    /// Whether it starts with a slash or a scheme, as any usual target does.
     #[inline(always)]
-    pub fn has_slash(&self) -> bool {
-        self.at.part != Part::Opening
+    pub fn is_rooted(&self) -> bool {
+        self.at.is_rooted
     }
 
     #[inline(always)]
@@ -76,10 +77,12 @@ impl Path {
         match (self.at.part, byte) {
             (Part::Opening, b'/') if last == b':' => {
                 self.begin();
-                self.at.part = Part::AfterScheme;
+                (self.at.part, self.at.is_rooted) = (Part::AfterScheme, true);
                 return;
             }
-            (Part::Opening, b'/') if last == 0 => return self.at.part = Part::Segment,
+            (Part::Opening, b'/') if last == 0 => {
+                return (self.at.part, self.at.is_rooted) = (Part::Segment, true);
+            }
             (Part::AfterScheme, b'/') => return self.at.part = Part::Host,
             (Part::Host, b'/') => return self.at.part = Part::Segment,
             (Part::Host, _) => return,

@@ -8,6 +8,17 @@ use super::{Digest, Identity, MAX_HEADERS, path::Path, value::Value};
 pub const WINDOW: u32 = 4096;
 pub const LONGEST_METHOD: u32 = 24;
 const VERSION: &str = "HTTP/";
+/// The method of the line with which HTTP/2 starts.
+pub const HTTP2_OPENING: &str = "PRI";
+const USUAL_METHODS: [Digest; 7] = [
+    Digest::of("GET"),
+    Digest::of("HEAD"),
+    Digest::of("POST"),
+    Digest::of("PUT"),
+    Digest::of("PATCH"),
+    Digest::of("DELETE"),
+    Digest::of("OPTIONS"),
+];
 
 #[derive(Clone, Copy, Eq, PartialEq, Zeroable)]
 #[repr(u8)]
@@ -82,10 +93,15 @@ impl Scanner {
         match self.stage {
             Stage::Method | Stage::BeforeTarget | Stage::NoRequest => false,
             Stage::Path | Stage::Query | Stage::Version => {
-                self.method_length >= 3 && !self.method_has_lower_case && self.path.has_slash()
+                self.has_usual_method() && self.path.is_rooted()
             }
             _ => true,
         }
+    }
+
+    #[inline(always)]
+    fn has_usual_method(&self) -> bool {
+        !self.method_has_lower_case && USUAL_METHODS.contains(&self.method)
     }
 
     #[inline(always)]
@@ -101,7 +117,7 @@ impl Scanner {
             (self.method, self.method_length) = (self.method.with(byte), self.method_length + 1);
         } else if self.method_length == 0 && (is_blank(byte) || byte == b'\r' || byte == b'\n') {
             // Servers skip empty lines before a request.
-        } else if is_blank(byte) && self.method != const { Digest::of("PRI") } {
+        } else if is_blank(byte) && self.method != const { Digest::of(HTTP2_OPENING) } {
             self.stage = Stage::BeforeTarget;
             self.path.begin();
         } else {

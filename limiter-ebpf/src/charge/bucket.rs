@@ -46,7 +46,7 @@ verified_once!(
             Decision::Refuse { until } => {
                 if !settings().request_rules.is_empty() && rule.action == Action::Respond {
                     // No mark, because each response needs this for `Retry-After`.
-                    cpu.retry_after = until - now;
+                    cpu.retry_after = until.max(refilled_at(rule, before, claim.units, now)) - now;
                 } else {
                     claim.probe.leave_mark(rule, now, share::mark_limit(rule, until), cpu);
                 }
@@ -60,6 +60,15 @@ verified_once!(
         answer.0
     }
 );
+
+/// A penalty may end before this.
+#[inline(always)]
+fn refilled_at(rule: &Rule, state: State, units: u32, now: Moment) -> Moment {
+    match rule.meter.charge(state, units, now) {
+        Decision::Refuse { until } => until,
+        Decision::Admit { .. } => now,
+    }
+}
 
 /// Also gives the state that the bucket had `before`.
 #[inline(always)]

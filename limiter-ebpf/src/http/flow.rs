@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 use limiter_common::{
+    rule::RuleSet,
     state::{Address, Family, RuleId},
     time::Moment,
 };
@@ -23,13 +24,15 @@ pub struct Ends {
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Flow {
-    /// When an admitted request is due, or when a refused one's connection is forgotten.
+    /// When a charged request is due, or when an answered one's connection is forgotten.
     pub until: Moment,
-    /// Of what an admitted request was charged for. Zero for a refused one.
+    /// Of what the request was charged for. Zero for one that was answered from here.
     pub charges: u64,
+    /// The rules that have yet to admit it, if one dropped it after others were paid.
+    pub unpaid: RuleSet,
     /// Of the request's first byte.
     pub sequence: u32,
-    /// The rest is of a refused request: enough to send the same response again.
+    /// The rest is of an answered request: enough to send the same response again.
     pub response_start: u32,
     pub response_end: u32,
     pub retry_after_seconds: u32,
@@ -46,13 +49,13 @@ fn first_byte(segment: &Segment) -> u32 {
 
 impl Flow {
     #[inline(always)]
-    pub fn admitted(segment: &Segment, charges: u64, due: Moment) -> Self {
-        Self { until: due, charges, sequence: first_byte(segment), ..Self::zeroed() }
+    pub fn charged(segment: &Segment, charges: u64, unpaid: RuleSet, due: Moment) -> Self {
+        Self { until: due, charges, unpaid, sequence: first_byte(segment), ..Self::zeroed() }
     }
 
     /// With other `charges` it is another request, sent in the place of one that the server discarded.
     #[inline(always)]
-    pub fn was_admitted(&self, segment: &Segment, charges: u64) -> bool {
+    pub fn was_charged(&self, segment: &Segment, charges: u64) -> bool {
         charges != 0 && self.charges == charges && self.sequence == first_byte(segment)
     }
 

@@ -70,18 +70,19 @@ pub fn judge(frame: TcFrame, desk: &mut Desk, cpu: &mut PerCpu) -> Deed {
         return Deed::Pass;
     }
     let request = read::request(frame, desk);
-    let is_repeat = desk.flow.was_admitted(&desk.segment, request);
+    let is_repeat = desk.flow.was_charged(&desk.segment, request);
     if is_repeat && desk.now < desk.flow.until {
         // Its first copy is still being held.
         return Deed::Drop;
     } else if is_repeat {
-        desk.rules = desk.rules & !settings().request_rules;
+        desk.rules = desk.rules & (!settings().request_rules | desk.flow.unpaid);
     }
-    let is_charged = !(desk.rules & settings().request_rules).is_empty();
+    let owed = desk.rules & settings().request_rules;
     cpu.retry_after = Span::ZERO;
     let fate = Fate(apply_the_rest(desk, cpu));
-    if fate == Fate::PASS && is_charged {
-        desk.flow = Flow::admitted(&desk.segment, request, cpu.hold_until);
+    let unpaid = desk.rules & owed;
+    if unpaid != owed {
+        desk.flow = Flow::charged(&desk.segment, request, unpaid, cpu.hold_until);
         flow::remember(desk);
     }
     let is_held = fate == Fate::PASS
