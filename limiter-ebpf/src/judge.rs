@@ -1,6 +1,5 @@
 //! The core that every hook shares: from a parsed packet to its fate.
 
-use bytemuck::Zeroable;
 use limiter_common::{
     counters::{List, PerCpu, Verdict},
     ranges::{Class, Listing},
@@ -37,15 +36,14 @@ impl Fate {
     }
 }
 
-/// A packet in memory, and the rules that have yet to see it.
+/// A packet, and the rules that have yet to see it.
 ///
-/// A whole chain of calls gets 512 bytes of stack. So each step returns this to the hook, which
-/// keeps little else, and does not call the next step itself.
-#[derive(Zeroable)]
+/// A whole chain of calls gets 512 bytes of stack. So this is in a map, and each step returns to the
+/// hook and does not call the next step itself.
 #[repr(C)]
 pub struct Case {
     pub packet: Packet,
-    rules: u64,
+    rules: RuleSet,
     groups: u64,
 }
 
@@ -53,10 +51,18 @@ impl Case {
     /// Judges the packet that is here, by all its rules but those `applied` already.
     #[inline(always)]
     pub fn judge(&mut self, applied: RuleSet, cpu: &mut PerCpu) -> Fate {
-        match Fate(find_rules(self, applied.0, cpu)) {
-            Fate::UNDECIDED => Fate(apply_in_order(self.rules, &self.packet, self.groups, cpu)),
-            fate => fate,
+        let fate = Fate(find_rules(self, applied.0, cpu));
+        if fate != Fate::UNDECIDED {
+            return fate;
         }
+        for _ in 0..settings().rule_count {
+            let fate = Fate(apply_first(self, cpu));
+            self.rules = self.rules.without_first();
+            if fate != Fate::PASS || self.rules.is_empty() {
+                return fate;
+            }
+        }
+        Fate::PASS
     }
 }
 
@@ -64,7 +70,7 @@ verified_once!(
     fn find_rules(case: &mut Case, applied: u64, cpu: &mut PerCpu) -> u32 {
         let class = matching::before_requests(matching::classify(&case.packet), &case.packet);
         let class = Class { rules: class.rules & !RuleSet(applied), ..class };
-        (case.rules, case.groups) = (class.rules.0, class.groups);
+        (case.rules, case.groups) = (class.rules, class.groups);
         fate_without_rules(&class, &case.packet, cpu).unwrap_or(Fate::UNDECIDED).0
     }
 );
@@ -94,30 +100,13 @@ pub fn list(configured: Listing, commanded: Listing, packet: &Packet) -> Option<
 }
 
 verified_once!(
-    fn apply_in_order(rules: u64, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> u32 {
-        let mut rules = RuleSet(rules);
-        for _ in 0..settings().rule_count {
-            let fate = apply(rules.first(), packet, groups, cpu);
-            rules = rules.without_first();
-            if fate != Fate::PASS || rules.is_empty() {
-                return fate.0;
-            }
-        }
-        Fate::PASS.0
+    fn apply_first(case: &Case, cpu: &mut PerCpu) -> u32 {
+        let (slot, packet) = (case.rules.first(), &case.packet);
+        let rule = policy::rule(slot);
+        let bill = charge::bill(charge::subject(rule, packet, case.groups), rule, packet);
+        rule_on(slot, &bill, packet, settings().answers, cpu).0
     }
 );
-
-#[inline(always)]
-fn apply(slot: Slot, packet: &Packet, groups: u64, cpu: &mut PerCpu) -> Fate {
-    let rule = policy::rule(slot);
-    rule_on(
-        slot,
-        &charge::bill(charge::subject(rule, packet, groups), rule, packet),
-        packet,
-        settings().answers,
-        cpu,
-    )
-}
 
 /// Charges and counts. `may_answer` is a constant that lets the verifier leave replies out.
 #[inline(always)]

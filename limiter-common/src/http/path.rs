@@ -175,13 +175,14 @@ impl Path {
 
     #[inline(always)]
     fn push(&mut self, byte: u8) {
-        let length = self.at.length;
-        self.at.length += 1;
-        if length < KEPT - 1 {
-            let digest = self.resolved[length].with(byte);
-            self.resolved[length + 1] = digest;
+        let (before, length) = (self.at.length, self.at.length.wrapping_add(1));
+        self.at.length = length;
+        // Each index has a bound of its own, because older verifiers cannot infer one from the other.
+        if length < KEPT {
+            let digest = self.resolved[before % KEPT].with(byte);
+            self.resolved[length] = digest;
             if self.at.literal_length == 0 {
-                self.literal[length + 1] = digest;
+                self.literal[length] = digest;
             }
         }
     }

@@ -12,10 +12,10 @@ use limiter_common::{
     state::{Address, Family, Key, REPLY_BUDGET},
 };
 
-use self::bucket::Claim;
+pub use self::bucket::Claim;
 use crate::{
     parse::Packet,
-    raw::{clock, policy::settings, verified_once},
+    raw::{clock, maps, policy::settings, verified_once},
 };
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -60,8 +60,9 @@ pub fn ask(slot: Slot, rule: &Rule, bill: &Bill, cpu: &mut PerCpu) -> Answer {
         return Answer::REFUSED;
     }
     core::hint::cold_path();
-    let claim = Claim { key: bill.key, probe, slot, units: bill.units };
-    Answer(bucket::charge_bucket(&claim, cpu))
+    let Some(claim) = maps::claim() else { return Answer::ADMITTED };
+    *claim = Claim { key: bill.key, probe, slot, units: bill.units };
+    Answer(bucket::charge_bucket(claim, cpu))
 }
 
 /// Charges one reply to `reply_rate`.

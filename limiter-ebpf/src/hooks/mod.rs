@@ -6,14 +6,12 @@ mod requests;
 pub mod tc;
 mod xdp;
 
-use bytemuck::Zeroable;
 use limiter_common::{counters::PerCpu, rule::RuleSet};
 
 use crate::{
     act::{self, Actor, Deed, ticket},
-    judge::Case,
     parse::{Framing, Packet},
-    raw::policy::settings,
+    raw::{maps, policy::settings},
 };
 
 /// What differs between the hooks in the stack, where frames may have been merged.
@@ -28,7 +26,7 @@ trait StackHook: Actor {
 
 #[inline(always)]
 fn judge_in_stack(hook: impl StackHook, framing: Framing, cpu: &mut PerCpu) -> Deed {
-    let mut case = Case::zeroed();
+    let Some(case) = maps::case() else { return Deed::Pass };
     let packet = &mut case.packet;
     if !hook.parse_quickly(framing, packet) && !hook.parse_thoroughly(framing, packet) {
         cpu.totals.seen += 1;

@@ -7,13 +7,12 @@ use aya_ebpf::{
     macros::xdp,
     programs::XdpContext,
 };
-use bytemuck::Zeroable;
 use limiter_common::{counters::PerCpu, queue::Ticket};
 
 use super::{StackHook, judge_in_stack};
 use crate::{
     act::{self, Actor, Deed, hold::hold, reject::reject, ticket},
-    judge::{Case, Fate},
+    judge::Fate,
     lane,
     parse::{self, Framing, Packet, Quick, Thorough},
     raw::{
@@ -35,7 +34,7 @@ pub fn limiter_xdp(context: XdpContext) -> u32 {
         ControlFlow::Continue(applied) => applied,
     };
     core::hint::cold_path();
-    let (mut case, framing) = (Case::zeroed(), Framing::Ethernet);
+    let (Some(case), framing) = (maps::case(), Framing::Ethernet) else { return XDP_PASS };
     if !frame.parse_quickly(framing, &mut case.packet)
         && !frame.parse_thoroughly(framing, &mut case.packet)
     {

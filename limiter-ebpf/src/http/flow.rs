@@ -97,7 +97,7 @@ verified_once!(
 
 verified_once!(
     pub fn remember(desk: &Desk) -> u32 {
-        requests::keep_flow(ends(desk), &desk.flow);
+        requests::keep_flow(ends(desk), desk.flow);
         0
     }
 );

@@ -17,7 +17,7 @@ use limiter_common::{
 };
 
 use super::atomic::Word;
-use crate::act::Draft;
+use crate::{act::Draft, charge::Claim, judge::Case};
 
 /// Only a mappable array starts on a page, and so has its entries on whole cache lines.
 pub const ALIGNED: u32 = BPF_F_MMAPABLE;
@@ -41,6 +41,11 @@ static SIMULATION: Array<Simulation> = Array::with_max_entries(1, BPF_F_MMAPABLE
 #[map]
 static PER_CPU: PerCpuArray<PerCpu> = PerCpuArray::with_max_entries(1, 0);
 
+// These would not fit on the stack.
+#[map]
+static CASE: PerCpuArray<Case> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+static CLAIM: PerCpuArray<Claim> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static DRAFT: PerCpuArray<Draft> = PerCpuArray::with_max_entries(1, 0);
 
@@ -118,6 +123,18 @@ pub fn simulation() -> Option<&'static mut Simulation> {
 pub fn this_cpu() -> Option<&'static mut PerCpu> {
     // SAFETY: network programs do not interrupt each other on a CPU, and each hook calls this once.
     PER_CPU.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
+}
+
+#[inline(always)]
+pub fn case() -> Option<&'static mut Case> {
+    // SAFETY: as for `this_cpu`.
+    CASE.get_ptr_mut(0).map(|case| unsafe { &mut *case })
+}
+
+#[inline(always)]
+pub fn claim() -> Option<&'static mut Claim> {
+    // SAFETY: as for `this_cpu`; each charge calls this once, and keeps nothing.
+    CLAIM.get_ptr_mut(0).map(|claim| unsafe { &mut *claim })
 }
 
 #[inline(always)]

@@ -41,7 +41,8 @@ pub fn flow(ends: Ends) -> Option<Flow> {
 
 /// The table makes room by itself, and a flow that is not kept costs only a second charge.
 #[inline(always)]
-pub fn keep_flow(ends: Ends, flow: &Flow) {
+pub fn keep_flow(ends: Ends, flow: Flow) {
+    // By value, because Linux 6.1 takes both only from the stack.
     FLOWS.insert(ends, flow, 0).ok();
 }
 
