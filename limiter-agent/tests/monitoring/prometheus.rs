@@ -38,7 +38,7 @@ fn the_alerts_fire_when_they_should() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn the_shipped_queries_parse_and_name_what_a_scrape_has() -> Result<()> {
-    let (pair, agent) = start(ONE_RULE)?;
+    let (pair, agent) = start(&format!("redis = 'redis://127.0.0.1'\n{ONE_RULE}"))?;
     let scrape = agent.metrics()?;
     let dashboard: Value =
         serde_json::from_slice(&fs::read(format!("{CONTRIB}/grafana/dashboard.json"))?)?;
@@ -59,7 +59,7 @@ fn the_shipped_queries_parse_and_name_what_a_scrape_has() -> Result<()> {
     let alerts = fs::read_to_string(format!("{CONTRIB}/prometheus/alerts.yml"))?;
     let alerts = alerts.split("- alert: ").skip(1).filter(|alert| !alert.contains("expr: up{"));
     let checked: Result<Vec<_>> = alerts.map(|alert| assert_names_exist(alert, &scrape)).collect();
-    assert_eq!(checked?.len(), 4);
+    assert_eq!(checked?.len(), 6);
     Ok(())
 }
 
