@@ -15,7 +15,8 @@ pub fn run(filter: &[OsString]) -> Result<()> {
     if !host::is_root() {
         // A runner elevates only the test binaries, so the build's files stay the user's.
         eprintln!("Some tests load BPF programs, so the test binaries run under sudo");
-        cargo.args(["--config", r#"target."cfg(all())".runner = "sudo""#]);
+        let runner = "sudo --preserve-env=PROPTEST_RNG_SEED,PROPTEST_CASES";
+        cargo.args(["--config", &format!(r#"target."cfg(all())".runner = "{runner}""#)]);
     }
     // The tests that need root are marked as ignored, so that plain `cargo test` works without it.
     host::run(cargo.args(["--", "--include-ignored"]).args(filter))
