@@ -200,7 +200,7 @@ fn program_alone(limiter: &Limiter, frames: &[Vec<u8>], rounds: u32) -> Result<f
     Ok(median(differences))
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])

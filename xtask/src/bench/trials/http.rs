@@ -10,11 +10,12 @@ use anyhow::{Context, Result, ensure};
 use limiter_testbed::{
     Agent, Family::V4, Namespace, Nginx, PacketSender, Pair, Process, cpus, frames,
 };
+use nix::unistd::gettid;
 
 use super::Figure;
-use crate::bench::{rows::PORT, traffic};
+use crate::bench::{measure::median, rows::PORT, traffic};
 
-const SECONDS: u32 = 5;
+const SECONDS: u32 = 3;
 const NO_LOG: &str = "access_log off;";
 
 /// The client's CPU and the server's. A process inherits the CPU of the thread that starts it.
@@ -38,7 +39,7 @@ struct Load {
 fn wrk(pair: &Pair) -> Result<Load> {
     let target = pair.link.server(V4, PORT);
     let report =
-        pair.client.exec("wrk", &format!("-t1 -c16 -d{SECONDS}s --latency http://{target}/"))?;
+        pair.client.exec("wrk", &format!("-t1 -c64 -d{SECONDS}s --latency http://{target}/"))?;
     let word = |label: &str, place| {
         report.lines().find(|line| line.contains(label))?.split_whitespace().nth(place)
     };
@@ -116,28 +117,44 @@ pub fn syn_flood(binary: &Path) -> Result<Vec<Figure>> {
     }";
     let limiter = |pair: &Pair| Agent::start(binary, &pair.server, rule).map(Some);
     let nftables = |pair: &Pair| pair.server.exec_with_input("nft", "-f -", table).map(|_| None);
-    let figures = [
-        flooded("with no flood", 0, |_| Ok(None))?,
-        flooded("unprotected", FLOOD_RATE, |_| Ok(None))?,
-        flooded("under nftables", FLOOD_RATE, nftables)?,
-        flooded("under this limiter", FLOOD_RATE, limiter)?,
+    let cases: [(&str, u32, Protect); 4] = [
+        ("with no flood", 0, &|_| Ok(None)),
+        ("unprotected", FLOOD_RATE, &|_| Ok(None)),
+        ("under nftables", FLOOD_RATE, &nftables),
+        ("under this limiter", FLOOD_RATE, &limiter),
     ];
-    Ok(figures.into_iter().flatten().collect())
+    let mut loads = cases.map(|_| Vec::new());
+    for _ in 0..TURNS {
+        for (loads, (name, rate, protect)) in loads.iter_mut().zip(cases) {
+            loads.push(flooded(rate, protect).context(name)?);
+        }
+    }
+    let figures = cases.iter().zip(loads).flat_map(|((name, ..), loads)| {
+        let median_of = |figure: fn(&Load) -> f64| median(loads.iter().map(figure));
+        let answered = median_of(|load| load.answered / f64::from(SECONDS));
+        let slowest = median_of(|load| load.slowest_hundredth.as_secs_f64() * 1e3);
+        [
+            Figure::new(format!("a polite client's requests, {name}"), answered, "a second"),
+            Figure::new(format!("their 99th percentile, {name}"), slowest, "ms"),
+        ]
+    });
+    Ok(figures.collect())
 }
 
-const FLOOD_RATE: u32 = 150_000;
+type Protect<'a> = &'a (dyn Fn(&Pair) -> Result<Option<Agent>> + Sync);
+
+const TURNS: u32 = 7;
+const FLOOD_RATE: u32 = 300_000;
 const FLOOD_SOURCES: u32 = 16;
 
 /// The flood is sent and received on nginx's CPU.
-fn flooded(
-    name: &str,
-    rate: u32,
-    protect: impl FnOnce(&Pair) -> Result<Option<Agent>> + Send,
-) -> Result<[Figure; 2]> {
+fn flooded(rate: u32, protect: Protect) -> Result<Load> {
     let load = on_own_thread(|cpus| {
         let pair = Pair::new()?;
         // So that the server can answer the flood, as it could in life.
         pair.server.ip(&format!("route add 11.0.0.0/8 via {}", pair.link.client_ip(V4, 0)))?;
+        steer(&pair.client, "client0", cpus.client)?;
+        steer(&pair.server, "server0", cpus.server)?;
         cpus::pin(cpus.server)?;
         let (_nginx, _agent) = (Nginx::start(&pair.server, "", NO_LOG)?, protect(&pair)?);
         let from = |number: u32| {
@@ -150,6 +167,8 @@ fn flooded(
         thread::scope(|scope| {
             let flood = scope.spawn(|| {
                 cpus::pin(cpus.server)?;
+                // Receiving is an interrupt's work, which does not take turns with nginx.
+                pair.client.exec("renice", &format!("--priority -20 --pid {}", gettid()))?;
                 traffic::paced(&sender, syns.iter().cycle(), rate, SECONDS)
             });
             cpus::pin(cpus.client)?;
@@ -157,17 +176,6 @@ fn flooded(
             flood.join().expect("no panic").and(load)
         })
     })?;
-    ensure!(load.refused == 0.0, "the polite client was refused {name}");
-    Ok([
-        Figure::new(
-            format!("a polite client's requests, {name}"),
-            load.answered / f64::from(SECONDS),
-            "a second",
-        ),
-        Figure::new(
-            format!("their 99th percentile, {name}"),
-            load.slowest_hundredth.as_secs_f64() * 1e3,
-            "ms",
-        ),
-    ])
+    ensure!(load.refused == 0.0, "the polite client was refused");
+    Ok(load)
 }
