@@ -4,13 +4,12 @@
 local max, min, SECOND = math.max, math.min, 1e6
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
-local BUCKET, STANDING = '<dddddd', '<dddd'
+local BUCKET, BUCKET_LENGTH, STANDING = '<dddddd', 48, '<dddd'
 
 -- Returns when the bucket is full (or its window ends), the window's count, when its penalty ends,
 -- when it was refilled, and until when that refill must be remembered.
-local function read_bucket(key)
-  local value = redis.call('GET', key)
-  if not value or #value ~= struct.size(BUCKET) then return 0, 0, 0, 0, 0 end
+local function read_bucket(value)
+  if not value or #value ~= BUCKET_LENGTH then return 0, 0, 0, 0, 0 end
   local full_at, count, penalty, refilled, kept, written = struct.unpack(BUCKET, value)
   -- A clock that was set back must not lengthen a debt.
   local back = max(written - now, 0)

@@ -21,6 +21,7 @@ use crate::datapath::Datapath;
 
 const ROUND: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_millis(500);
+/// Lua can pass at most 8,000 keys to one command.
 const REPORTS_PER_ROUND: usize = 2000;
 
 enum Phase {

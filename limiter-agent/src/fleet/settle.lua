@@ -28,12 +28,13 @@ if place == '' then
 end
 
 local standings, news, at = {}, {}, 1
+local stored = #KEYS > 2 and redis.call('MGET', unpack(KEYS, 3))
 for index = 3, #KEYS do
   local key = KEYS[index]
   local kind, start, cost, own_full_at, own_count, own_penalty, heard, depth, tolerance
   kind, start, cost, own_full_at, own_count, own_penalty, heard, depth, tolerance, at =
     struct.unpack(REPORT, reports, at)
-  local full_at, count, penalty, refilled, kept = read_bucket(key)
+  local full_at, count, penalty, refilled, kept = read_bucket(stored[index - 2])
   local old_full_at, old_count, old_penalty = full_at, count, penalty
   local is_window, is_stale = tolerance > 0, heard < refilled
   if not is_next or (is_stale and kind == CATCH_UP) then cost = 0 end
