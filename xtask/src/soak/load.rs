@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use limiter_testbed::{Fleet, PacketSender, UdpSink, frames};
 
 pub const LOCAL: u16 = 9000;
@@ -67,7 +67,9 @@ impl<'a> Load<'a> {
             sender.send(&forged.by_ref().take(FORGED_IN_A_TICK).collect::<Vec<_>>())?;
             drop(sender);
             count_arrivals(&mut sinks, &mut totals)?;
-            bound.check(began, totals[&(LOCAL, ABUSER)][1])?;
+            bound
+                .check(began, totals[&(LOCAL, ABUSER)][1])
+                .with_context(|| format!("node {}", self.node))?;
             sleep(TICK);
         }
         // For what the leaky bucket still holds.

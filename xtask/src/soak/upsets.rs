@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Fleet, Node, Redis, Signal, wait_until};
@@ -30,13 +30,21 @@ pub struct Upsets<'a> {
     loads: &'a [Load<'a>],
     redis: Redis,
     dice: fastrand::Rng,
+    started: Instant,
 }
 
 impl<'a> Upsets<'a> {
     pub fn new(fleet: &'a Fleet, loads: &'a [Load], seed: u64) -> Result<Self> {
         let (redis, dice) = (Redis::start(&fleet.hub, "")?, fastrand::Rng::with_seed(seed));
-        let mut upsets =
-            Self { agents: Vec::new(), counts: BTreeMap::new(), fleet, loads, redis, dice };
+        let mut upsets = Self {
+            agents: Vec::new(),
+            counts: BTreeMap::new(),
+            fleet,
+            loads,
+            redis,
+            dice,
+            started: Instant::now(),
+        };
         for (node, Node { sandbox, .. }) in fleet.nodes.iter().enumerate() {
             fs::create_dir(sandbox.host_path("/run/bpf"))?;
             sandbox.exec("mount", "-t bpf bpf /run/bpf")?;
@@ -47,10 +55,8 @@ impl<'a> Upsets<'a> {
     }
 
     fn start(&self, node: usize) -> Result<Agent> {
-        let flags = format!(
-            "--config {CONFIG} --pin /run/bpf/limiter --max-keys 16384 --redis redis://{}",
-            Fleet::HUB
-        );
+        let flags =
+            format!("--config {CONFIG} --pin /run/bpf/limiter --redis redis://{}", Fleet::HUB);
         self.fleet.start(node, &flags)
     }
 
@@ -85,6 +91,7 @@ impl<'a> Upsets<'a> {
         let (fleet, outage) = (self.fleet, Duration::from_millis(self.dice.u64(..3000)));
         let command = |words: &str| fleet.nodes[node].sandbox.run(words);
         *self.counts.entry(upset).or_default() += 1;
+        eprintln!("{:4} s: {upset:?}, node {node}", self.started.elapsed().as_secs());
         match upset {
             Reload => {
                 self.write_config(node).and_then(|()| command("reload")?.success().map(drop))?
