@@ -123,6 +123,14 @@ fn retry_after_is_the_later_of_the_penalty_and_the_refill() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn an_allowed_source_meets_no_rule() {
+    let client =
+        Client::of(limiter(&format!("--port 80 --rate 1/h --unit requests --allow {CLIENT}")));
+    assert_eq!([LOGIN; 3].map(|data| client.passes(data)), [true; 3]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn responses_stop_at_the_reply_rate() {
     let client = Client::of(limiter(
         "--port 80 --rate 1/h --unit requests --action respond --reply-rate 2/h",

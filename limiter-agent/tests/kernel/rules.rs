@@ -111,7 +111,7 @@ fn to_from_and_except_narrow_a_rule() {
     assert_eq!(limited.map(|source| passes_from(&limiter, source)), [1; 5]);
     let free = ["9.255.255.255", "10.9.0.0", "11.0.0.0", "2001:db8:9::1", "2001:db9::"];
     assert_eq!(free.map(|source| passes_from(&limiter, source)), [3; 5]);
-    assert_eq!(passed(&limiter, &udp(80, 0).between("10.0.0.7", "198.51.100.128"), 3, NOW), 3);
+    assert_eq!(passed(&limiter, &udp(80, 0).between("10.0.0.7", "198.51.100.128"), 4, NOW), 4);
 }
 
 #[test]
