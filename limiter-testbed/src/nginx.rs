@@ -48,11 +48,11 @@ impl Nginx {
         Ok(Self { _process: process, folder })
     }
 
-    /// The method, target and status of each request that it has answered.
-    pub fn requests(&self) -> Result<Vec<String>> {
-        Ok(fs::read_to_string(self.folder.path().join("access.log"))?
-            .lines()
-            .map(str::to_owned)
-            .collect())
+    /// The method, target and status of each request that it has answered. It logs after it answers,
+    /// so this waits for the `expected` number.
+    pub fn requests(&self, expected: usize) -> Result<Vec<String>> {
+        let log = || fs::read_to_string(self.folder.path().join("access.log"));
+        wait_until("nginx to log its requests", || Ok(log()?.lines().count() >= expected))?;
+        Ok(log()?.lines().map(str::to_owned).collect())
     }
 }

@@ -46,7 +46,7 @@ fn curl_gets_a_readable_429_that_nginx_never_sees(mode: Mode) -> Result<()> {
         assert!(refusal.ends_with("\r\n\r\n{\"error\":\"später\"}"), "{refusal}");
         assert_eq!(site.statuses(family, 1)?, [200]);
     }
-    assert!(site.nginx.requests()?.iter().all(|request| !request.contains("%6c")));
+    assert!(site.nginx.requests(8)?.iter().all(|request| !request.contains("%6c")));
     assert_eq!(
         (site.agent.packets("default", "passed")?, site.agent.packets("default", "rejected")?),
         (4, 2)
@@ -146,7 +146,7 @@ fn a_leaky_bucket_spaces_requests_out(mode: Mode) -> Result<()> {
     for (place, (_, took)) in (0..4).zip(&answers) {
         assert!(*took >= Duration::from_millis(500) * place, "{answers:?}");
     }
-    assert_eq!((site.agent.packets("default", "delayed")?, site.nginx.requests()?.len()), (3, 4));
+    assert_eq!((site.agent.packets("default", "delayed")?, site.nginx.requests(4)?.len()), (3, 4));
     Ok(())
 }
 
@@ -177,7 +177,7 @@ fn a_lost_429_is_sent_again() -> Result<()> {
         stop_losing(&site)?;
         assert_eq!(asking.join().unwrap()?, 429);
     }
-    assert_eq!((site.agent.packets("default", "rejected")?, site.nginx.requests()?.len()), (2, 4));
+    assert_eq!((site.agent.packets("default", "rejected")?, site.nginx.requests(4)?.len()), (2, 4));
     Ok(())
 }
 
@@ -241,6 +241,6 @@ fn wrk_gets_exactly_the_burst_and_then_refusals() -> Result<()> {
             "{report}"
         );
     }
-    assert_eq!(site.nginx.requests()?.len(), 100);
+    assert_eq!(site.nginx.requests(100)?.len(), 100);
     Ok(())
 }
