@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
-use limiter_testbed::{Fleet, PacketSender, Signal, frames};
+use limiter_testbed::{Agent, Fleet, PacketSender, Signal, frames, wait_until};
 
 use crate::scene::{Scene, TEN, settle};
 
@@ -18,6 +18,19 @@ fn forge(fleet: &Fleet, sources: u32, repeats: usize) -> Result<()> {
     };
     (0..sources).step_by(1000).try_for_each(|first| {
         sender.send(&(first..sources.min(first + 1000)).flat_map(frame).collect::<Vec<_>>())
+    })
+}
+
+/// Until no node sends reports or learns keys, which a busy machine takes longer over.
+fn wait_until_caught_up(scene: &Scene) -> Result<()> {
+    let progress = || -> Result<Vec<_>> {
+        let of = |agent: &Agent| Ok((agent.metric(SENT)?, agent.metric("limiter_keys")?));
+        scene.agents.iter().map(of).collect()
+    };
+    wait_until("the fleet to catch up", || {
+        let before = progress()?;
+        settle();
+        Ok(progress()? == before)
     })
 }
 
@@ -64,6 +77,7 @@ fn an_outage_builds_no_backlog() -> Result<()> {
     settle();
     scene.redis.signal(Signal::SIGCONT)?;
     scene.wait_for_redis(true)?;
+    wait_until_caught_up(&scene)?;
     scene.assert_shared(1)?;
     let reports = scene.agents[0].metric(SENT)?;
     assert!(reports < 10_000, "{reports} reports on a table of 5000");
