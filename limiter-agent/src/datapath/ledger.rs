@@ -42,7 +42,6 @@ impl Notes {
 #[derive(Default)]
 pub(super) struct Accounts {
     open: Vec<Account>,
-    unshared_rules: Vec<String>,
     version: u64,
     made_since_marks_were_voided: u32,
 }
@@ -70,14 +69,10 @@ impl Datapath {
     }
 
     pub fn open_accounts(&self) {
-        let generation = self.generation();
-        let unshared = generation.rules().filter(|(rule, _)| rule.shared.is_none());
-        let unshared = unshared.map(|(rule, _)| rule.name.clone()).collect();
-        let current = accounts_of(&generation);
-        drop(generation);
+        let current = accounts_of(&self.generation());
         let mut accounts = self.accounts.lock().unwrap();
         accounts.version += u64::from(accounts.open != current);
-        (accounts.open, accounts.unshared_rules) = (current, unshared);
+        accounts.open = current;
     }
 
     fn notes(&self) -> Result<&Notes> {
@@ -129,10 +124,6 @@ impl Ledger<'_> {
 
     pub fn accounts(&self) -> &[Account] {
         &self.accounts.open
-    }
-
-    pub fn unshared_rules(&self) -> &[String] {
-        &self.accounts.unshared_rules
     }
 
     pub fn owner_of(&self, target: &Target) -> Option<&Account> {

@@ -2,6 +2,7 @@
 
 use crate::{
     datapath::Account,
+    policy::Rule,
     text::{Printable, quoted},
 };
 
@@ -11,7 +12,7 @@ pub fn published(account: &Account) -> String {
 }
 
 /// A sentence for each of this node's rules that one of `published` contradicts.
-pub fn disagreements(shared: &[Account], unshared: &[String], published: &[String]) -> Vec<String> {
+pub fn disagreements(shared: &[Account], rules: &[Rule], published: &[String]) -> Vec<String> {
     let others: Vec<[String; 3]> =
         published.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
     let disagreement = |(name, digest, terms): (&String, String, &str)| {
@@ -23,6 +24,7 @@ pub fn disagreements(shared: &[Account], unshared: &[String], published: &[Strin
         ))
     };
     let shared = shared.iter().map(|own| (&own.rule, hex::encode(own.digest), &*own.terms));
-    let unshared = unshared.iter().map(|name| (name, String::new(), "it lacks cluster = true"));
+    let unshared = rules.iter().filter(|rule| rule.shared.is_none());
+    let unshared = unshared.map(|rule| (&rule.name, String::new(), "it lacks cluster = true"));
     shared.chain(unshared).filter_map(disagreement).collect()
 }

@@ -191,8 +191,8 @@ impl Session<'_> {
         let accounts = self.datapath.ledger().accounts().to_vec();
         let own: Vec<_> = accounts.iter().map(agreement::published).collect();
         let published = self.lanes[0].compare(&mut *self.connection.redis, &own, since)?;
-        let unshared = self.datapath.ledger().unshared_rules().to_vec();
-        self.fleet.set_disagreements(agreement::disagreements(&accounts, &unshared, &published));
+        let rules = &self.datapath.policy().rules;
+        self.fleet.set_disagreements(agreement::disagreements(&accounts, rules, &published));
         Ok(())
     }
 }
