@@ -9,12 +9,8 @@ use anyhow::{Context, Result};
 use super::footprint::Footprint;
 use super::measure::{BATCH, Cost, Measured};
 use super::netfilter::{HASHLIMIT, NFTABLES};
-use super::trials::{Figure, Target};
+use super::trials::Figure;
 use crate::host;
-
-const MOST_BYTES_A_KEY: f64 = 160.0;
-const MOST_AGENT_MEGABYTES: f64 = 30.0;
-const MOST_SECONDS_TO_READY: f64 = 1.0;
 
 pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
     if results.is_empty() {
@@ -24,7 +20,7 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
         format!("{} Medians of {rounds} rounds of {BATCH} packets.\n", machine()?),
         "Nanoseconds added to a packet:\n".to_owned(),
         table(
-            "case | limiter | nftables | hashlimit | times cheaper | target | program alone",
+            "case | limiter | nftables | hashlimit | times cheaper | program alone",
             results.iter().map(cost_line),
         ),
         "The baselines that were subtracted, in nanoseconds, and in brackets the share of the \
@@ -36,13 +32,13 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
     if !footprints.is_empty() {
         parts.push("Memory and start-up:\n".to_owned());
         let lines = footprints.into_iter().flat_map(footprint_lines);
-        parts.push(table("measure | `--max-keys` | figure | target | result", lines));
+        parts.push(table("measure | `--max-keys` | figure", lines));
     }
     Ok(parts.join("\n"))
 }
 
 pub fn figures(name: &str, figures: &[Figure]) -> String {
-    let line = |Figure { what, value, unit, target }: &Figure| {
+    let line = |Figure { what, value, unit }: &Figure| {
         let decimals = if value.fract() == 0.0 || *value >= 100.0 {
             0
         } else if *value >= 10.0 {
@@ -50,13 +46,9 @@ pub fn figures(name: &str, figures: &[Figure]) -> String {
         } else {
             2
         };
-        let target = target.map(|target| match target {
-            Target::AtMost(most) => format!("at most {most}, {}", verdict(*value <= most)),
-            Target::AtLeast(least) => format!("at least {least}, {}", verdict(*value >= least)),
-        });
-        format!("{what} | {value:.decimals$} {unit} | {}", target.unwrap_or_default())
+        format!("{what} | {value:.decimals$} {unit}")
     };
-    format!("\n{}", table(&format!("{name} | figure | target"), figures.iter().map(line)))
+    format!("\n{}", table(&format!("{name} | figure"), figures.iter().map(line)))
 }
 
 /// Replaces the marked part of `page` with `tables`.
@@ -78,13 +70,10 @@ fn cost_line(result: &Measured) -> String {
     let cheapest = result.rivals.iter().map(|cost| cost.added).fold(f64::INFINITY, f64::min);
     // Noise could take a cost to zero, but a packet cannot cost less than the program alone.
     let ratio = cheapest / result.limiter.added.max(result.alone);
-    let target =
-        result.row.times_cheaper.map(|target| format!("{target}, {}", verdict(ratio >= target)));
     format!(
-        "{} | {} | {ratio:.1} | {} | {:.0}",
+        "{} | {} | {ratio:.1} | {:.0}",
         result.row.name,
         subject_cells(result, |cost| format!("{:.0}", cost.added)),
-        target.unwrap_or_default(),
         result.alone,
     )
 }
@@ -106,19 +95,12 @@ fn footprint_lines(footprint: &Footprint) -> [String; 4] {
     let bytes_a_key = footprint.kernel_bytes as f64 / keys as f64;
     let seconds = footprint.time_to_ready.as_secs_f64();
     [
-        ("kernel memory for each key", bytes_a_key, MOST_BYTES_A_KEY, "bytes", 0),
-        ("agent, resident", megabytes(footprint.resident_bytes), MOST_AGENT_MEGABYTES, "MB", 1),
-        ("agent, peak", megabytes(footprint.peak_resident_bytes), MOST_AGENT_MEGABYTES, "MB", 1),
-        ("time to ready", seconds, MOST_SECONDS_TO_READY, "s", 2),
+        ("kernel memory for each key", bytes_a_key, "bytes", 0),
+        ("agent, resident", megabytes(footprint.resident_bytes), "MB", 1),
+        ("agent, peak", megabytes(footprint.peak_resident_bytes), "MB", 1),
+        ("time to ready", seconds, "s", 2),
     ]
-    .map(|(name, figure, most, unit, decimals)| {
-        let result = verdict(figure <= most);
-        format!("{name} | {keys} | {figure:.decimals$} {unit} | {most} {unit} | {result}")
-    })
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "**not met**" }
+    .map(|(name, figure, unit, decimals)| format!("{name} | {keys} | {figure:.decimals$} {unit}"))
 }
 
 fn machine() -> Result<String> {

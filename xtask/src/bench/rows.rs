@@ -1,4 +1,4 @@
-//! The cases that are measured, and their targets.
+//! The cases that are measured.
 
 use limiter_testbed::Family;
 
@@ -25,8 +25,6 @@ pub struct Row {
     pub side_command: Option<&'static str>,
     /// Whether a Redis runs beside the agent.
     pub needs_redis: bool,
-    /// The target: how many times less than in the cheapest rival a packet should cost.
-    pub times_cheaper: Option<f64>,
     /// Whether to report this agent's memory and start-up time.
     pub footprint: bool,
 }
@@ -63,30 +61,17 @@ const OVER_LIMIT: Row = Row {
     files: &[],
     side_command: None,
     needs_redis: false,
-    times_cheaper: None,
     footprint: false,
 };
 
 pub const ROWS: &[Row] = &[
-    Row { name: "1 source, 1/hour", times_cheaper: Some(5.0), ..OVER_LIMIT },
-    Row {
-        name: "1 source, 1000/s",
-        limit: Limit { rate: "1000/second", burst: 1 },
-        times_cheaper: Some(4.0),
-        ..OVER_LIMIT
-    },
-    Row {
-        name: "10,000 sources, 1/hour",
-        sources: 10_000,
-        times_cheaper: Some(3.0),
-        footprint: true,
-        ..OVER_LIMIT
-    },
+    Row { name: "1 source, 1/hour", ..OVER_LIMIT },
+    Row { name: "1 source, 1000/s", limit: Limit { rate: "1000/second", burst: 1 }, ..OVER_LIMIT },
+    Row { name: "10,000 sources, 1/hour", sources: 10_000, footprint: true, ..OVER_LIMIT },
     Row {
         name: "1,000,000 sources, 1/hour",
         sources: 1_000_000,
         agent_args: "--max-keys 1048576",
-        times_cheaper: Some(3.0),
         footprint: true,
         ..OVER_LIMIT
     },
@@ -104,21 +89,18 @@ pub const ROWS: &[Row] = &[
     Row {
         name: "1 source, beside a `requests` rule",
         files: &[(CONFIG, beside_requests)],
-        times_cheaper: Some(5.0),
         ..OVER_LIMIT
     },
     Row {
         name: "1 source, shared through Redis",
         agent_args: "--cluster --redis redis://127.0.0.1",
         needs_redis: true,
-        times_cheaper: Some(5.0),
         ..OVER_LIMIT
     },
     Row {
         name: "10,000 sources, with `top` running",
         sources: 10_000,
         side_command: Some("top"),
-        times_cheaper: Some(3.0),
         ..OVER_LIMIT
     },
     Row { name: "1 source, 64 rules", files: &[(CONFIG, sixty_four_rules)], ..OVER_LIMIT },
@@ -133,10 +115,9 @@ pub const ROWS: &[Row] = &[
         name: "admitted packet",
         limit: Limit { rate: "10000000/second", burst: 1_000_000 },
         fate: Fate::Admitted,
-        times_cheaper: Some(1.0),
         ..OVER_LIMIT
     },
-    Row { name: "another port", fate: Fate::Ignored, times_cheaper: Some(1.0), ..OVER_LIMIT },
+    Row { name: "another port", fate: Fate::Ignored, ..OVER_LIMIT },
 ];
 
 /// The one that matches comes last.

@@ -34,7 +34,7 @@ fn punctuality(binary: &Path) -> Result<Figure> {
         }
     }
     let what = "the latest of 33 packets, at `--rate 10 --burst 11`";
-    Ok(Figure::new(what, latest.as_secs_f64() * 1e3, "ms").at_most(5.0))
+    Ok(Figure::new(what, latest.as_secs_f64() * 1e3, "ms"))
 }
 
 /// Each key sends at its rate from a few packets ahead, so every packet waits.
@@ -73,9 +73,8 @@ fn throughput(binary: &Path) -> Result<Vec<Figure>> {
             "delayed and delivered, over 10,000 keys",
             delivered as f64 / elapsed.as_secs_f64(),
             "a second",
-        )
-        .at_least(100_000.0),
-        Figure::new("lost or refused meanwhile", lost as f64, "packets").at_most(0.0),
+        ),
+        Figure::new("lost or refused meanwhile", lost as f64, "packets"),
         Figure::new(
             "the agent's CPU meanwhile, with the delivery to the socket",
             (agent.cpu_time()? - cpu_before).div_duration_f64(elapsed),

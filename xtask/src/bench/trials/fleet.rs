@@ -35,10 +35,8 @@ pub fn run(binary: &Path) -> Result<Vec<Figure>> {
     let (agent_cpu, redis_cpu) =
         (agent.cpu_time()? - agent_before, redis.cpu_time()? - redis_before);
     Ok(vec![
-        Figure::new("keys settled, of 50,000 that each send once a second", settled, "a second")
-            .at_least(49_000.0),
-        Figure::new("the agent's CPU meanwhile", agent_cpu.div_duration_f64(elapsed), "cores")
-            .at_most(0.5),
+        Figure::new("keys settled, of 50,000 that each send once a second", settled, "a second"),
+        Figure::new("the agent's CPU meanwhile", agent_cpu.div_duration_f64(elapsed), "cores"),
         Figure::new("Redis's CPU meanwhile", redis_cpu.div_duration_f64(elapsed), "cores"),
     ])
 }

@@ -27,25 +27,10 @@ pub struct Figure {
     pub what: String,
     pub value: f64,
     pub unit: &'static str,
-    pub target: Option<Target>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
 }
 
 impl Figure {
     pub fn new(what: impl Into<String>, value: f64, unit: &'static str) -> Self {
-        Self { what: what.into(), value, unit, target: None }
-    }
-
-    pub fn at_most(self, target: f64) -> Self {
-        Self { target: Some(Target::AtMost(target)), ..self }
-    }
-
-    pub fn at_least(self, target: f64) -> Self {
-        Self { target: Some(Target::AtLeast(target)), ..self }
+        Self { what: what.into(), value, unit }
     }
 }

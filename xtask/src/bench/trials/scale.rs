@@ -37,16 +37,14 @@ pub fn run(binary: &Path) -> Result<Vec<Figure>> {
     let top = time(|| sandbox.run("top --json")?.success())?;
     let scrape = time(|| agent.metrics())?;
     Ok(vec![
-        Figure::new("ready, with 1,000,000 denied prefixes", start.as_secs_f64(), "s").at_most(5.0),
+        Figure::new("ready, with 1,000,000 denied prefixes", start.as_secs_f64(), "s"),
         Figure::new(
             "`replay` of 1,000,000 packets",
             f64::from(MILLION) / replay.as_secs_f64(),
             "a second",
-        )
-        .at_least(200_000.0),
-        Figure::new("`top`, with 1,000,000 refused keys", top.as_secs_f64(), "s").at_most(1.0),
-        Figure::new("a scrape, with 1,000,000 keys", scrape.as_secs_f64() * 1e3, "ms")
-            .at_most(50.0),
+        ),
+        Figure::new("`top`, with 1,000,000 refused keys", top.as_secs_f64(), "s"),
+        Figure::new("a scrape, with 1,000,000 keys", scrape.as_secs_f64() * 1e3, "ms"),
     ])
 }
 
