@@ -28,7 +28,7 @@ impl PacketSender {
     pub fn send(&self, mut frames: &[Vec<u8>]) -> Result<()> {
         let mut last_progress = Instant::now();
         while !frames.is_empty() {
-            match sys::send_many(self.0.as_fd(), &frames[..frames.len().min(BATCH)]) {
+            match sys::send_many(self.0.as_fd(), &frames[..frames.len().min(BATCH)], 0) {
                 Ok(sent) => {
                     frames = &frames[sent..];
                     last_progress = Instant::now();
@@ -40,6 +40,14 @@ impl PacketSender {
                 Err(error) => return Err(error).context("sending frames"),
             }
         }
+        Ok(())
+    }
+
+    /// Sends `frames` in one call that neither sleeps nor yields, or fails if they do not all fit.
+    pub fn queue(&self, frames: &[Vec<u8>]) -> Result<()> {
+        let sent = sys::send_many(self.0.as_fd(), frames, libc::MSG_DONTWAIT)
+            .context("queueing frames")?;
+        ensure!(sent == frames.len(), "there was room for only {sent} of {} frames", frames.len());
         Ok(())
     }
 

@@ -1,4 +1,5 @@
-//! The calls that have no safe wrapper: hooks between fork and exec, packet sockets, and `bpf`.
+//! The calls that have no safe wrapper: hooks between fork and exec, scheduling, packet sockets,
+//! and `bpf`.
 #![expect(unsafe_code, reason = "raw system calls, kept together behind safe functions")]
 
 use std::io;
@@ -6,13 +7,12 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
-use nix::unistd::{Gid, Uid, getpid, getppid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Pid, Uid, getpid, getppid, setgid, setgroups, setuid};
 
 /// Makes the child join `namespace`, of whichever kind it is.
 pub fn join_before_exec(command: &mut Command, namespace: Arc<OwnedFd>) {
@@ -43,6 +43,14 @@ pub fn die_with_parent(command: &mut Command) {
     unsafe { command.pre_exec(hook) };
 }
 
+pub fn set_scheduler(thread: Pid, policy: i32, priority: i32) -> nix::Result<()> {
+    // SAFETY: the kernel's `sched_param` is the priority alone, and it outlives the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_sched_setscheduler, thread.as_raw(), policy, &raw const priority)
+    };
+    Errno::result(result).map(drop)
+}
+
 /// Binds a packet socket for sending only: with protocol 0 it is handed no traffic.
 pub fn bind_packet_socket(socket: BorrowedFd, ifindex: u32) -> nix::Result<()> {
     let address = libc::sockaddr_ll {
@@ -61,7 +69,7 @@ pub fn bind_packet_socket(socket: BorrowedFd, ifindex: u32) -> nix::Result<()> {
 }
 
 /// Sends frames with one `sendmmsg`, and returns how many of the first ones were taken.
-pub fn send_many(socket: BorrowedFd, frames: &[Vec<u8>]) -> nix::Result<usize> {
+pub fn send_many(socket: BorrowedFd, frames: &[Vec<u8>], flags: i32) -> nix::Result<usize> {
     let mut buffers: Vec<_> = frames
         .iter()
         .map(|frame| libc::iovec {
@@ -78,16 +86,25 @@ pub fn send_many(socket: BorrowedFd, frames: &[Vec<u8>]) -> nix::Result<usize> {
     let count = messages.len() as u32;
     // SAFETY: each message points to one buffer, and each buffer to a frame that is only read.
     // All of them outlive the call.
-    let sent = unsafe { libc::sendmmsg(socket.as_raw_fd(), messages.as_mut_ptr(), count, 0) };
+    let sent =
+        unsafe { libc::sendmmsg(socket.as_raw_fd(), messages.as_mut_ptr(), count, flags as _) };
     Errno::result(sent).map(|sent| sent as usize)
 }
 
 const BPF_PROG_LOAD: i32 = 5;
-const BPF_PROG_TEST_RUN: i32 = 10;
-const BPF_PROG_GET_FD_BY_ID: i32 = 13;
 const BPF_LINK_CREATE: i32 = 28;
-const BPF_PROG_TYPE_XDP: u32 = 6;
-const BPF_ATTACH_XDP: u32 = 37;
+
+/// Where a program runs, as a `bpf_prog_type` and a `bpf_attach_type`.
+#[derive(Clone, Copy)]
+pub struct Hook {
+    program_type: u32,
+    attach_type: u32,
+}
+
+impl Hook {
+    pub const XDP: Self = Self { program_type: 6, attach_type: 37 };
+    pub const TCX_INGRESS: Self = Self { program_type: 3, attach_type: 46 };
+}
 
 /// # Safety
 /// `attr` must be laid out as the start of `union bpf_attr` for `command`, with live pointers.
@@ -113,7 +130,7 @@ pub struct Instruction {
     pub immediate: i32,
 }
 
-pub fn load_xdp_program(instructions: &[Instruction]) -> io::Result<OwnedFd> {
+pub fn load_program(hook: Hook, instructions: &[Instruction]) -> io::Result<OwnedFd> {
     #[repr(C)]
     struct Load {
         program_type: u32,
@@ -122,7 +139,7 @@ pub fn load_xdp_program(instructions: &[Instruction]) -> io::Result<OwnedFd> {
         license: u64,
     }
     let attr = Load {
-        program_type: BPF_PROG_TYPE_XDP,
+        program_type: hook.program_type,
         instruction_count: instructions.len() as u32,
         instructions: instructions.as_ptr() as u64,
         license: c"Dual MIT/GPL".as_ptr() as u64,
@@ -131,14 +148,14 @@ pub fn load_xdp_program(instructions: &[Instruction]) -> io::Result<OwnedFd> {
     unsafe { bpf_open(BPF_PROG_LOAD, attr) }
 }
 
-pub fn open_program(id: u32) -> io::Result<OwnedFd> {
-    // SAFETY: this command's attributes start with the id, and hold no pointer.
-    unsafe { bpf_open(BPF_PROG_GET_FD_BY_ID, id) }
-}
-
 /// Attaches `program` for as long as the returned link is open.
-pub fn link_xdp_program(program: BorrowedFd, ifindex: u32, flags: u32) -> io::Result<OwnedFd> {
-    let attr = [program.as_raw_fd() as u32, ifindex, BPF_ATTACH_XDP, flags];
+pub fn link_program(
+    hook: Hook,
+    program: BorrowedFd,
+    ifindex: u32,
+    flags: u32,
+) -> io::Result<OwnedFd> {
+    let attr = [program.as_raw_fd() as u32, ifindex, hook.attach_type, flags];
     // SAFETY: this command's attributes start with these four words, and hold no pointer.
     unsafe { bpf_open(BPF_LINK_CREATE, attr) }
 }
@@ -147,30 +164,4 @@ pub fn detach_link(link: BorrowedFd) -> io::Result<()> {
     const BPF_LINK_DETACH: libc::c_int = 34;
     // SAFETY: this command's attributes are the descriptor alone.
     unsafe { bpf(BPF_LINK_DETACH, &mut link.as_raw_fd()) }.map(drop)
-}
-
-/// Runs `program` on `frame` `repeat` times, and returns the mean time of a run.
-pub fn test_run(program: BorrowedFd, frame: &[u8], repeat: u32) -> io::Result<Duration> {
-    #[repr(C)]
-    #[derive(Default)]
-    struct TestRun {
-        program: u32,
-        verdict: u32,
-        size_in: u32,
-        size_out: u32,
-        data_in: u64,
-        data_out: u64,
-        repeat: u32,
-        nanoseconds: u32,
-    }
-    let mut attr = TestRun {
-        program: program.as_raw_fd() as u32,
-        size_in: frame.len() as u32,
-        data_in: frame.as_ptr() as u64,
-        repeat,
-        ..TestRun::default()
-    };
-    // SAFETY: the layout is the kernel's, `frame` outlives the call, and no output is asked for.
-    unsafe { bpf(BPF_PROG_TEST_RUN, &mut attr) }?;
-    Ok(Duration::from_nanos(attr.nanoseconds.into()))
 }

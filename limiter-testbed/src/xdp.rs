@@ -1,13 +1,12 @@
-//! XDP programs other than ours, and what an interface has attached.
+//! Programs other than ours, and what an interface has attached.
 
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
 use crate::Namespace;
-use crate::sys::{self, Instruction};
+use crate::sys::{self, Hook, Instruction};
 
 /// Where a program runs. It displays as the agent's `--mode` spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,18 +71,7 @@ impl Program {
     }
 
     fn returning(verdict: i32) -> Result<Self> {
-        const MOVE_IMMEDIATE: u8 = 0xb7;
-        const EXIT: u8 = 0x95;
-        let instructions = [(MOVE_IMMEDIATE, verdict), (EXIT, 0)]
-            .map(|(opcode, immediate)| Instruction { opcode, registers: 0, offset: 0, immediate });
-        Ok(Self(sys::load_xdp_program(&instructions).context("loading an XDP program")?))
-    }
-
-    /// The program that is attached to `iface`, whoever loaded it.
-    pub fn on(namespace: &Namespace, iface: &str) -> Result<Self> {
-        let found = attached(namespace, iface)?;
-        let id = found.with_context(|| format!("{iface} has no XDP program"))?.id;
-        Ok(Self(sys::open_program(id).context("opening a program by its id")?))
+        load_returning(Hook::XDP, verdict).map(Self)
     }
 
     pub fn attach(&self, namespace: &Namespace, iface: &str, mode: Mode) -> Result<Attachment> {
@@ -94,13 +82,32 @@ impl Program {
             Mode::Generic => XDP_FLAGS_SKB_MODE,
             Mode::Tc => bail!("an XDP program cannot run in tc mode"),
         };
-        let ifindex = namespace.ifindex(iface)?;
-        let link = namespace.run(|| Ok(sys::link_xdp_program(self.0.as_fd(), ifindex, flags)?));
-        Ok(Attachment { link: link.with_context(|| format!("attaching to {iface}"))? })
+        link(Hook::XDP, &self.0, namespace, iface, flags)
     }
+}
 
-    /// The mean time of `repeat` runs on `frame` under `BPF_PROG_TEST_RUN`.
-    pub fn time(&self, frame: &[u8], repeat: u32) -> Result<Duration> {
-        sys::test_run(self.0.as_fd(), frame, repeat).context("BPF_PROG_TEST_RUN")
-    }
+/// Drops everything that arrives on `iface`, at TCX ingress, which needs Linux 6.6.
+pub fn drop_all_at_tcx(namespace: &Namespace, iface: &str) -> Result<Attachment> {
+    const TCX_DROP: i32 = 2;
+    link(Hook::TCX_INGRESS, &load_returning(Hook::TCX_INGRESS, TCX_DROP)?, namespace, iface, 0)
+}
+
+fn load_returning(hook: Hook, verdict: i32) -> Result<OwnedFd> {
+    const MOVE_IMMEDIATE: u8 = 0xb7;
+    const EXIT: u8 = 0x95;
+    let instructions = [(MOVE_IMMEDIATE, verdict), (EXIT, 0)]
+        .map(|(opcode, immediate)| Instruction { opcode, registers: 0, offset: 0, immediate });
+    sys::load_program(hook, &instructions).context("loading a program")
+}
+
+fn link(
+    hook: Hook,
+    program: &OwnedFd,
+    namespace: &Namespace,
+    iface: &str,
+    flags: u32,
+) -> Result<Attachment> {
+    let ifindex = namespace.ifindex(iface)?;
+    let link = namespace.run(|| Ok(sys::link_program(hook, program.as_fd(), ifindex, flags)?));
+    Ok(Attachment { link: link.with_context(|| format!("attaching to {iface}"))? })
 }

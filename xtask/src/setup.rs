@@ -31,7 +31,7 @@ struct Package {
 
 const PACKAGES: &[Package] = &[
     Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Fleet, Bench, Vm] },
-    Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Vm] },
+    Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Bench, Vm] },
     Package { name: "tcpdump", program: "tcpdump", needed_for: &[Test] },
     Package { name: "wireshark-common", program: "editcap", needed_for: &[Test] },
     Package { name: "prometheus", program: "promtool", needed_for: &[Test] },

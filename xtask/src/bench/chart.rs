@@ -1,13 +1,13 @@
-//! The results as a bar chart: a group for each row, and a bar for each limiter.
+//! The results as a bar chart: a group for each main case in IPv4, and a bar for each limiter.
 
 use std::iter::once;
 
 use super::measure::{Cost, Measured};
+use super::report::nanoseconds;
 
 const WIDTH: u32 = 780;
 const MARGIN: u32 = 16;
-const BARS_LEFT: u32 = 230;
-const LONGEST_BAR: f64 = 410.0;
+const LONGEST_BAR: f64 = 630.0;
 const BAR_HEIGHT: u32 = 15;
 const BAR_PITCH: u32 = 18;
 const GROUP_GAP: u32 = 14;
@@ -17,20 +17,22 @@ const TEXT_DROP: u32 = 12;
 const COLOURS: [&str; 3] = ["#0969da", "#6e7781", "#afb8c1"];
 
 pub fn svg(results: &[Measured]) -> String {
-    let dearest = results.iter().flat_map(costs).map(|cost| cost.added).fold(1.0, f64::max);
+    let results = results.iter().filter(|result| result.row.charted);
+    let dearest = results.clone().flat_map(costs).map(|cost| cost.added).fold(1.0, f64::max);
     let mut shapes = vec![format!(
-        r#"<text x="{MARGIN}" y="28" font-size="15" font-weight="bold">Nanoseconds added to a packet (less is better)</text>"#
+        r#"<text x="{MARGIN}" y="28" font-size="15" font-weight="bold">Nanoseconds added to an IPv4 packet (less is better)</text>"#
     )];
     let mut top = 48;
     for result in results {
-        shapes.push(text(MARGIN, top, result.row.name));
+        shapes.push(text(MARGIN, top, &result.row.name.replace('`', "")));
+        top += BAR_PITCH;
         for (cost, colour) in costs(result).zip(COLOURS) {
             let length = (cost.added / dearest * LONGEST_BAR).max(1.0) as u32;
             shapes.push(format!(
-                r#"<rect x="{BARS_LEFT}" y="{top}" width="{length}" height="{BAR_HEIGHT}" fill="{colour}"/>"#
+                r#"<rect x="{MARGIN}" y="{top}" width="{length}" height="{BAR_HEIGHT}" fill="{colour}"/>"#
             ));
-            let label = format!("{:.0} {}", cost.added, cost.subject);
-            shapes.push(text(BARS_LEFT + length + 6, top, &label));
+            let label = format!("{} {}", nanoseconds(cost.added), cost.subject);
+            shapes.push(text(MARGIN + length + 6, top, &label));
             top += BAR_PITCH;
         }
         top += GROUP_GAP;

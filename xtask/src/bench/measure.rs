@@ -1,106 +1,90 @@
 //! Timing one row.
 //!
 //! A machine's speed drifts by more than the costs being measured. So in each round every limiter
-//! and its baseline get the same batch one after the other, and only their difference is kept.
+//! and its baseline get the same frames one after the other, and only their difference is kept.
 
-use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
-use limiter_testbed::cpus;
+use anyhow::{Context, Result, ensure};
 
+use super::batch::{self, BATCH, TURN};
 use super::footprint::Footprint;
-use super::netfilter::{Hashlimit, Nftables};
-use super::rows::{Fate, Row};
-use super::subject::{Limiter, Rig, Subject, Tally};
+use super::rig::Rig;
+use super::rows::{Fate, Row, Variant};
+use super::subject::{Hashlimit, Limiter, Nftables, Subject, Tally};
 use super::traffic;
-
-pub const BATCH: usize = 30_000;
-
-/// A round goes out in turns of this many packets, since speed drifts within a whole batch too.
-const SLICE: usize = 1000;
 
 /// A rate of 1000/s rightly admits about one timed packet in a thousand.
 const LEAST_SHARE: f64 = 0.99;
+
+/// hashlimit holds a few more than this, and no more.
+const MOST_SOURCES: u64 = 8_000_000;
 
 /// Nanoseconds for each packet: medians over the rounds.
 pub struct Cost {
     pub subject: &'static str,
     /// Above the baseline.
     pub added: f64,
-    /// Sending and receiving a packet when the hook does no work.
+    /// Receiving a packet when the hook does no work.
     pub baseline: f64,
     /// The share of the timed packets that met the row's fate, by the subject's own counters.
     pub share: f64,
 }
 
 pub struct Measured {
-    pub row: &'static Row,
+    pub row: Row,
     pub limiter: Cost,
     pub rivals: Vec<Cost>,
-    /// Nanoseconds for the program under `BPF_PROG_TEST_RUN`, above an empty program.
-    pub alone: f64,
     pub footprint: Option<Footprint>,
 }
 
-pub fn row(binary: &Path, row: &'static Row, rounds: u32) -> Result<Measured> {
-    let mut limiter = Limiter::new(binary, row)?;
-    let nftables = Nftables::new(row)?;
-    let hashlimit = (row.fate == Fate::Refused).then(|| Hashlimit::new(row)).transpose()?;
-    let mut subjects: Vec<&dyn Subject> = vec![&limiter, &nftables];
-    subjects.extend(hashlimit.as_ref().map(|subject| subject as &dyn Subject));
-    let frames = traffic::frames(row, &limiter.rig().pair.link, 0..row.sources);
-    let second_frames = traffic::frames(row, &limiter.rig().pair.link, row.second_cpu);
-
-    // The first CPU usually takes the most interrupts.
-    let [second_cpu, .., cpu] = cpus::available()?[..] else { bail!("this needs two CPUs") };
-    let second = second_frames.first().map(|frame| Second { frame, cpu: second_cpu });
-    let (mut costs, alone) = limiter.rig().pair.client.run(|| {
-        cpus::pin(cpu)?;
-        let costs = compare(&subjects, &frames, row, rounds, cpu, second)?;
-        Ok((costs, program_alone(&limiter, &frames, rounds)?))
-    })?;
-    limiter.ensure_side_process_lasted()?;
-    let footprint = row.footprint.then(|| Footprint::of(&limiter.agent)).transpose()?;
-    Ok(Measured { row, limiter: costs.remove(0), rivals: costs, alone, footprint })
-}
-
-fn compare(
-    subjects: &[&dyn Subject],
-    frames: &[Vec<u8>],
-    row: &Row,
-    rounds: u32,
-    cpu: usize,
-    second: Option<Second>,
-) -> Result<Vec<Cost>> {
-    // A source's first packet makes its bucket, and its second is the first refusal.
-    for subject in subjects.iter().filter(|_| !row.all_new) {
-        subject.rig().sender.send(frames)?;
-        subject.rig().sender.send(frames)?;
+pub fn row(binary: &Path, row: Row, rounds: u32, with_rivals: bool) -> Result<Measured> {
+    // One more round's worth leaves room for the sources that the checks use.
+    let sources = traffic::source_count(&row, rounds.saturating_add(1));
+    ensure!(sources <= MOST_SOURCES, "{rounds} rounds need more than {MOST_SOURCES} sources");
+    let mut limiter = Limiter::new(binary, &row)?;
+    let mut rivals: Vec<Box<dyn Subject>> = Vec::new();
+    if with_rivals {
+        rivals.push(Box::new(Nftables::new(&row, sources)?));
+        rivals.push(Box::new(Hashlimit::new(&row, sources)?));
     }
-    let before = subjects.iter().map(|subject| subject.tally()).collect::<Result<Vec<_>>>()?;
+    let mut subjects: Vec<&dyn Subject> = vec![&limiter];
+    subjects.extend(rivals.iter().map(Box::as_ref));
 
-    let rigs: Vec<_> = subjects.iter().flat_map(|each| [each.rig(), each.baseline()]).collect();
-    let mut times = vec![Vec::new(); rigs.len()];
-    for batch in batches(frames, rounds) {
-        for (turn, slice) in batch.chunks(SLICE).enumerate() {
-            // Alternating the direction cancels any advantage in going first.
-            let mut order: Vec<_> = rigs.iter().zip(&mut times).collect();
-            if turn % 2 == 1 {
-                order.reverse();
-            }
-            for (rig, times) in order {
-                let timed = || time_batch(rig, slice, cpu);
-                times.push(second.map_or_else(timed, |second| second.sends_during(rig, timed))?);
-            }
+    introduce_sources(&subjects, &row)?;
+    limiter.ensure_table_as_meant(&row)?;
+    let mut costs = compare(&subjects, &row, rounds)?;
+    if row.variant == Variant::FullTable {
+        for subject in subjects {
+            ensure_still_limits(subject, &row, rounds).context(subject.name())?;
         }
     }
+    limiter.ensure_side_process_lasted()?;
+    let footprint = row.footprint.then(|| Footprint::of(&limiter.agent)).transpose()?;
+    Ok(Measured { row, limiter: costs.remove(0), rivals: costs, footprint })
+}
 
-    let sent = BATCH as u64 * u64::from(rounds);
+/// Each source sends twice: for its bucket, and for its first refusal if it is to have one.
+pub fn introduce_sources(subjects: &[&dyn Subject], row: &Row) -> Result<()> {
+    let mut sources: Vec<_> = traffic::earlier_sources(row).collect();
+    if let Variant::SecondCpu { source } = row.variant {
+        sources.push(source);
+    }
+    for sources in sources.chunks(TURN) {
+        let frames = traffic::frames(row, subjects[0].rig().link(), sources.iter().copied());
+        for subject in subjects {
+            (0..2).try_for_each(|_| batch::deliver(&subject.rig().queues[0], &frames))?;
+        }
+    }
+    Ok(())
+}
+
+fn compare(subjects: &[&dyn Subject], row: &Row, rounds: u32) -> Result<Vec<Cost>> {
+    let before = subjects.iter().map(|subject| subject.tally()).collect::<Result<Vec<_>>>()?;
+    let rigs: Vec<_> = subjects.iter().flat_map(|each| [each.rig(), each.baseline()]).collect();
+    let times = take_turns(&rigs, row, rounds)?;
+
+    let sent = (TURN * rigs[0].queues.len()) as u64 * u64::from(rounds);
     let cost =
         |((subject, before), [limited, baseline]): ((&&dyn Subject, Tally), &[Vec<f64>; 2])| {
             Ok(Cost {
@@ -114,65 +98,25 @@ fn compare(
     subjects.iter().zip(before).zip(times.as_chunks().0).map(cost).collect()
 }
 
-/// Another CPU, and what it sends.
-#[derive(Clone, Copy)]
-struct Second<'a> {
-    frame: &'a [u8],
-    cpu: usize,
-}
-
-impl Second<'_> {
-    fn sends_during(self, rig: &Rig, timed: impl FnOnce() -> Result<f64>) -> Result<f64> {
-        let sender = rig.second_sender.as_ref().context("no second link")?;
-        let ((started, start), is_over) = (mpsc::channel(), &AtomicBool::new(false));
-        thread::scope(|scope| {
-            let sending = scope.spawn(move || -> Result<()> {
-                cpus::pin(self.cpu)?;
-                started.send(())?;
-                (0..SLICE)
-                    .take_while(|_| !is_over.load(Relaxed))
-                    .try_for_each(|_| sender.repeat(self.frame, 50))
-            });
-            start.recv().ok();
-            let time = timed();
-            is_over.store(true, Relaxed);
-            sending.join().expect("sending does not panic").and(time)
-        })
+/// For each rig, the nanoseconds that a frame took in each round.
+fn take_turns(rigs: &[&Rig], row: &Row, rounds: u32) -> Result<Vec<Vec<f64>>> {
+    let mut times = vec![Vec::new(); rigs.len()];
+    for round in 0..rounds {
+        let frames = traffic::turn(row, rigs[0].link(), round);
+        // Alternating the direction cancels any advantage in going first.
+        let mut order: Vec<_> = rigs.iter().zip(&mut times).collect();
+        if round % 2 == 1 {
+            order.reverse();
+        }
+        for (rig, times) in order {
+            times.push(batch::time_turn(&rig.queues, &frames)?);
+        }
     }
-}
-
-/// Each batch carries on through the sources where the last one stopped.
-fn batches(frames: &[Vec<u8>], rounds: u32) -> impl Iterator<Item = Vec<Vec<u8>>> {
-    let mut endless = frames.iter().cycle();
-    (0..rounds).map(move |_| endless.by_ref().take(BATCH).cloned().collect())
-}
-
-/// Nanoseconds for each frame, from sending it to the end of its reception.
-fn time_batch(rig: &Rig, batch: &[Vec<u8>], cpu: usize) -> Result<f64> {
-    let softirqs_before = receive_softirqs(cpu)?;
-    let started = Instant::now();
-    rig.sender.send(batch)?;
-    let elapsed = started.elapsed();
-    // Received on the sender's CPU before the next is sent, each frame has a softirq to itself.
-    // Work that was steered elsewhere or put off would show as fewer, and would go untimed.
-    let softirqs = receive_softirqs(cpu)?.wrapping_sub(softirqs_before);
-    ensure!(
-        f64::from(softirqs) >= LEAST_SHARE * batch.len() as f64,
-        "{} frames raised only {softirqs} receive softirqs on CPU {cpu}; is RPS on by default?",
-        batch.len()
-    );
-    Ok(elapsed.as_nanos() as f64 / batch.len() as f64)
-}
-
-fn receive_softirqs(cpu: usize) -> Result<u32> {
-    let table = fs::read_to_string("/proc/softirqs")?;
-    let counts = table.lines().find_map(|line| line.trim_start().strip_prefix("NET_RX:"));
-    let count = counts.and_then(|counts| counts.split_whitespace().nth(cpu));
-    Ok(count.context("no NET_RX count in /proc/softirqs")?.parse()?)
+    Ok(times)
 }
 
 /// Fails unless the subject did the work that it was timed for.
-fn checked_share(fate: Fate, before: Tally, after: Tally, sent: u64) -> Result<f64> {
+pub fn checked_share(fate: Fate, before: Tally, after: Tally, sent: u64) -> Result<f64> {
     let refused = after.refused - before.refused;
     let let_through = after.let_through - before.let_through;
     let as_meant = if fate == Fate::Refused { refused } else { let_through };
@@ -185,19 +129,16 @@ fn checked_share(fate: Fate, before: Tally, after: Tally, sent: u64) -> Result<f
     Ok(share.min(1.0))
 }
 
-fn program_alone(limiter: &Limiter, frames: &[Vec<u8>], rounds: u32) -> Result<f64> {
-    let programs = [&limiter.program()?, &limiter.baseline_program];
-    let mut differences = Vec::new();
-    for batch in batches(frames, rounds) {
-        // Repeating one frame would keep its bucket in the cache, so many sources get a run each.
-        let (batch, repeat) = if frames.len() == 1 { (frames, BATCH as u32) } else { (&*batch, 1) };
-        let [ours, empty] = programs.map(|program| -> Result<f64> {
-            let runs = batch.iter().map(|frame| Ok(program.time(frame, repeat)?.as_nanos() as f64));
-            Ok(runs.sum::<Result<f64>>()? / batch.len() as f64)
-        });
-        differences.push(ours? - empty?);
-    }
-    Ok(median(differences))
+/// A limiter that failed to note its new sources would have admitted them too, and for less.
+fn ensure_still_limits(subject: &dyn Subject, row: &Row, rounds: u32) -> Result<()> {
+    let stranger = traffic::sources_in(row, rounds).next().context("an empty round")?;
+    let before = subject.tally()?;
+    let frames = traffic::frames(row, subject.rig().link(), [stranger; BATCH]);
+    batch::deliver(&subject.rig().queues[0], &frames)?;
+    let admitted = BATCH as u64 - (subject.tally()?.refused - before.refused);
+    let burst = u64::from(row.limit.burst);
+    ensure!(admitted == burst, "a new source got {admitted} packets, at a burst of {burst}");
+    Ok(())
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -6,9 +6,10 @@ use std::thread::available_parallelism;
 
 use anyhow::{Context, Result};
 
+use super::batch::{RESOLUTION, TIMED};
 use super::footprint::Footprint;
-use super::measure::{BATCH, Cost, Measured};
-use super::netfilter::{HASHLIMIT, NFTABLES};
+use super::measure::{Cost, Measured};
+use super::subject::{Hashlimit, Nftables};
 use super::trials::Figure;
 use crate::host;
 
@@ -17,10 +18,10 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
         return Ok(machine()? + "\n");
     }
     let mut parts = vec![
-        format!("{} Medians of {rounds} rounds of {BATCH} packets.\n", machine()?),
+        format!("{} Medians of {rounds} rounds of {TIMED} packets.\n", machine()?),
         "Nanoseconds added to a packet:\n".to_owned(),
         table(
-            "case | limiter | nftables | hashlimit | times cheaper | program alone",
+            "case | baseline | limiter | nftables | hashlimit | times cheaper",
             results.iter().map(cost_line),
         ),
         "The baselines that were subtracted, in nanoseconds, and in brackets the share of the \
@@ -67,25 +68,41 @@ fn table(heading: &str, lines: impl Iterator<Item = String>) -> String {
 }
 
 fn cost_line(result: &Measured) -> String {
-    let cheapest = result.rivals.iter().map(|cost| cost.added).fold(f64::INFINITY, f64::min);
-    // Noise could take a cost to zero, but a packet cannot cost less than the program alone.
-    let ratio = cheapest / result.limiter.added.max(result.alone);
+    let cheapest = result.rivals.iter().map(|cost| cost.added).reduce(f64::min);
     format!(
-        "{} | {} | {ratio:.1} | {:.0}",
-        result.row.name,
-        subject_cells(result, |cost| format!("{:.0}", cost.added)),
-        result.alone,
+        "{} | {} | {} | {}",
+        result.row.title(),
+        result.row.fate.baseline(),
+        subject_cells(result, |cost| nanoseconds(cost.added)),
+        cheapest.map(|rival| times_cheaper(result.limiter.added, rival)).unwrap_or_default(),
     )
+}
+
+pub fn nanoseconds(added: f64) -> String {
+    match added {
+        ..RESOLUTION => format!("under {RESOLUTION}"),
+        ..20.0 => format!("{added:.1}"),
+        _ => format!("{added:.0}"),
+    }
+}
+
+/// A cost below the resolution is noise, and gives a bound at best.
+fn times_cheaper(limiter: f64, rival: f64) -> String {
+    match (limiter >= RESOLUTION, rival >= RESOLUTION) {
+        (true, true) => format!("{:.1}", rival / limiter),
+        (false, true) => format!("over {}", (rival / RESOLUTION).floor()),
+        (_, false) => String::new(),
+    }
 }
 
 fn baseline_line(result: &Measured) -> String {
     let cell = |cost: &Cost| format!("{:.0} ({:.2}%)", cost.baseline, 100.0 * cost.share);
-    format!("{} | {}", result.row.name, subject_cells(result, cell))
+    format!("{} | {}", result.row.title(), subject_cells(result, cell))
 }
 
 fn subject_cells(result: &Measured, cell: impl Fn(&Cost) -> String) -> String {
     let rival = |name| result.rivals.iter().find(|cost| cost.subject == name);
-    let costs = [Some(&result.limiter), rival(NFTABLES), rival(HASHLIMIT)];
+    let costs = [Some(&result.limiter), rival(Nftables::NAME), rival(Hashlimit::NAME)];
     costs.map(|cost| cost.map(&cell).unwrap_or_default()).join(" | ")
 }
 
@@ -121,6 +138,14 @@ fn machine() -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cost_lost_in_noise_gives_no_ratio() {
+        assert_eq!(times_cheaper(20.0, 201.0), "10.1");
+        assert_eq!(times_cheaper(0.0, 201.0), "over 100");
+        assert_eq!(times_cheaper(-1.0, 201.0), "over 100");
+        assert_eq!(times_cheaper(20.0, -1.0), "");
+    }
 
     #[test]
     fn publishing_replaces_only_the_marked_part() {

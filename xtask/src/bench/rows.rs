@@ -1,39 +1,53 @@
 //! The cases that are measured.
 
+use std::ops::Range;
+
 use limiter_testbed::Family;
+use limiter_testbed::xdp::Mode;
 
-use super::traffic::source;
-
-/// The port that every rule protects.
+/// The port of the rule that is measured.
 pub const PORT: u16 = 8080;
 
+/// The size of the list in [`Variant::DenyList`].
+pub const DENIED: u32 = 500_000;
+/// The ports of the rules that come first in [`Variant::DenyList`].
+pub const PORTS_AHEAD: Range<u16> = PORT - 3..PORT;
+
+/// The cap in [`Variant::NewKeyRate`].
+pub const NEW_KEYS: Limit = Limit { rate: "100/second", burst: 100 };
+
+#[derive(Clone, Copy)]
 pub struct Row {
     pub name: &'static str,
     pub family: Family,
-    pub sources: u32,
-    /// Each source sends only once.
-    pub all_new: bool,
-    /// The number of the source from which a second CPU sends all the while, on a link of its own.
-    pub second_cpu: Option<u32>,
+    pub sources: Sources,
     pub limit: Limit,
     pub fate: Fate,
-    /// Added to the agent's command line.
-    pub agent_args: &'static str,
-    /// A file at [`CONFIG`] takes the place of the rule flags, and must hold a rule named `default`.
-    pub files: &'static [AgentFile],
-    /// Arguments for a second `limiter-agent` command that runs throughout.
-    pub side_command: Option<&'static str>,
-    /// Whether a Redis runs beside the agent.
-    pub needs_redis: bool,
+    pub variant: Variant,
+    pub mode: Mode,
     /// Whether to report this agent's memory and start-up time.
     pub footprint: bool,
+    pub charted: bool,
 }
 
-/// A path under `/run`, and what makes the contents.
-pub type AgentFile = (&'static str, fn() -> String);
+impl Row {
+    pub fn title(&self) -> String {
+        match self.family {
+            Family::V4 => self.name.to_owned(),
+            Family::V6 => format!("{}, IPv6", self.name),
+        }
+    }
+}
 
-pub const CONFIG: &str = "/run/limiter.toml";
+#[derive(Clone, Copy)]
+pub enum Sources {
+    /// So many take turns, and each has sent before.
+    Known(u32),
+    /// Each sends once, after so many others have sent.
+    NewAfter(u32),
+}
 
+#[derive(Clone, Copy)]
 pub struct Limit {
     /// Spelled so that all three limiters read it.
     pub rate: &'static str,
@@ -49,91 +63,135 @@ pub enum Fate {
     Ignored,
 }
 
-const OVER_LIMIT: Row = Row {
-    name: "",
+impl Fate {
+    pub fn baseline(self) -> &'static str {
+        if self == Self::Refused { "bare drop" } else { "bare pass" }
+    }
+}
+
+/// How a case differs from one rule, with default settings, on one CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Variant {
+    Plain,
+    MaxKeys(u32),
+    /// The earlier sources leave no room in the agent's table.
+    FullTable,
+    /// A deny list and rules on other ports come first.
+    DenyList,
+    NewKeyRate,
+    /// Another CPU receives from this source meanwhile.
+    SecondCpu {
+        source: u32,
+    },
+    BesideRequests,
+    Redis,
+    Top,
+    SixtyFourRules,
+}
+
+pub fn all() -> Vec<Row> {
+    let ipv4 = MAIN.map(|row| Row { charted: true, ..row });
+    let ipv6 = MAIN.map(|row| Row { family: Family::V6, footprint: false, ..row });
+    ipv4.into_iter().chain(ipv6).chain(OTHERS).collect()
+}
+
+const REFUSED: Row = Row {
+    name: "refused, 1 source",
     family: Family::V4,
-    sources: 1,
-    all_new: false,
-    second_cpu: None,
+    sources: Sources::Known(1),
     limit: Limit { rate: "1/hour", burst: 1 },
     fate: Fate::Refused,
-    agent_args: "",
-    files: &[],
-    side_command: None,
-    needs_redis: false,
+    variant: Variant::Plain,
+    mode: Mode::Native,
     footprint: false,
+    charted: false,
 };
 
-pub const ROWS: &[Row] = &[
-    Row { name: "1 source, 1/hour", ..OVER_LIMIT },
-    Row { name: "1 source, 1000/s", limit: Limit { rate: "1000/second", burst: 1 }, ..OVER_LIMIT },
-    Row { name: "10,000 sources, 1/hour", sources: 10_000, footprint: true, ..OVER_LIMIT },
+const FIVE_AN_HOUR: Limit = Limit { rate: "5/hour", burst: 5 };
+
+/// These are measured in both families.
+const MAIN: [Row; 8] = [
+    REFUSED,
     Row {
-        name: "1,000,000 sources, 1/hour",
-        sources: 1_000_000,
-        agent_args: "--max-keys 1048576",
+        name: "refused, 1 source, rule of 1000/s",
+        // A larger burst would save up tokens during the others' turns.
+        limit: Limit { rate: "1000/second", burst: 1 },
+        ..REFUSED
+    },
+    Row {
+        name: "refused, 10,000 sources",
+        sources: Sources::Known(10_000),
         footprint: true,
-        ..OVER_LIMIT
+        ..REFUSED
     },
-    Row { name: "1 source, IPv6", family: Family::V6, ..OVER_LIMIT },
-    Row { name: "10,000 sources, IPv6", family: Family::V6, sources: 10_000, ..OVER_LIMIT },
-    Row { name: "2 CPUs, one source", second_cpu: Some(0), ..OVER_LIMIT },
-    Row { name: "2 CPUs, a source each", second_cpu: Some(1), ..OVER_LIMIT },
     Row {
-        name: "a new source each time",
-        sources: 2_000_000,
-        all_new: true,
+        name: "refused, 1,000,000 sources, with `--max-keys 1048576`",
+        sources: Sources::Known(1_000_000),
+        variant: Variant::MaxKeys(1_048_576),
+        footprint: true,
+        ..REFUSED
+    },
+    Row {
+        name: "refused, 10,000 sources, behind a deny list of 500,000 and three more rules",
+        sources: Sources::Known(10_000),
+        variant: Variant::DenyList,
+        ..REFUSED
+    },
+    Row {
+        name: "admitted, 1,000 known clients",
+        sources: Sources::Known(1000),
+        limit: Limit { rate: "1000/second", burst: 1000 },
         fate: Fate::Admitted,
-        ..OVER_LIMIT
+        ..REFUSED
     },
     Row {
-        name: "1 source, beside a `requests` rule",
-        files: &[(CONFIG, beside_requests)],
-        ..OVER_LIMIT
-    },
-    Row {
-        name: "1 source, shared through Redis",
-        agent_args: "--cluster --redis redis://127.0.0.1",
-        needs_redis: true,
-        ..OVER_LIMIT
-    },
-    Row {
-        name: "10,000 sources, with `top` running",
-        sources: 10_000,
-        side_command: Some("top"),
-        ..OVER_LIMIT
-    },
-    Row { name: "1 source, 64 rules", files: &[(CONFIG, sixty_four_rules)], ..OVER_LIMIT },
-    Row {
-        name: "10,000 sources, 1,000,000 denied prefixes",
-        sources: 10_000,
-        agent_args: "--deny @/run/deny.txt",
-        files: &[("/run/deny.txt", a_million_prefixes)],
-        ..OVER_LIMIT
-    },
-    Row {
-        name: "admitted packet",
-        limit: Limit { rate: "10000000/second", burst: 1_000_000 },
+        name: "admitted, every source new, table full",
+        // The agent's default table holds 262,144.
+        sources: Sources::NewAfter(300_000),
+        limit: FIVE_AN_HOUR,
         fate: Fate::Admitted,
-        ..OVER_LIMIT
+        variant: Variant::FullTable,
+        ..REFUSED
     },
-    Row { name: "another port", fate: Fate::Ignored, ..OVER_LIMIT },
+    Row {
+        name: "refused by `--new-key-rate 100`, every source new",
+        // Enough to spend the cap's burst.
+        sources: Sources::NewAfter(1000),
+        limit: FIVE_AN_HOUR,
+        variant: Variant::NewKeyRate,
+        ..REFUSED
+    },
 ];
 
-/// The one that matches comes last.
-fn sixty_four_rules() -> String {
-    let rule = |port| format!("[[rule]]\nport = {port}\nrate = \"1/hour\"\n");
-    (PORT - 63..=PORT).map(rule).collect::<String>() + "name = \"default\"\n"
-}
-
-fn beside_requests() -> String {
-    format!(
-        "[[rule]]\nport = 80\nrate = 1\nunit = 'requests'\naction = 'respond'\n\
-         [[rule]]\nport = {PORT}\nrate = '1/hour'\nname = 'default'\n"
-    )
-}
-
-/// Among the sources, so that each takes its own way through the table, but holding none of them.
-pub fn a_million_prefixes() -> String {
-    (0..1_000_000).map(|number| format!("{}\n", source(Family::V4, (1 << 20) + number))).collect()
-}
+const OTHERS: [Row; 9] = [
+    Row { name: "refused, 1 source, with `--mode generic`", mode: Mode::Generic, ..REFUSED },
+    Row { name: "refused, 1 source, with `--mode tc`", mode: Mode::Tc, ..REFUSED },
+    Row {
+        name: "refused, 1 source on 2 CPUs",
+        variant: Variant::SecondCpu { source: 0 },
+        ..REFUSED
+    },
+    Row {
+        name: "refused, a source on each of 2 CPUs",
+        variant: Variant::SecondCpu { source: 1 },
+        ..REFUSED
+    },
+    Row {
+        name: "refused, 1 source, beside a `requests` rule",
+        variant: Variant::BesideRequests,
+        ..REFUSED
+    },
+    Row { name: "refused, 1 source, shared through Redis", variant: Variant::Redis, ..REFUSED },
+    Row {
+        name: "refused, 1 source, by the last of 64 rules",
+        variant: Variant::SixtyFourRules,
+        ..REFUSED
+    },
+    Row {
+        name: "refused, 10,000 sources, with `top` running",
+        sources: Sources::Known(10_000),
+        variant: Variant::Top,
+        ..REFUSED
+    },
+    Row { name: "another port", fate: Fate::Ignored, ..REFUSED },
+];

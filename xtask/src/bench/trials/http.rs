@@ -7,13 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use limiter_testbed::{
-    Agent, Family::V4, Namespace, Nginx, PacketSender, Pair, Process, cpus, frames,
-};
+use limiter_testbed::{Agent, Family::V4, Namespace, Nginx, PacketSender, Pair, cpus, frames};
 use nix::unistd::gettid;
 
 use super::Figure;
-use crate::bench::{measure::median, rows::PORT, traffic};
+use crate::bench::{measure::median, rows::PORT, sysfs, traffic};
 
 const SECONDS: u32 = 3;
 const NO_LOG: &str = "access_log off;";
@@ -90,12 +88,7 @@ pub fn refusals(binary: &Path) -> Result<Vec<Figure>> {
 /// Makes `cpu` do all the receiving on `iface`, which a veth would leave to the sender.
 fn steer(namespace: &Namespace, iface: &str, cpu: usize) -> Result<()> {
     let mask = format!("{:x}{}", 1 << (cpu % 32), ",00000000".repeat(cpu / 32));
-    let script = format!(
-        "mount -t sysfs sysfs /sys && for queue in /sys/class/net/{iface}/queues/rx-*; do echo {mask} > $queue/rps_cpus; done"
-    );
-    let mut command = namespace.command("unshare");
-    command.args(["--mount", "sh", "-ec", &script]);
-    Process::spawn(command)?.wait()?.success().map(drop)
+    sysfs::write(namespace, iface, "queues/rx-*/rps_cpus", &mask)
 }
 
 fn idle_time(cpu: usize) -> Result<Duration> {

@@ -9,10 +9,7 @@ use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, PacketSender, Pair, Sandbox, frames};
 
 use super::Figure;
-use crate::bench::{
-    rows::{PORT, a_million_prefixes},
-    traffic,
-};
+use crate::bench::{rows::PORT, traffic};
 
 const RULE: &str = "--port 8080 --rate 1/hour";
 const MILLION: u32 = 1_000_000;
@@ -24,7 +21,7 @@ pub fn run(binary: &Path) -> Result<Vec<Figure>> {
     let to = pair.link.server(V4, PORT);
     let frames: Vec<_> = (0..MILLION).map(|key| frames::udp(from(key), to, &[0; 22])).collect();
 
-    fs::write(sandbox.host_path("/run/deny.txt"), a_million_prefixes())?;
+    fs::write(sandbox.host_path("/run/deny.txt"), traffic::deny_list(V4, MILLION))?;
     let flags = format!("--iface server0 {RULE} --deny @/run/deny.txt");
     let start = Agent::start_in(&sandbox, &flags)?.time_to_ready();
 
