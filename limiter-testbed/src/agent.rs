@@ -77,6 +77,11 @@ impl Agent {
         self.process.wait()
     }
 
+    /// Runs a command against the agent, and returns its JSON.
+    pub fn report(&self, command: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.sandbox.run(&format!("{command} --json"))?.success()?)?)
+    }
+
     /// Fetches `path` from the metrics port, and returns the status and the body.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
         let address = self.metrics_address;
@@ -106,6 +111,16 @@ impl Agent {
         let metrics = self.metrics()?;
         let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
         Ok(value.with_context(|| format!("no {series} in:\n{metrics}"))?.parse()?)
+    }
+
+    /// How many verdicts the rules have given in all.
+    pub fn judged(&self) -> Result<u64> {
+        let page = self.metrics()?;
+        let series = page.lines().filter(|line| line.starts_with("limiter_packets_total"));
+        series
+            .filter_map(|line| line.rsplit(' ').next())
+            .map(|count| Ok(count.parse::<u64>()?))
+            .sum()
     }
 
     /// How many packets `rule` has given `verdict`.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{Agent, Family, Link, Namespace, Sandbox, UdpSink};
+use crate::{Agent, Family, Link, Namespace, Sandbox, UdpSink, wait_until};
 
 pub struct Node {
     pub sandbox: Sandbox,
@@ -61,6 +61,17 @@ impl Fleet {
 
     pub fn start_all(&self, flags: &str) -> Result<Vec<Agent>> {
         (0..self.nodes.len()).map(|node| self.start(node, flags)).collect()
+    }
+
+    /// Sends `count` packets at once to `node`, where `agent` runs, and returns how many arrived.
+    pub fn burst(&mut self, client: u8, node: usize, agent: &Agent, count: u64) -> Result<u64> {
+        let (before, judged) = (self.arrived(client)?, agent.judged()?);
+        let socket = self.client(client)?;
+        for _ in 0..count {
+            socket.send_to(b"burst", self.address_of(node))?;
+        }
+        wait_until("the packets to be judged", || Ok(agent.judged()? >= judged + count))?;
+        Ok(self.arrived(client)? - before)
     }
 
     /// How many of a client's datagrams have reached any node's socket.

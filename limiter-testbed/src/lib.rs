@@ -17,6 +17,7 @@ mod sandbox;
 mod sender;
 mod sink;
 mod sys;
+mod traffic;
 mod usage;
 mod wait;
 pub mod xdp;

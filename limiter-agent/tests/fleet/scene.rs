@@ -37,22 +37,7 @@ impl Scene {
 
     /// Sends `count` packets to one node at once, and returns how many arrived.
     pub fn burst(&mut self, client: u8, node: usize, count: u64) -> Result<u64> {
-        let (before, judged) = (self.fleet.arrived(client)?, self.judged(node)?);
-        let socket = self.fleet.client(client)?;
-        for _ in 0..count {
-            socket.send_to(b"burst", self.fleet.address_of(node))?;
-        }
-        wait_until("the packets to be judged", || Ok(self.judged(node)? >= judged + count))?;
-        Ok(self.fleet.arrived(client)? - before)
-    }
-
-    fn judged(&self, node: usize) -> Result<u64> {
-        let page = self.agents[node].metrics()?;
-        let series = page.lines().filter(|line| line.starts_with("limiter_packets_total"));
-        series
-            .filter_map(|line| line.rsplit(' ').next())
-            .map(|count| Ok(count.parse::<u64>()?))
-            .sum()
+        self.fleet.burst(client, node, &self.agents[node], count)
     }
 
     /// Sends one packet to each of `nodes` in turn, `gap` apart, and returns how many arrived.

@@ -5,14 +5,13 @@ use std::time::Instant;
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Link, Pair, Sandbox, Signal, UdpSink, wait_until, xdp};
 
-use crate::scene::{BINARY, PORT, assert_mentions, failure, report, under_flood};
+use crate::scene::{BINARY, PORT, assert_mentions, failure, report};
 
 const PIN: &str = "/sys/fs/bpf/limiter";
 
 struct Host {
     pair: Pair,
     sandbox: Sandbox,
-    sink: UdpSink,
 }
 
 fn arguments(flags: &str) -> String {
@@ -24,7 +23,7 @@ impl Host {
         let pair = Pair::new()?;
         let sandbox = Sandbox::new(BINARY, &pair.server)?;
         sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
-        Ok(Self { sink: UdpSink::bind(&pair.server, PORT)?, pair, sandbox })
+        Ok(Self { pair, sandbox })
     }
 
     fn start(&self, flags: &str) -> Result<Agent> {
@@ -32,13 +31,8 @@ impl Host {
     }
 
     /// How many of five datagrams from the first client arrive.
-    fn arriving(&mut self) -> Result<u64> {
-        let before = self.sink.count()?;
-        self.pair.send_udp(V4, 0, PORT, 5)?;
-        let mut fence = UdpSink::bind(&self.pair.server, PORT + 1)?;
-        self.pair.send_udp(V4, 0, PORT + 1, 1)?;
-        fence.wait_for(1)?;
-        Ok(self.sink.count()? - before)
+    fn arriving(&self) -> Result<u64> {
+        self.pair.arriving(V4, 0, PORT, 5)
     }
 }
 
@@ -46,7 +40,7 @@ impl Host {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn enforcement_and_buckets_outlive_the_agent_until_detach() -> Result<()> {
     for mode in ["native", "generic", "tc"] {
-        let mut host = Host::new()?;
+        let host = Host::new()?;
         host.start(&format!("--rate 3/hour --mode {mode}"))?.stop(Signal::SIGKILL)?;
         assert_eq!(host.arriving()?, 3, "{mode}");
         let agent = host.start("--rate 3/hour")?;
@@ -66,7 +60,7 @@ fn enforcement_and_buckets_outlive_the_agent_until_detach() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn detach_also_stops_a_running_agent() -> Result<()> {
-    let mut host = Host::new()?;
+    let host = Host::new()?;
     let agent = host.start("--rate 3/hour")?;
     host.sandbox.run(&format!("detach --pin {PIN}"))?.success()?;
     assert_eq!(host.arriving()?, 5);
@@ -78,7 +72,7 @@ fn detach_also_stops_a_running_agent() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_new_agent_applies_new_limits_and_drops_interfaces_that_it_does_not_name() -> Result<()> {
-    let mut host = Host::new()?;
+    let host = Host::new()?;
     Link::connect(&host.pair.client, &host.pair.server, 1)?;
     host.start("--rate 1/day --iface server1")?.stop(Signal::SIGKILL)?;
     assert_eq!(host.arriving()?, 1);
@@ -91,16 +85,17 @@ fn a_new_agent_applies_new_limits_and_drops_interfaces_that_it_does_not_name() -
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_hundred_restarts_under_a_flood_let_nothing_extra_through() -> Result<()> {
-    let mut host = Host::new()?;
+    let host = Host::new()?;
+    let mut sink = UdpSink::bind(&host.pair.server, PORT)?;
     let start = |restart: u32| {
         host.start(&format!("--rate 1 --burst 50 --max-keys {}", 1000 << (restart / 4 % 3)))
     };
     start(0)?.stop(Signal::SIGKILL)?;
     let started = Instant::now();
-    let (sent, ()) = under_flood(&host.pair, || {
+    let (sent, ()) = host.pair.under_flood(PORT, || {
         (1..=100).try_for_each(|restart| start(restart)?.stop(Signal::SIGKILL).map(drop))
     })?;
-    let (arrived, most) = (host.sink.count()?, 50 + started.elapsed().as_secs());
+    let (arrived, most) = (sink.count()?, 50 + started.elapsed().as_secs());
     assert!(
         (50..=most).contains(&arrived) && sent > 10 * most,
         "{arrived} of {sent}; at most {most}"
@@ -111,7 +106,7 @@ fn a_hundred_restarts_under_a_flood_let_nothing_extra_through() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_quiet_keys_bucket_is_carried_over_a_change_of_max_keys() -> Result<()> {
-    let mut host = Host::new()?;
+    let host = Host::new()?;
     host.start("--rate 7/hour --max-keys 100000")?.stop(Signal::SIGKILL)?;
     assert_eq!(host.arriving()?, 5);
     for max_keys in [100, 5000] {
@@ -124,7 +119,7 @@ fn a_quiet_keys_bucket_is_carried_over_a_change_of_max_keys() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_agent_that_cannot_adopt_leaves_the_old_program_enforcing() -> Result<()> {
-    let mut host = Host::new()?;
+    let host = Host::new()?;
     let first = host.start("--rate 3/hour")?;
     let attached = xdp::attached(&host.pair.server, "server0")?;
     let refusal =

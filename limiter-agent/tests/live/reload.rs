@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Signal, wait_until};
 
-use crate::scene::{CONFIG, Scene, assert_mentions, under_flood, verdicts};
+use crate::scene::{CONFIG, PORT, Scene, assert_mentions, verdicts};
 
 const OTHER_RULE: &str = "[[rule]]\nport = 53\nrate = 1\n";
 
@@ -55,7 +55,8 @@ fn through_a_thousand_reloads_under_a_flood_the_bound_holds_and_memory_is_flat()
         files.iter().cycle().take(reloads).try_for_each(|file| reload(&mut agent, file))?;
         anyhow::Ok((agent.resident_bytes()?, agent.kernel_bytes()?, agent.descriptors()?))
     };
-    let (sent, (early, late)) = under_flood(&pair, || Ok((usage_after(100)?, usage_after(900)?)))?;
+    let (sent, (early, late)) =
+        pair.under_flood(PORT, || Ok((usage_after(100)?, usage_after(900)?)))?;
     let (passed, dropped) = verdicts(&agent, sent)?;
     assert_eq!((passed + dropped, sink.wait_for(passed)?), (sent, passed));
     assert!(passed as f64 <= 10.0 + 50.0 * started.elapsed().as_secs_f64());

@@ -1,10 +1,5 @@
 //! What most tests start from: a client, and an agent in front of a UDP server.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
-
 use anyhow::{Context, Result};
 use aya::programs::{SchedClassifier, TcAttachType};
 use limiter_testbed::xdp::{self, Mode};
@@ -86,7 +81,7 @@ pub fn assert_mentions(text: &str, phrases: &[&str]) {
 
 /// Runs a command against the agent, and returns its JSON.
 pub fn report(agent: &Agent, command: &str) -> Result<serde_json::Value> {
-    Ok(serde_json::from_str(&agent.sandbox().run(&format!("{command} --json"))?.success()?)?)
+    agent.report(command)
 }
 
 /// Runs a command that must exit with `status`, and returns its message.
@@ -94,21 +89,4 @@ pub fn failure(sandbox: &Sandbox, command: &str, status: i32) -> Result<String> 
     let outcome = sandbox.run(command)?;
     assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(status), ""), "{}", outcome.stderr);
     Ok(outcome.stderr)
-}
-
-/// Floods [`PORT`] from the first client while `work` runs. Also returns how many packets it sent.
-pub fn under_flood<T: Send>(
-    pair: &Pair,
-    work: impl FnOnce() -> Result<T> + Send,
-) -> Result<(u64, T)> {
-    const LOT: u64 = 50;
-    thread::scope(|scope| {
-        let (work, started, mut sent) = (scope.spawn(work), Instant::now(), 0);
-        while !work.is_finished() && started.elapsed() < Duration::from_mins(15) {
-            pair.send_udp(Family::V4, 0, PORT, LOT)?;
-            sent += LOT;
-            thread::sleep(Duration::from_millis(2));
-        }
-        Ok((sent, work.join().expect("the work panicked")?))
-    })
 }
