@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use limiter_testbed::{Fleet, Redis};
 
+use crate::demo::Options;
+
 const NODES: usize = 3;
 const RATE: u64 = 100;
 const POLITE_RATE: u32 = 30;
@@ -17,11 +19,12 @@ const REDIS_RETURNS_AFTER: u32 = 8;
 const POLITE: u8 = 1;
 const ABUSER: u8 = 2;
 
-pub fn run(binary: &Path) -> Result<()> {
+pub fn run(binary: &Path, options: &Options) -> Result<()> {
     let mut fleet = Fleet::new(binary, NODES as u8)?;
     let mut redis = Redis::start(&fleet.hub, "")?;
     let flags =
         format!("--port {} --rate {RATE} --cluster --redis redis://{}", Fleet::PORT, Fleet::HUB);
+    let flags = options.add_to(flags);
     println!("Made a Redis and {NODES} nodes, each in a namespace. On each node:\n");
     println!("$ limiter-agent --iface server0 {flags}");
     let agents = fleet.start_all(&flags)?;

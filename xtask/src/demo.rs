@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clap::Args;
 use limiter_testbed::{Agent, Family, Pair, Signal, UdpSink};
 
 const PORT: u16 = 8080;
@@ -14,14 +15,28 @@ const SECONDS: u64 = 5;
 const POLITE_RATE: u32 = 5;
 const ABUSIVE_RATE: u32 = 1000;
 
-pub fn run(binary: &Path) -> Result<()> {
+#[derive(Args)]
+pub struct Options {
+    /// Where the agent attaches
+    #[arg(long, default_value = "auto", value_parser = ["auto", "native", "generic", "tc"])]
+    mode: String,
+}
+
+impl Options {
+    /// Leaves out the default, because the demo shows the shortest command that would do.
+    pub fn add_to(&self, flags: String) -> String {
+        if self.mode == "auto" { flags } else { format!("{flags} --mode {}", self.mode) }
+    }
+}
+
+pub fn run(binary: &Path, options: &Options) -> Result<()> {
     let Pair { client, server, link } = Pair::new()?;
     let [polite, abuser] = [0, 1].map(|number| link.client_ip(Family::V4, number));
     let target = link.server(Family::V4, PORT);
     let mut sink = UdpSink::bind(&server, PORT)?;
     println!("Made a client and a server namespace. In the server's:\n");
 
-    let args = format!("--iface {} --port {PORT} --rate {RATE}", link.server_iface);
+    let args = options.add_to(format!("--iface {} --port {PORT} --rate {RATE}", link.server_iface));
     println!("$ limiter-agent {args}");
     let agent = Agent::start(binary, &server, &args)?;
     println!("{}", agent.log()?);

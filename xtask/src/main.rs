@@ -57,6 +57,8 @@ enum Task {
         /// Show three nodes sharing one limit through Redis
         #[arg(long)]
         cluster: bool,
+        #[command(flatten)]
+        options: demo::Options,
     },
     /// Flood a small fleet while reloading, banning, killing and unplugging it
     Soak {
@@ -124,11 +126,11 @@ fn main() -> Result<()> {
             package::run(&agent.agent.map_or_else(build_agent, Ok)?, options)
         }
         Task::Lint => lint::run(),
-        Task::Demo { agent, cluster: false } => {
-            demo::run(&agent.build_then_become_root(Purpose::Demo)?)
+        Task::Demo { agent, cluster: false, options } => {
+            demo::run(&agent.build_then_become_root(Purpose::Demo)?, &options)
         }
-        Task::Demo { agent, cluster: true } => {
-            cluster_demo::run(&agent.build_then_become_root(Purpose::Fleet)?)
+        Task::Demo { agent, cluster: true, options } => {
+            cluster_demo::run(&agent.build_then_become_root(Purpose::Fleet)?, &options)
         }
         Task::Soak { agent, options } => {
             soak::run(&agent.build_then_become_root(Purpose::Fleet)?, &options)
