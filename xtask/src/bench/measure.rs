@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::batch::{self, BATCH, TURN};
 use super::footprint::Footprint;
 use super::rig::Rig;
-use super::rows::{Fate, Row, Variant};
+use super::rows::{Fate, Row, Sources, Variant};
 use super::subject::{Hashlimit, Limiter, Nftables, Subject, Tally};
 use super::traffic;
 
@@ -64,19 +64,25 @@ pub fn row(binary: &Path, row: Row, rounds: u32, with_rivals: bool) -> Result<Me
     Ok(Measured { row, limiter: costs.remove(0), rivals: costs, footprint })
 }
 
-/// Each source sends twice: for its bucket, and for its first refusal if it is to have one.
+/// Brings the subjects to the state that a lasting flood would leave them in.
 pub fn introduce_sources(subjects: &[&dyn Subject], row: &Row) -> Result<()> {
     let mut sources: Vec<_> = traffic::earlier_sources(row).collect();
     if let Variant::SecondCpu { source } = row.variant {
         sources.push(source);
     }
-    for sources in sources.chunks(TURN) {
-        let frames = traffic::frames(row, subjects[0].rig().link(), sources.iter().copied());
-        for subject in subjects {
-            (0..2).try_for_each(|_| batch::deliver(&subject.rig().queues[0], &frames))?;
+    let send_all = |subjects: &[&dyn Subject]| -> Result<()> {
+        for sources in sources.chunks(TURN) {
+            let frames = traffic::frames(row, subjects[0].rig().link(), sources.iter().copied());
+            for subject in subjects {
+                batch::deliver(&subject.rig().queues[0], &frames)?;
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    send_all(subjects)?;
+    // The limiter, which is first, also caches refusals, and a growing table voids that cache.
+    let passes = if matches!(row.sources, Sources::Known(_)) { 2 } else { 1 };
+    (0..passes).try_for_each(|_| send_all(&subjects[..1]))
 }
 
 fn compare(subjects: &[&dyn Subject], row: &Row, rounds: u32) -> Result<Vec<Cost>> {
