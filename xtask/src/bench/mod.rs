@@ -43,8 +43,11 @@ pub struct Options {
     /// Leave out nftables and hashlimit
     #[arg(long)]
     no_rivals: bool,
+    /// Measure only the cost of a packet
+    #[arg(long)]
+    no_trials: bool,
     /// How many turns each limiter takes
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 40, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Measure nothing, but keep one case's load on the limiter for this long
     #[arg(long, value_name = "SECONDS", requires = "only", conflicts_with = "rounds")]
@@ -54,7 +57,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "hold")]
     perf: Option<PathBuf>,
     /// Rewrite the figures in docs/performance.md, and draw docs/performance.svg
-    #[arg(long, conflicts_with_all = ["only", "family", "no_rivals"])]
+    #[arg(long, conflicts_with_all = ["only", "family", "no_rivals", "no_trials"])]
     publish: bool,
 }
 
@@ -79,9 +82,9 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
     let names = rows.iter().map(Row::title).chain(TRIALS.iter().map(|trial| trial.name.to_owned()));
     let chosen = choose(names.collect(), &options.only)?;
     rows.retain(|row| chosen.contains(&row.title()) && options.wants_family(row.family));
-    let trials: Vec<_> =
-        TRIALS.iter().filter(|trial| chosen.iter().any(|name| name == trial.name)).collect();
-    ensure!(rows.len() + trials.len() > 0, "none of those cases is in that family");
+    let mut trials: Vec<_> = TRIALS.iter().collect();
+    trials.retain(|trial| !options.no_trials && chosen.iter().any(|name| name == trial.name));
+    ensure!(rows.len() + trials.len() > 0, "those flags leave nothing to measure");
 
     if !has_tcx()? {
         eprintln!("Leaving out tc mode, which needs Linux 6.6");
