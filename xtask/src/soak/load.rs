@@ -19,9 +19,9 @@ pub const POLITE: u8 = 2;
 pub const RATE: f64 = 100.0;
 
 const TICK: Duration = Duration::from_millis(20);
-/// Port, client, and packets in each tick.
+/// Port, client, and packets in each tick. The first two are alike, so their rules admit alike.
 const STREAMS: [(u16, u8, u64); 4] =
-    [(LOCAL, ABUSER, 100), (LOCAL, POLITE, 1), (SHARED, ABUSER, 100), (LEAKY, ABUSER, 20)];
+    [(LOCAL, ABUSER, 100), (LEAKY, ABUSER, 100), (SHARED, ABUSER, 100), (LOCAL, POLITE, 1)];
 const FORGED_IN_A_TICK: usize = 300;
 pub const FORGED_PORT: u16 = 9003;
 

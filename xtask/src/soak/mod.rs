@@ -17,6 +17,8 @@ use self::upsets::Upsets;
 
 const NODES: usize = 2;
 const MOST_GROWTH_BYTES: u64 = 4 << 20;
+/// Two streams start and end a moment apart, which can be worth this many tokens on a busy machine.
+const MOST_SKEW: u64 = 5;
 
 #[derive(Args)]
 pub struct Options {
@@ -75,7 +77,8 @@ pub fn run(binary: &Path, options: &Options) -> Result<()> {
     })?;
     println!("Upsets: {:?}", upsets.counts);
     check_bounds(&totals, started.elapsed())?;
-    check_counters(&upsets.agents[0], &totals[0])?;
+    check_delays(&totals, upsets.excused_losses)?;
+    check_counters(&upsets.agents[0], &totals[0], upsets.excused_losses[0])?;
 
     let fifth = usage.len() / 5;
     let (early, late) = (Usage::least(&usage[fifth..2 * fifth]), Usage::least(&usage[4 * fifth..]));
@@ -112,15 +115,28 @@ fn check_bounds(totals: &[Totals], elapsed: Duration) -> Result<()> {
     Ok(())
 }
 
-fn check_counters(agent: &Agent, totals: &Totals) -> Result<()> {
+/// A killed agent's counters go with it, so the local rule tells what the leaky one admitted.
+fn check_delays(totals: &[Totals], excused_losses: [u64; NODES]) -> Result<()> {
+    for (node, (totals, excused)) in totals.iter().zip(excused_losses).enumerate() {
+        let [admitted, arrived] = [LOCAL, LEAKY].map(|port| totals[&(port, ABUSER)][1]);
+        println!(
+            "Node {node}: the leaky rule delivered {arrived} of {admitted}, and the upsets can have cost it {excused}."
+        );
+        ensure!(arrived + excused + MOST_SKEW >= admitted, "node {node} lost delayed packets");
+        ensure!(arrived <= admitted + MOST_SKEW, "the leaky rule gave too much on node {node}");
+    }
+    Ok(())
+}
+
+fn check_counters(agent: &Agent, totals: &Totals, excused_losses: u64) -> Result<()> {
     for (rule, port) in [("local", LOCAL), ("shared", SHARED), ("leaky", LEAKY)] {
         let of_port = || totals.iter().filter(|((to, _), _)| *to == port).map(|(_, counts)| counts);
         let [sent, arrived] =
             [0, 1].map(|index| of_port().map(|counts| counts[index]).sum::<u64>());
         let admitted = agent.packets(rule, "passed")? + agent.packets(rule, "delayed")?;
         let dropped = agent.packets(rule, "dropped")?;
-        // A held packet is lost if its link is down when it is due.
-        let arrivals_fit = admitted == arrived || (port == LEAKY && admitted > arrived);
+        let excused = if port == LEAKY { excused_losses } else { 0 };
+        let arrivals_fit = (arrived..=arrived + excused).contains(&admitted);
         ensure!(
             admitted + dropped == sent && arrivals_fit,
             "rule {rule} admitted {admitted} and dropped {dropped}, but {sent} were sent and {arrived} arrived"

@@ -8,9 +8,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Fleet, Node, Redis, Signal, wait_until};
 
+use super::NODES;
 use super::load::{FORGED_PORT, LEAKY, LOCAL, Load, RATE, SHARED};
 
 const CONFIG: &str = "/run/limiter.toml";
+/// The forged flood overflows this several times a second.
+const MAX_KEYS: u32 = 4096;
+/// The burst is a second of the rate.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Upset {
@@ -26,6 +31,8 @@ pub enum Upset {
 pub struct Upsets<'a> {
     pub agents: Vec<Agent>,
     pub counts: BTreeMap<Upset, u32>,
+    /// The most delayed packets that each node can have lost to the upsets.
+    pub excused_losses: [u64; NODES],
     fleet: &'a Fleet,
     loads: &'a [Load<'a>],
     redis: Redis,
@@ -39,6 +46,7 @@ impl<'a> Upsets<'a> {
         let mut upsets = Self {
             agents: Vec::new(),
             counts: BTreeMap::new(),
+            excused_losses: [0; NODES],
             fleet,
             loads,
             redis,
@@ -55,8 +63,10 @@ impl<'a> Upsets<'a> {
     }
 
     fn start(&self, node: usize) -> Result<Agent> {
-        let flags =
-            format!("--config {CONFIG} --pin /run/bpf/limiter --redis redis://{}", Fleet::HUB);
+        let flags = format!(
+            "--config {CONFIG} --pin /run/bpf/limiter --max-keys {MAX_KEYS} --redis redis://{}",
+            Fleet::HUB
+        );
         self.fleet.start(node, &flags)
     }
 
@@ -88,6 +98,7 @@ impl<'a> Upsets<'a> {
             [Reload, Reload, Reload, BadReload, Ban, Ban, Ban, Kill, Flap, KillRedis, FreezeRedis];
         let (upset, node) =
             (choices[self.dice.usize(..choices.len())], self.dice.usize(..self.agents.len()));
+        let node = if upset == Kill { NODES - 1 } else { node };
         let (fleet, outage) = (self.fleet, Duration::from_millis(self.dice.u64(..3000)));
         let command = |words: &str| fleet.nodes[node].sandbox.run(words);
         *self.counts.entry(upset).or_default() += 1;
@@ -110,11 +121,7 @@ impl<'a> Upsets<'a> {
                 ];
                 command(&words[self.dice.usize(..words.len())])?.success()?;
             }
-            Kill => {
-                self.agents.pop().expect("two nodes").stop(Signal::SIGKILL)?;
-                sleep(outage / 4);
-                self.agents.push(self.start(1)?);
-            }
+            Kill => self.kill(outage / 4)?,
             Flap => self.flap(node, outage / 4)?,
             KillRedis => {
                 self.redis.kill()?;
@@ -130,16 +137,29 @@ impl<'a> Upsets<'a> {
         Ok(())
     }
 
-    fn flap(&self, node: usize, outage: Duration) -> Result<()> {
+    fn kill(&mut self, outage: Duration) -> Result<()> {
+        let (node, killed) = (NODES - 1, Instant::now());
+        self.agents.pop().expect("two nodes").stop(Signal::SIGKILL)?;
+        // What it held, and what the kernel handed to it while it died.
+        self.excused_losses[node] += most_due_in(LONGEST_HOLD + killed.elapsed());
+        sleep(outage);
+        self.agents.push(self.start(node)?);
+        Ok(())
+    }
+
+    fn flap(&mut self, node: usize, outage: Duration) -> Result<()> {
         let (Node { sandbox, link, .. }, _paused) =
             (&self.fleet.nodes[node], self.loads[node].link.lock());
         let (server, iface) = (sandbox.namespace(), &link.server_iface);
+        let unplugged = Instant::now();
         server.ip(&format!("link set {iface} down"))?;
         sleep(outage);
         server.ip(&format!(
             "link set {iface} up\nroute add 10.200.0.0/16 via {}",
             link.client_ip(V4, 0)
         ))?;
+        // Nothing is sent meanwhile, so only what was already held can fall due.
+        self.excused_losses[node] += most_due_in(unplugged.elapsed().min(LONGEST_HOLD));
         let show = format!("link show {}", link.client_iface);
         wait_until("the link to be up", || Ok(self.fleet.hub.ip(&show)?.contains("state UP")))
     }
@@ -152,4 +172,9 @@ impl<'a> Upsets<'a> {
             })
         })
     }
+}
+
+/// How many packets the leaky rule can release in `span`, with one at each end.
+fn most_due_in(span: Duration) -> u64 {
+    (RATE * span.as_secs_f64()) as u64 + 1
 }
