@@ -29,12 +29,16 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new(binary: impl AsRef<Path>, namespace: &Namespace) -> Result<Self> {
-        let binary = binary.as_ref();
-        let binary = binary.canonicalize().with_context(|| binary.display().to_string())?;
+        let binary = resolve(binary.as_ref())?;
         let files = tempfile::Builder::new().prefix("limiter-").tempdir()?;
         let mounts = namespace.run(|| private_mounts(files.path()))?;
         let (mounts, files) = (Arc::new(mounts), Arc::new(files));
         Ok(Self { binary, namespace: namespace.clone(), mounts, files })
+    }
+
+    /// The same machine, with another binary installed.
+    pub fn with_binary(&self, binary: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { binary: resolve(binary.as_ref())?, ..self.clone() })
     }
 
     pub fn namespace(&self) -> &Namespace {
@@ -77,6 +81,10 @@ impl Sandbox {
         sys::become_nobody_before_exec(&mut command);
         Process::spawn(command)?.wait()
     }
+}
+
+fn resolve(binary: &Path) -> Result<PathBuf> {
+    binary.canonicalize().with_context(|| binary.display().to_string())
 }
 
 /// Moves the calling thread to a new mount namespace, and returns a handle on it.

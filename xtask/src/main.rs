@@ -6,6 +6,7 @@ mod demo;
 mod host;
 mod lint;
 mod package;
+mod releases;
 mod services;
 mod setup;
 mod soak;

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use crate::host;
 use crate::setup::{self, Purpose};
+use crate::{host, releases};
 
 pub fn run(filter: &[OsString]) -> Result<()> {
     setup::install_toolchain()?;
     setup::install_packages(Purpose::Test)?;
+    releases::build_missing()?;
 
     let mut cargo = host::cargo("test --workspace --no-fail-fast");
     if !host::is_root() {
