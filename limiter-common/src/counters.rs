@@ -2,12 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{
-    heavy::HeavyKeys,
-    mark::Reach,
-    rule::MAX_RULES,
-    time::{Moment, Span},
-};
+use crate::{heavy::HeavyKeys, rule::MAX_RULES};
 
 /// What a rule made of a packet.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -45,11 +40,38 @@ pub enum Failure {
     Reply,
     /// The agent is too far behind to be told what a key of a `cluster` rule has spent.
     NotShared,
+    /// A key on probation was forgotten before its bucket could refill.
+    TableFull,
 }
 
 impl Failure {
-    pub const ALL: [Self; 5] =
-        [Self::BucketInsert, Self::QueueFull, Self::NotHeld, Self::Reply, Self::NotShared];
+    pub const ALL: [Self; 6] = [
+        Self::BucketInsert,
+        Self::QueueFull,
+        Self::NotHeld,
+        Self::Reply,
+        Self::NotShared,
+        Self::TableFull,
+    ];
+}
+
+/// A packet that was not treated as the lists and rules alone would have it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[repr(u32)]
+pub enum Exception {
+    /// It passed although its source is denied or banned, because the host needs it.
+    ExemptIcmp,
+    /// The parser gave up on it, so it was taken at its worst.
+    Unparsed,
+    /// It was dropped because the first fragment of its datagram was.
+    RefusedFragment,
+    /// It was dropped because its source has too many fragments waiting for their first.
+    OrphanFragment,
+}
+
+impl Exception {
+    pub const ALL: [Self; 4] =
+        [Self::ExemptIcmp, Self::Unparsed, Self::RefusedFragment, Self::OrphanFragment];
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Pod, Zeroable)]
@@ -76,31 +98,31 @@ impl List {
 #[repr(C)]
 pub struct Totals {
     pub seen: u64,
-    pub keys_added: u64,
+    /// Keys that went on probation.
+    pub probationers: u64,
+    /// Drained keys there that found no room in the table. Each counts once between two sweeps.
+    pub unplaced: u64,
     pub lists: [u64; List::ALL.len()],
+    pub exceptions: [u64; Exception::ALL.len()],
     pub failures: [u64; Failure::ALL.len()],
 }
 
 /// By [`Verdict`].
 pub type RuleTraffic = [Traffic; Verdict::ALL.len()];
 
-/// One CPU's counters and private notes, behind one lookup.
+/// One CPU's. They are the last field of its context in the kernel, where the agent reads them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct PerCpu {
-    pub reach: Reach,
-    /// When the packet in hand is due, once a rule has delayed it. Otherwise zero.
-    pub hold_until: Moment,
-    /// How many keys have tried to get into `heavy` in this jiffy.
-    pub challenges: u64,
-    pub challenges_jiffy: u64,
+pub struct Counters {
     pub totals: Totals,
     /// By [`Slot`](crate::rule::Slot).
     pub rules: [RuleTraffic; MAX_RULES],
     pub heavy: HeavyKeys,
-    pub keys_in_mark_epoch: u64,
-    pub quiet_until: Moment,
-    /// How long the request in hand must wait, once a rule that responds has refused it.
-    pub retry_after: Span,
 }
-crate::assert_size!(Traffic = 16, PerCpu = size_of::<Totals>() + 25_680);
+
+impl Counters {
+    #[inline(always)]
+    pub fn fail(&mut self, failure: Failure, count: impl Into<u64>) {
+        self.totals.failures[failure as usize] += count.into();
+    }
+}

@@ -6,10 +6,31 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::state::Key;
+use crate::{
+    hash::{Seeds, place},
+    state::Key,
+};
 
 pub const SETS: usize = 128;
 pub const WAYS: usize = 4;
+
+/// Where a key's tally would be, and how it is known there.
+#[derive(Clone, Copy, Debug, Zeroable)]
+#[repr(C)]
+pub struct Spot {
+    pub set: u32,
+    pub tag: u32,
+}
+
+impl Spot {
+    #[inline(always)]
+    pub fn of(key: &Key, seeds: &Seeds) -> Self {
+        let address = seeds.hash(key.address, key.family);
+        // The set is by the address alone, so that it is fetched while the rule is.
+        let tag = ((address >> 32) as u32).wrapping_add(key.rule.0);
+        Self { set: place(address, SETS as u32), tag }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -23,11 +44,13 @@ pub struct Tally {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct HeavyKeys {
+    /// How many keys have tried to get in during one jiffy, and which jiffy that is.
+    pub contenders: u32,
+    pub jiffy: u32,
     pub tallies: [[Tally; WAYS]; SETS],
     /// Apart from the tallies, so that a refusal touches one cache line.
     pub keys: [[Key; WAYS]; SETS],
 }
-crate::assert_size!(HeavyKeys = 20_480);
 
 impl HeavyKeys {
     pub fn iter(&self) -> impl Iterator<Item = (Key, u64)> {

@@ -1,17 +1,22 @@
 //! The bucket arithmetic, and every type that crosses the kernel boundary.
 //!
+//! A type that both sides change at once is generic over its `Word`: each side brings its own atomics.
+//!
 //! These items are internal to `limiter`. The product's interface is its commands, its
 //! configuration file, its routes and its metrics.
 #![cfg_attr(not(test), no_std)]
 
 pub mod bans;
+pub mod budgets;
+pub mod cache;
+pub mod command;
 pub mod counters;
+pub mod filter;
 pub mod fleet;
+pub mod hash;
 pub mod heavy;
 pub mod http;
-pub mod mark;
 pub mod meter;
-pub mod order;
 pub mod queue;
 pub mod ranges;
 pub mod rule;

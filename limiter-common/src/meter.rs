@@ -1,6 +1,7 @@
 //! Token buckets and fixed windows, as pure functions of (state, units, now).
 //!
-//! A key's whole state is one word, so one compare-and-swap charges it, and a refusal writes nothing.
+//! The bucket is the generic cell rate algorithm (GCRA), whose state is a theoretical arrival time. So a
+//! key's whole state is one word: one compare-and-swap charges it, and a refusal leaves it as it is.
 
 use core::time::Duration;
 
@@ -99,6 +100,7 @@ impl Meter {
     }
 
     /// How long an unused key takes to be as good as new.
+    #[inline(always)]
     pub fn depth(&self) -> Span {
         self.depth
     }
@@ -118,8 +120,9 @@ impl Meter {
         if self.is_window() { self.depth } else { self.cost(units) }
     }
 
+    /// The time in which a bucket wins back `units`.
     #[inline(always)]
-    fn cost(&self, units: u32) -> Span {
+    pub fn cost(&self, units: u32) -> Span {
         let units = u64::from(units);
         Span(self.price.0.wrapping_mul(units).wrapping_add((self.price_fraction * units) >> 32))
     }
@@ -133,6 +136,11 @@ impl Meter {
         } else {
             self.charge_bucket(state, units, now)
         }
+    }
+
+    #[inline(always)]
+    pub fn admits(&self, state: State, units: u32, now: Moment) -> bool {
+        matches!(self.charge(state, units, now), Decision::Admit { .. })
     }
 
     #[inline(always)]

@@ -26,19 +26,18 @@ pub fn weight(frame_length: u32) -> u64 {
 }
 
 /// The kernel writes `entered`, and the agent the rest.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Queue {
+pub struct Queue<Word> {
     /// The weight of every frame so far.
-    pub entered: u64,
-    pub left: u64,
-    pub lease_ends: Moment,
-    /// Whatever is still in the ring came after this.
-    pub drained_at: Moment,
+    pub entered: Word,
+    pub left: Word,
+    pub lease_ends: Word,
+    /// Whatever is still in the ring came after this moment.
+    pub drained_at: Word,
     /// Of the frames that the agent has taken from the ring.
-    pub next_due: Moment,
+    pub next_due: Word,
     /// The TAP's index. It goes with the agent, so a death is known at once.
-    pub tap: u64,
+    pub tap: Word,
 }
 
 /// Comes before each frame in the ring.
@@ -87,4 +86,4 @@ impl Ticket {
     pub const FOR_REQUESTS: u64 = 1 << 63;
 }
 
-crate::assert_size!(Queue = 48, Held = 40, Route = 24);
+crate::assert_size!(Held = 40, Route = 24);

@@ -5,8 +5,8 @@ use core::ops::{BitAnd, BitOr, BitOrAssign, Not};
 use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
+    cache::CacheClock,
     fleet::Sharing,
-    mark::MarkClock,
     meter::Meter,
     state::{Address, RuleId},
     time::Span,
@@ -125,6 +125,8 @@ pub enum Charge {
     PacketBytes,
     /// For rules that see only a datagram's first fragment.
     DatagramBytes,
+    /// One, however many segments were merged into it.
+    Request,
 }
 
 /// Who shares a bucket.
@@ -154,12 +156,12 @@ pub enum Action {
 pub struct Rule {
     /// How much of an address is the key, by family.
     pub masks: [Address; 2],
-    /// Part of its marks' tags. New in each generation, so that no mark outlives its policy.
+    /// Part of its keys' tags on probation. It changes with its id and its limits.
     pub salt: u64,
     pub id: RuleId,
     /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for newcomers.
     pub budget: u16,
-    pub mark_clock: MarkClock,
+    pub cache_clock: CacheClock,
     pub charge: Charge,
     pub subject: Subject,
     pub dry_run: bool,

@@ -4,8 +4,8 @@
 use bytemuck::{NoUninit, Zeroable};
 
 use crate::{
+    hash::Seeds,
     http::Patterns,
-    mark::Seeds,
     meter::Meter,
     ranges::Shape,
     rule::{MAX_GROUPS, MAX_RULES, Rule, RuleSet},
@@ -21,16 +21,20 @@ pub enum Kind {
     /// A SYN without ACK, or a segment that shows its port and hides its flags.
     TcpOpening,
     Tcp,
-    /// Its port is cut off, or behind too many headers.
-    Hidden,
-    UdpLaterFragment,
-    TcpLaterFragment,
-    /// A later fragment whose protocol is named only in the first.
-    UnknownLaterFragment,
+    /// Any fragment but the first.
+    LaterFragment,
     /// Neither TCP nor UDP: only lists judge it.
     Other,
-    /// Neighbour discovery or a path-MTU error: nothing judges it.
-    Essential,
+    /// An ICMP error that path-MTU discovery needs.
+    PathMtuError,
+    /// Neighbour discovery, or the multicast reports that it relies on.
+    OnLink,
+    /// Its port is cut off, or behind too many headers.
+    HiddenPort,
+    /// Even its addresses are behind too many VLAN tags.
+    HiddenSource,
+    /// Its IP header is cut off or makes no sense, so it has no addresses and no port.
+    Broken,
 }
 
 impl Kind {
@@ -41,6 +45,16 @@ impl Kind {
     pub fn shows_port(self) -> bool {
         matches!(self, Self::Udp | Self::TcpOpening | Self::Tcp)
     }
+
+    #[inline(always)]
+    pub fn shows_source(self) -> bool {
+        !matches!(self, Self::HiddenSource | Self::Broken)
+    }
+
+    #[inline(always)]
+    pub fn is_unparsed(self) -> bool {
+        self == Self::HiddenPort || !self.shows_source()
+    }
 }
 
 #[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
@@ -49,21 +63,25 @@ pub struct Settings {
     pub seeds: Seeds,
     /// The length of one of the kernel's `jiffies`.
     pub jiffy: Span,
-    /// Zero turns marks off.
-    pub mark_lines: u32,
+    /// Part of the refusal cache's tags. New in each generation, so that no entry outlives its policy.
+    pub cache_salt: u64,
+    /// By family: the bits of a source that any list, rule or cached key looks at.
+    pub cache_masks: [Address; 2],
+    /// The rules whose refusals may be cached.
+    pub cached_rules: RuleSet,
+    pub cache_ways: u32,
+    pub probation_sets: u32,
+    pub max_keys: u32,
     /// Bounds the verifier's work.
     pub rule_count: u32,
-    /// A CPU voids the marks each time that it has added this many keys. Keys that were refused
-    /// through marks then touch their buckets again, before the table can evict them.
-    pub keys_per_mark_epoch: u32,
     /// Take the time from the [`Simulation`](crate::simulation::Simulation).
     pub simulated: bool,
     pub diagnostics: bool,
     pub has_lists: bool,
+    pub has_deny_list: bool,
     pub lists_dry_run: bool,
-    /// Every plain rule has `uniform_masks`.
-    pub uniform_keys: bool,
-    pub charges_bytes: bool,
+    /// Some rule counts bytes or requests.
+    pub weighs_packets: bool,
     /// Keys may still be in an earlier agent's table.
     pub migrating: bool,
     /// There is a [`Queue`](crate::queue::Queue), or a simulation of one.
@@ -72,15 +90,19 @@ pub struct Settings {
     pub answers: bool,
     /// Some rule shares its buckets with a fleet.
     pub shares: bool,
-    pub padding: [u8; 2],
-    pub uniform_masks: [Address; 2],
+    pub padding: [u8; 6],
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,
     /// The rules that count requests, which only the HTTP program applies.
     pub request_rules: RuleSet,
-    /// The rules that drop single packets by their source, whatever their destination.
-    pub plain_rules: RuleSet,
+    pub tcp_rules: RuleSet,
+    pub udp_rules: RuleSet,
+    /// The rules that are no dry run.
+    pub enforcing_rules: RuleSet,
+    /// The rules that judge every fragment, and those that charge the first for all their bytes.
+    pub fragment_rules: RuleSet,
+    pub datagram_rules: RuleSet,
     /// By family.
     pub source_trees: [Shape; 2],
     pub destination_trees: [Shape; 2],
@@ -89,8 +111,9 @@ pub struct Settings {
     /// What stands for each group in a key, by [`Slot`](crate::rule::Slot).
     pub group_keys: [u64; MAX_GROUPS],
     pub replies: Meter,
+    pub orphan_fragments: Meter,
+    pub exempt_icmp: Meter,
 }
-crate::assert_size!(Settings = 856);
 
 /// All of a policy but its address ranges. It is one map, because each page that a packet touches
 /// costs it more than a dozen instructions do.

@@ -1,35 +1,27 @@
 //! What passes between the agent and a program that is attached to nothing.
 
-use bytemuck::{Pod, Zeroable};
+use crate::rule::MAX_RULES;
 
-use crate::{
-    rule::MAX_RULES,
-    state::{Address, Family, Key},
-    time::Moment,
-};
-
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Ruling {
-    pub key: Key,
+pub struct Ruling<Word> {
+    /// A [`Key`](crate::state::Key).
+    pub key: [Word; 3],
     /// Zero if the rule did not judge the packet.
-    pub units: u32,
+    pub units: Word,
     /// A [`Verdict`](crate::counters::Verdict).
-    pub verdict: u32,
+    pub verdict: Word,
 }
 
 /// The agent sets the time and zeroes the rest; the program says what it did with one packet.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Simulation {
-    pub now: Moment,
+pub struct Simulation<Word> {
+    pub now: Word,
     /// Zero unless the packet would have been held.
-    pub due: Moment,
-    pub source: Address,
-    pub family: Family,
+    pub due: Word,
+    /// A [`Key`](crate::state::Key) with the packet's source. Its rule is 1 once anything has judged it.
+    pub source: [Word; 3],
     /// One more than the [`List`](crate::counters::List) that named the source.
-    pub list: u32,
+    pub list: Word,
     /// By [`Slot`](crate::rule::Slot).
-    pub rulings: [Ruling; MAX_RULES],
+    pub rulings: [Ruling<Word>; MAX_RULES],
 }
-crate::assert_size!(Simulation = 2088);

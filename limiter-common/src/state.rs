@@ -27,6 +27,30 @@ impl Address {
         Self([self.0[0] & mask.0[0], self.0[1] & mask.0[1]])
     }
 
+    /// An IPv4 address, or the /64 of an IPv6 one unless NAT64 puts many clients there.
+    #[inline(always)]
+    pub fn network(self) -> Self {
+        if self.is_near_nat64() { self } else { Self([self.0[0], 0]) }
+    }
+
+    /// Whether an IPv6 address is in 64:ff9b::/32, which holds the prefixes of NAT64.
+    #[inline(always)]
+    pub fn is_near_nat64(self) -> bool {
+        u64::from_le(self.0[0]) as u32 == u32::from_le_bytes([0, 0x64, 0xff, 0x9b])
+    }
+
+    /// The IPv4 client behind an address in 64:ff9b::/96, or in a /96 at the start of a /64 of
+    /// 64:ff9b:1::/48.
+    #[inline(always)]
+    pub fn behind_nat64(self) -> Option<Self> {
+        let [first, second] = self.0.map(u64::from_le);
+        let is_well_known_or_local = first >> 32 == 0 || (first >> 32) as u16 == 1u16.swap_bytes();
+        // With a shorter prefix, the client is further left and the address ends in zeros.
+        let ends_in_client = second as u32 == 0 && second != 0;
+        (self.is_near_nat64() && is_well_known_or_local && ends_in_client)
+            .then_some(Self([(second >> 32).to_le(), 0]))
+    }
+
     pub fn to_ip(self, family: Family) -> IpAddr {
         let octets: [u8; 16] = bytemuck::cast(self);
         let [a, b, c, d, ..] = octets;
@@ -68,7 +92,7 @@ impl Family {
     }
 }
 
-/// Names a rule's buckets. An id is never used again, so a new rule meets no old state.
+/// Names a rule's buckets. No id is given twice while they last, so a new rule meets no old state.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
 #[repr(transparent)]
@@ -84,15 +108,39 @@ pub struct Key {
 
 impl Key {
     pub const NOBODY: Self = Self { address: Address([0; 2]), rule: RuleId(0), family: Family::V4 };
+
+    /// The key of an address under a rule whose prefix lengths are `masks`, by family.
+    #[inline(always)]
+    pub fn of_address(
+        rule: RuleId,
+        masks: &[Address; 2],
+        address: Address,
+        family: Family,
+    ) -> Self {
+        let (address, family) = match address.behind_nat64() {
+            Some(client) if family == Family::V6 => (client, Family::V4),
+            _ => (address, family),
+        };
+        Self { address: address.masked(masks[family.index()]), rule, family }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Bucket {
     pub state: State,
+    /// Under a rule with no penalty, roughly when the key was last refused. Zero if it never was.
     pub penalty_ends: Moment,
     /// Units admitted here that the fleet has not been told of.
-    pub unsettled: u64,
+    pub unsynced: u64,
+}
+
+impl Bucket {
+    /// From about this moment on, it is as good as new under any meter.
+    #[inline(always)]
+    pub fn expires(&self) -> Moment {
+        Moment(self.state.0).max(self.penalty_ends)
+    }
 }
 
 /// A bucket that belongs to no key. It sits in an array, where nothing can evict it.
@@ -111,15 +159,55 @@ pub const REPLY_BUDGET: u16 = RULE_BUDGETS;
 pub const BUDGETS: u32 = RULE_BUDGETS as u32 + 64;
 
 /// Words that every CPU reads and that seldom change.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Zeroable)]
 #[repr(C)]
-pub struct Signals {
-    /// Part of every mark's tag, so changing it voids them all.
-    pub mark_epoch: u64,
-    /// Zero while there is no ban or allowance.
-    pub has_bans: u64,
+pub struct Signals<Word> {
+    /// Part of every tag in the refusal cache, so changing it empties the cache.
+    pub cache_epoch: Word,
+    /// By family: all ones if it may have a ban or an allowance, and otherwise zero.
+    pub has_listings: [Word; 2],
+    /// Zero while there is no ban.
+    pub has_bans: Word,
     /// Until when Redis counts as within reach. The agent renews it with every exchange.
-    pub fleet_lease_ends: Moment,
+    pub fleet_lease_ends: Word,
+    /// The length of the [`filter`](crate::filter), and whether it has every key of the table.
+    pub filter_words: Word,
+    pub is_filter_whole: Word,
 }
 
-crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Signals = 24);
+/// How the table of buckets stands. It is pinned with them.
+#[repr(C)]
+pub struct Occupancy<Word> {
+    /// The kernel sets it when a new key finds the table full. New keys then go on probation, and
+    /// whatever room the agent makes is for those that use up their bucket.
+    pub is_closed: Word,
+    /// Zero until a key has gone on probation.
+    pub has_probation: Word,
+    /// How many times the agent has looked whether to make room.
+    pub sweeps: Word,
+    /// The [`Seeds`](crate::hash::Seeds) of the tags there.
+    pub seeds: [Word; 7],
+    /// In a cache line of its own, since every insertion writes it.
+    pub keys: Word,
+}
+
+/// The keys in one set of the probation table.
+pub const PROBATION_WAYS: usize = 8;
+
+crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Occupancy<u64> = 88);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_address_that_ends_in_its_client_is_behind_nat64() {
+        let address = |text: &str| Address::from(text.parse::<IpAddr>().unwrap());
+        for translated in ["64:ff9b::192.0.2.7", "64:ff9b:1::192.0.2.7", "64:ff9b:1:a::192.0.2.7"] {
+            assert_eq!(address(translated).behind_nat64(), Some(address("192.0.2.7")));
+        }
+        let others =
+            ["64:ff9b:0:1::7", "64:ff9b:2::7", "64:ff9b::1:0:7", "64:ff9b:1:c000::", "::7"];
+        assert_eq!(others.map(|text| address(text).behind_nat64()), [None; 5]);
+    }
+}

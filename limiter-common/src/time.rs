@@ -21,6 +21,9 @@ pub struct Moment(pub u64);
 pub struct Span(pub u64);
 
 impl Moment {
+    /// Before any reading of the clock.
+    pub const NEVER: Self = Self(0);
+
     /// The moment this long after the clock's zero.
     pub const fn from_nanos(nanoseconds: u64) -> Self {
         Self(nanoseconds.wrapping_mul(TICKS_PER_NANOSECOND))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use limiter_common::{
-    mark::{self, MarkClock},
+    cache::{self, CacheClock},
     meter::{Decision, Meter, State},
     time::{Moment, Span},
 };
@@ -145,20 +145,20 @@ proptest! {
     }
 
     #[test]
-    fn a_mark_never_outlasts_its_refusal(
+    fn a_cache_entry_never_outlasts_its_refusal(
         usual in 1..16 * DAY, wait in prop_oneof![0..SECOND, 0..16 * DAY], late in 0..SECOND,
         lag in 0..=5u64, tag: u64,
     ) {
         let jiffy = Span::saturating_from(Duration::from_millis(4));
-        let clock = MarkClock::for_wait(Span(usual), jiffy);
+        let clock = CacheClock::for_wait(Span(usual), jiffy);
         let read = |at: Moment, lag| if clock.in_jiffies { at.0 / jiffy.0 - lag } else { at.0 };
         let now = Moment::from_nanos(BOOT);
         let until = now + Span(wait);
         let last_step = clock.last_step(read(now, 0), now, until, jiffy);
         if last_step > clock.step(read(now, 0)) {
-            let word = mark::mark(tag, last_step);
-            prop_assert!(mark::holds([word], tag, clock.step(read(now, 0))));
-            prop_assert!(!mark::holds([word], tag, clock.step(read(until + Span(late), lag))));
+            let word = cache::entry(tag, last_step);
+            prop_assert!(cache::is_live(word, tag, clock.step(read(now, 0))));
+            prop_assert!(!cache::is_live(word, tag, clock.step(read(until + Span(late), lag))));
         }
     }
 }

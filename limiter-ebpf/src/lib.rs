@@ -1,7 +1,8 @@
-//! The kernel programs. A packet goes one way: [`parse`], [`matching`], [`charge`], [`act`],
-//! [`count`]. [`judge`] and the [`hooks`] string those together, [`lane`] does so
-//! without a call for the commonest case, and [`raw`] holds all the unsafe code.
-//! Rules that count requests are applied by a program of their own, in [`http`].
+//! The kernel programs. Start at [`pipeline`], which shows the whole way of a packet.
+//!
+//! A module imports only those after it: [`hooks`] and [`control`] are the programs; [`http`] reads
+//! requests; [`pipeline`] judges packets; [`store`] keeps buckets; [`clock`], [`signals`] and
+//! [`policy`] are what the agent provides; [`wire`] knows the protocols; [`raw`] has the unsafe code.
 //!
 //! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
 //! may panic, because the verifier rejects a program that can.
@@ -10,16 +11,13 @@
 #![expect(internal_features, reason = "this target has no atomic compare-and-swap in `core`")]
 #![feature(core_intrinsics, asm_experimental_arch, stmt_expr_attributes)]
 
-mod act;
-mod charge;
-mod count;
-mod diagnostics;
+mod clock;
+mod control;
 mod hooks;
 mod http;
-mod judge;
-mod lane;
-mod matching;
-mod orders;
-mod parse;
+mod pipeline;
+mod policy;
 mod raw;
-mod settle;
+mod signals;
+mod store;
+mod wire;

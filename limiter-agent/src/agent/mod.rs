@@ -21,7 +21,6 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use self::pressure::Pressure;
 use crate::{
     bans::Bans,
     control,
@@ -44,26 +43,22 @@ pub struct Agent {
     pub reload_ok: AtomicBool,
     flags: Flags,
     reloading: Mutex<()>,
-    pressure: Mutex<Pressure>,
     courier: Mutex<Option<Courier>>,
 }
 
 impl Agent {
     pub fn stats(&self) -> Result<Stats> {
-        let mut pressure = self.pressure.lock().unwrap();
-        let stats = self.datapath.stats()?;
-        pressure.observe(&stats, &self.datapath.policy(), self.settings.max_keys);
-        Ok(stats)
+        self.datapath.stats()
     }
 
     /// What the kernel and the agent could not do, by cause.
     pub fn failures(&self, stats: &Stats) -> Vec<(&'static str, u64)> {
         let kernel = limiter_common::counters::Failure::ALL
-            .map(|failure| (failure_name(failure), stats.totals.failures[failure as usize]));
+            .map(|failure| (failure_name(failure), stats.failures(failure)));
         kernel
             .into_iter()
             .chain([
-                ("table_full", self.pressure.lock().unwrap().evictions),
+                ("refused_overflow", stats.refused_overflow),
                 ("held_lost", self.courier.lock().unwrap().as_ref().map_or(0, Courier::lost)),
                 ("not_learned", self.fleet.as_ref().map_or(0, |fleet| fleet.health().not_learned)),
             ])
@@ -110,14 +105,13 @@ pub async fn run(flags: Flags) -> Result<()> {
     let fleet =
         settings.redis.as_ref().map(|url| Fleet::new(url, &settings.redis_prefix, &datapath));
     let agent = Arc::new(Agent {
-        fleet: fleet.transpose()?,
+        fleet,
         datapath,
         settings,
         bans: bans.into(),
         reload_ok: true.into(),
         flags,
         reloading: ().into(),
-        pressure: Pressure::new().into(),
         courier: None.into(),
     });
     agent.prepare_delays(&agent.datapath.policy())?;
@@ -126,6 +120,8 @@ pub async fn run(flags: Flags) -> Result<()> {
 
     tokio::spawn(relay_diagnostics(diagnostics));
     tokio::spawn(summary::log_refusals(agent.clone()));
+    tokio::spawn(pressure::relieve(agent.clone()));
+    tokio::spawn(pressure::warn(agent.clone()));
     tokio::spawn(reload_on(hangup, agent.clone()));
     tokio::spawn(end_timed_bans(agent.clone()));
     if let Some(socket) = socket {

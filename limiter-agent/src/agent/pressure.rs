@@ -1,49 +1,61 @@
-//! Noticing that new keys are pushing out buckets which still matter.
-//!
-//! The table forgets its least recently used key when it is full, and on a long-running host it is
-//! always full. That is harmless until it turns over faster than a bucket refills.
+//! Keeping room in the table of buckets, and saying when there is too little.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use crate::{datapath::Stats, policy::Policy};
+use limiter_common::counters::Failure;
+use tokio::{task::spawn_blocking, time::sleep};
 
-/// A faster turnover than this is pressure under any rules.
-const SHORTEST_CALM_TURNOVER: Duration = Duration::from_secs(60);
+use super::Agent;
+use crate::datapath::SWEEP_EVERY;
 
 /// Pressure that comes back after this long is logged again.
 const EPISODE_GAP: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(500);
 
-pub struct Pressure {
-    /// Keys that pushed another out too early.
-    pub evictions: u64,
-    last: (Instant, u64, u64),
-    last_felt: Option<Instant>,
+pub async fn relieve(agent: Arc<Agent>) {
+    loop {
+        sleep(SWEEP_EVERY.into()).await;
+        let agent = agent.clone();
+        if let Ok(Err(error)) = spawn_blocking(move || agent.datapath.sweep()).await {
+            log::error!("cannot make room in the table of buckets: {error:#}");
+            sleep(EPISODE_GAP).await;
+        }
+    }
 }
 
-impl Pressure {
-    pub fn new() -> Self {
-        Self { evictions: 0, last: (Instant::now(), 0, 0), last_felt: None }
-    }
+#[derive(Default)]
+struct Episodes {
+    count: u64,
+    last_rose: Option<Instant>,
+}
 
-    pub fn observe(&mut self, stats: &Stats, policy: &Policy, max_keys: u32) {
-        let now = Instant::now();
-        let (then, added_then, keys_then) =
-            std::mem::replace(&mut self.last, (now, stats.totals.keys_added, stats.keys));
-        let room = u64::from(max_keys) - keys_then;
-        let evicted = stats.totals.keys_added.saturating_sub(added_then + room);
-        let memories = policy.rules.iter().map(|rule| {
-            Duration::from(rule.limit.meter.depth()).max(rule.penalty.unwrap_or_default())
-        });
-        let needed = memories.fold(SHORTEST_CALM_TURNOVER, Duration::max);
-        let elapsed = (now - then).max(Duration::from_secs(1));
-        if evicted as f64 * needed.div_duration_f64(elapsed) <= max_keys.into() {
-            return;
-        }
-        self.evictions += evicted;
-        if self.last_felt.replace(now).is_none_or(|felt| now - felt > EPISODE_GAP) {
+impl Episodes {
+    fn one_begins(&mut self, count: u64) -> bool {
+        count > std::mem::replace(&mut self.count, count)
+            && self.last_rose.replace(Instant::now()).is_none_or(|at| at.elapsed() > EPISODE_GAP)
+    }
+}
+
+pub async fn warn(agent: Arc<Agent>) {
+    let (mut forgetting, mut overflowing) = (Episodes::default(), Episodes::default());
+    let max_keys = agent.settings.max_keys;
+    loop {
+        sleep(POLL).await;
+        // The summary logs a failure to read these.
+        let Ok(stats) = agent.stats() else { continue };
+        if forgetting.one_begins(stats.failures(Failure::TableFull)) {
             log::warn!(
-                "the table of {max_keys} keys is full and turning over fast: busy sources stay limited, \
-                 but idle ones are forgotten early. Set new_key_rate, or raise max_keys"
+                "the table of {max_keys} keys is full: busy sources stay limited, but light ones are \
+                 forgotten early. Set new_key_rate, or raise max_keys"
+            );
+        }
+        if overflowing.one_begins(stats.refused_overflow) {
+            log::warn!(
+                "refused keys alone overflow the table of {max_keys}, so further ones may get a fresh \
+                 burst. Raise max_keys, or key by a shorter prefix"
             );
         }
     }

@@ -28,7 +28,7 @@ impl Agent {
     /// On every node, for the rules that are shared. Returns how many buckets there were.
     pub fn refill(&self, address: IpAddr) -> Result<usize> {
         let buckets = self.datapath.refill(address)?;
-        let targets = buckets.iter().map(|&(_, target)| target);
+        let targets = buckets.iter().copied();
         let shared: Vec<_> =
             targets.filter(|target| self.datapath.ledger().owner_of(target).is_some()).collect();
         if let Some(fleet) = self.fleet.as_ref().filter(|_| !shared.is_empty()) {

@@ -52,11 +52,15 @@ fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
         refused.then(|| rule_line(rule, earlier))
     });
     let failing = Failure::ALL.into_iter().filter_map(|failure| {
-        let count =
-            stats.totals.failures[failure as usize] - earlier.totals.failures[failure as usize];
+        let count = stats.failures(failure) - earlier.failures(failure);
         (count > 0).then(|| format!("{count} failed ({})", failure_name(failure)))
     });
-    list_lines(stats, earlier, &List::ALL[1..]).chain(refusing).chain(failing).collect()
+    let exceptions = stats.exceptions().into_iter().zip(earlier.exceptions());
+    let exceptions = exceptions
+        .filter(|(now, then)| now != then)
+        .map(|((kind, now), (_, then))| format!("{} ({kind})", counted(now - then, "exception")));
+    let lists = list_lines(stats, earlier, &List::ALL[1..]);
+    lists.chain(refusing).chain(exceptions).chain(failing).collect()
 }
 
 pub async fn log_refusals(agent: Arc<Agent>) {

@@ -120,6 +120,10 @@ impl Bans {
 
     fn take_out(&self, kind: Kind, prefix: IpNet, datapath: &Datapath) -> Result<()> {
         datapath.remove_listed(kind, prefix)?;
+        // Bans sort first.
+        if self.entries.keys().next().is_none_or(|&(first, _)| first != Kind::Ban) {
+            datapath.note_no_bans();
+        }
         if self.entries.is_empty() { datapath.note_nothing_listed() } else { Ok(()) }
     }
 

@@ -57,6 +57,7 @@ impl Display for Status {
             counts(&self.list_packets)
         )?;
         writeln!(out, "keys: {} of {}", self.keys, self.keys_max)?;
+        writeln!(out, "exceptions: {}", counts(&self.exceptions))?;
         writeln!(out, "failures: {}", counts(&self.failures))?;
         if let Some(redis) = &self.redis {
             match &redis.error {

@@ -53,6 +53,7 @@ fn status(agent: &Agent) -> Result<Status> {
         rules: rules.collect(),
         seen_packets: stats.totals.seen,
         list_packets: List::ALL.map(|list| (list_name(list).into(), stats.listed(list))).into(),
+        exceptions: stats.exceptions().map(|(kind, count)| (kind.into(), count)).into(),
         failures: agent
             .failures(&stats)
             .into_iter()

@@ -15,6 +15,9 @@ pub struct Status {
     pub rules: Vec<RuleStatus>,
     pub seen_packets: u64,
     pub list_packets: Counts,
+    /// An agent of the first release gives none.
+    #[serde(default)]
+    pub exceptions: Counts,
     pub failures: Counts,
     pub keys: u64,
     pub keys_max: u32,

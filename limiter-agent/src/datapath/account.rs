@@ -5,8 +5,8 @@ use std::hash::Hasher;
 use bytemuck::{Pod, Zeroable, bytes_of};
 use fnv::FnvHasher;
 use limiter_common::{
+    command::{Command, Operation, Target},
     meter::Meter,
-    order::Target,
     state::{Family, Key, RuleId},
     time::Span,
 };
@@ -34,7 +34,8 @@ pub struct Account {
     pub terms: String,
     pub meter: Meter,
     pub penalty: Span,
-    pub(super) id: RuleId,
+    pub id: RuleId,
+    salt: u64,
     /// Its only bucket, if it has one for everyone.
     pub(super) budget: Option<u16>,
 }
@@ -48,8 +49,13 @@ impl Account {
             meter: member.meter,
             penalty: member.penalty,
             id: member.id,
+            salt: member.salt(),
             budget: (rule.key == KeyBy::All).then_some(member.budget),
         }
+    }
+
+    pub fn command(&self, operation: Operation, target: Target) -> Command {
+        Command { salt: self.salt, meter: self.meter, ..Command::new(operation, target) }
     }
 
     pub fn owns(&self, target: &Target) -> bool {

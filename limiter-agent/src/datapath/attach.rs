@@ -38,7 +38,7 @@ impl Datapath {
         }
         let legacy = self.legacy.lock().unwrap().take();
         if legacy.is_none() {
-            pin.keep_maps(self.tables.buckets.as_fd(), self.tables.budgets.as_fd())?;
+            pin.keep_maps(&self.tables.buckets)?;
         }
         pin.keep_roster(&generation.roster)?;
         adopted.iter().try_for_each(|link| link.switch_to(&generation))?;
@@ -57,14 +57,9 @@ impl Datapath {
         log::info!("adopted the buckets in {}", pin.folder().display());
         wait_for_running_programs();
         if let Some(former) = self.tables.end_migration() {
-            handover::migrate(
-                &former,
-                &self.tables.buckets,
-                self.options.max_keys,
-                &legacy.roster,
-                self.now(),
-            )?;
-            pin.keep_maps(self.tables.buckets.as_fd(), self.tables.budgets.as_fd())?;
+            let (buckets, roster) = (&self.tables.buckets, &generation.roster);
+            handover::migrate(&former, buckets, &legacy.roster, roster, self.now())?;
+            pin.keep_maps(&self.tables.buckets)?;
             // Only a new generation lets go of the former table.
             self.reload(generation.policy.clone())?;
         }

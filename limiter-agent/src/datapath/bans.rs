@@ -1,12 +1,11 @@
 //! Bans and allowances, in the kernel.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use anyhow::Result;
 use ipnet::IpNet;
 use limiter_common::{
     bans::{Entry, FILTER_WORDS, Prefix, region, region_offset},
-    order::{Operation, Order},
     state::Family,
     time::{Moment, Span},
 };
@@ -43,16 +42,24 @@ impl Datapath {
             let known = self.tables.ban_filter.get(&word)?.unwrap_or(0);
             self.tables.ban_filter.set(&word, bits.fold(known, |word, bit| word | 1 << bit))?;
         }
-        Ok(self.tables.carry_out(&[Order::signal(Operation::SET_HAS_BANS, 1)])?)
+        let signals = &self.tables.signals;
+        signals.has_listings[key.family.index()].store(u64::MAX, SeqCst);
+        signals.has_bans.fetch_or((kind == Kind::Ban).into(), SeqCst);
+        signals.invalidate_cache();
+        Ok(())
     }
 
     pub fn remove_listed(&self, kind: Kind, prefix: IpNet) -> Result<()> {
         Ok(self.trie(kind).remove(&key(prefix))?)
     }
 
+    pub fn note_no_bans(&self) {
+        self.tables.signals.has_bans.store(0, SeqCst);
+    }
+
     /// Takes the lookups off every packet's way.
     pub fn note_nothing_listed(&self) -> Result<()> {
-        self.tables.carry_out(&[Order::signal(Operation::SET_HAS_BANS, 0)])?;
+        self.tables.signals.has_listings.iter().for_each(|word| word.store(0, SeqCst));
         Ok(self.tables.ban_filter.set_all((0..FILTER_WORDS).map(|word| (word, 0)))?)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    mem::offset_of,
     sync::{
         Mutex,
         atomic::{
@@ -25,8 +24,8 @@ const SHARED: [&str; 3] = ["QUEUE", "HELD", "TICKETS"];
 
 pub struct DelayLine {
     object: Mutex<Object>,
-    queue: Mapped,
-    routes: Mapped,
+    queue: Mapped<Queue<AtomicU64>>,
+    routes: Mapped<[[AtomicU64; 3]; ROUTES as usize]>,
     tap: Tap,
 }
 
@@ -42,12 +41,12 @@ impl DelayLine {
             .attach_to_own_device("limiter_release", &tap.name)
             .context("cannot attach to the TAP device that releases delayed packets")?;
         let line = Self {
-            queue: Mapped::new(object.map("QUEUE")?, size_of::<Queue>())?,
-            routes: Mapped::new(object.map("ROUTES")?, ROUTES as usize * size_of::<Route>())?,
+            queue: Mapped::new(object.map("QUEUE")?)?,
+            routes: Mapped::new(object.map("ROUTES")?)?,
             object: object.into(),
             tap,
         };
-        line.field(offset_of!(Queue, tap)).store(line.tap.index.into(), SeqCst);
+        line.queue.tap.store(line.tap.index.into(), SeqCst);
         Ok(line)
     }
 
@@ -60,31 +59,26 @@ impl DelayLine {
         Ring::new(self.object.lock().unwrap().map("HELD")?)
     }
 
-    fn field(&self, offset: usize) -> &AtomicU64 {
-        &self.queue.words()[offset / size_of::<u64>()]
-    }
-
     pub fn lease_until(&self, end: Moment) {
-        self.field(offset_of!(Queue, lease_ends)).store(end.0, SeqCst);
+        self.queue.lease_ends.store(end.0, SeqCst);
     }
 
     pub fn set_drained_at(&self, time: Moment) {
-        self.field(offset_of!(Queue, drained_at)).store(time.0, SeqCst);
+        self.queue.drained_at.store(time.0, SeqCst);
     }
 
     pub fn set_next_due(&self, due: Option<Moment>) {
-        self.field(offset_of!(Queue, next_due)).store(due.map_or(u64::MAX, |due| due.0), SeqCst);
+        self.queue.next_due.store(due.map_or(u64::MAX, |due| due.0), SeqCst);
     }
 
     pub fn count_out(&self, weight: u64) {
-        self.field(offset_of!(Queue, left)).fetch_add(weight, SeqCst);
+        self.queue.left.fetch_add(weight, SeqCst);
     }
 
     /// Writes a frame, behind its virtio-net header, that starts with route number `number`.
     pub fn send(&self, number: u32, route: &Route, frame: &[u8]) -> io::Result<()> {
-        let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(route));
-        let place = &self.routes.words()[number as usize * words.len()..];
-        place.iter().zip(words).for_each(|(place, &word)| place.store(word, Relaxed));
+        let (place, words) = (&self.routes[number as usize], bytemuck::cast::<_, [u64; 3]>(*route));
+        place.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
         self.tap.write(frame)
     }
 }

@@ -9,8 +9,10 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use limiter_common::{
+    budgets,
+    cache::{CacheClock, WAYS},
     fleet::Sharing,
-    mark::{MarkClock, Seeds},
+    hash::Seeds,
     rule::{self as kernel, Charge, MAX_GROUPS, MAX_RULES, RuleSet, Slot, Subject},
     settings::{Kind, Settings},
     state::Address,
@@ -18,39 +20,36 @@ use limiter_common::{
 };
 use nix::time::{ClockId, clock_getres};
 
-use super::{Options, ranges::RangeTables, roster::Roster, tables::Tables};
+use super::{Options, buckets, cache, ranges::RangeTables, roster::Roster};
 use crate::policy::{Action, Addresses, KeyBy, OnRedisFailure, Policy, Protocol, Rule, Unit};
 
-/// Sizes the marks of a byte rule, since big packets wait longest.
+/// Sizes the cache entries of a byte rule, since big packets wait longest.
 const FULL_PACKET: u32 = 1500;
 
-/// Marks are voided this many times while the table turns over once.
-const MARK_EPOCHS_PER_TURNOVER: u32 = 8;
-
-/// The settings that every generation of one agent has in common.
-pub struct Constants {
-    settings: Settings,
-}
-
-impl Constants {
-    pub fn new(options: &Options, tables: &Tables) -> Result<Self> {
-        let random = || getrandom::u64().map(|word| word | 1).map_err(anyhow::Error::msg);
-        let settings = Settings {
-            seeds: Seeds {
-                address: [random()?, random()?, random()?, random()?],
-                units: random()?,
-                v6: random()?,
-            },
-            jiffy: Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
-            mark_lines: if options.marks { tables.mark_lines } else { 0 },
-            keys_per_mark_epoch: options.max_keys
-                / (MARK_EPOCHS_PER_TURNOVER * super::cpu_count()?),
-            simulated: options.simulated,
-            diagnostics: log::log_enabled!(target: "limiter_ebpf", log::Level::Debug),
-            ..Settings::zeroed()
-        };
-        Ok(Self { settings })
+/// The settings that every generation of one agent has in common. `seeds` are an earlier agent's.
+pub fn common_settings(options: &Options, seeds: Option<Seeds>) -> Result<Settings> {
+    let mut random = [0u64; 7];
+    if options.simulated {
+        // So that a replay gives the same result every time.
+        fastrand::Rng::with_seed(1).fill(bytemuck::cast_slice_mut(&mut random));
+    } else {
+        getrandom::fill(bytemuck::cast_slice_mut(&mut random)).map_err(anyhow::Error::msg)?;
     }
+    Ok(Settings {
+        seeds: seeds.unwrap_or(bytemuck::cast(random.map(|word| word | 1))),
+        jiffy: Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
+        cached_rules: if options.cache { RuleSet::ALL } else { RuleSet::NONE },
+        // Half full at most, so that few lines overflow.
+        cache_ways: (2 * options.max_keys).next_multiple_of(WAYS as u32),
+        probation_sets: buckets::probation_sets(options.max_keys),
+        max_keys: options.max_keys,
+        simulated: options.simulated,
+        diagnostics: options.diagnostics,
+        shares: options.fleet,
+        orphan_fragments: budgets::orphan_fragments(),
+        exempt_icmp: budgets::exempt_icmp(),
+        ..Settings::zeroed()
+    })
 }
 
 pub fn rules_where(policy: &Policy, holds: impl Fn(&Rule) -> bool) -> RuleSet {
@@ -68,9 +67,7 @@ pub fn ports(policy: &Policy) -> Vec<RuleSet> {
     table
 }
 
-pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) -> Settings {
-    let plain_rules = || policy.rules.iter().filter(|rule| is_plain(rule));
-    let uniform_masks = plain_rules().next().map(masks).unwrap_or_default();
+pub fn settings(policy: &Policy, ranges: &RangeTables, common: &Settings) -> Settings {
     let mut group_keys = [0; MAX_GROUPS];
     for (position, group) in policy.groups.iter().enumerate() {
         group_keys[Slot::of_position(position).index()] = group_key(&group.name);
@@ -79,33 +76,44 @@ pub fn settings(policy: &Policy, ranges: &RangeTables, constants: &Constants) ->
         rule_count: policy.rules.len() as u32,
         has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
         lists_dry_run: policy.dry_run,
-        uniform_keys: plain_rules().all(|rule| masks(rule) == uniform_masks),
-        uniform_masks,
-        charges_bytes: policy.rules.iter().any(|rule| rule.limit.unit == Unit::Bytes),
+        has_deny_list: !policy.deny.is_empty(),
+        cache_salt: fastrand::u64(..),
+        cache_masks: cache::masks(policy),
+        cached_rules: common.cached_rules & cache::cached_rules(policy),
+        weighs_packets: policy.rules.iter().any(|rule| charge(rule) != Charge::Segments),
         rules_by_source: rules_where(policy, |rule| {
             rule.from.is_some() || rule.except != Addresses::default()
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
         request_rules: rules_where(policy, |rule| rule.requests.is_some()),
-        plain_rules: rules_where(policy, is_plain),
+        tcp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Udp),
+        udp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Tcp),
+        enforcing_rules: rules_where(policy, |rule| !rule.dry_run),
+        fragment_rules: rules_where(policy, |rule| {
+            rule.ports.is_any() && matches!(rule.limit.unit, Unit::Packets | Unit::Bytes)
+        }),
+        datagram_rules: rules_where(policy, |rule| {
+            charge(rule) == Charge::DatagramBytes && !rule.dry_run
+        }),
         source_trees: ranges.sources.shapes(),
         destination_trees: ranges.destinations.shapes(),
         rules_by_kind: rules_by_kind(policy),
         group_keys,
         holds: policy.holds(),
         answers: policy.answers(),
-        shares: policy.rules.iter().any(|rule| rule.shared.is_some()),
+        shares: common.shares && policy.rules.iter().any(|rule| rule.shared.is_some()),
         replies: policy.replies.meter,
-        ..constants.settings
+        ..*common
     }
 }
 
-fn is_plain(rule: &Rule) -> bool {
-    matches!(rule.limit.unit, Unit::Packets | Unit::Connections)
-        && (&rule.key, &rule.action) == (&KeyBy::Source, &Action::Drop)
-        && rule.to.is_none()
-        && !rule.dry_run
-        && !rule.holds()
+fn charge(rule: &Rule) -> Charge {
+    match rule.limit.unit {
+        Unit::Packets | Unit::Connections => Charge::Segments,
+        Unit::Bytes if rule.ports.is_any() => Charge::PacketBytes,
+        Unit::Bytes => Charge::DatagramBytes,
+        Unit::Requests => Charge::Request,
+    }
 }
 
 /// From the name, so that a group keeps its bucket when groups are reordered.
@@ -119,31 +127,25 @@ fn rules_by_kind(policy: &Policy) -> [RuleSet; Kind::TABLE_LEN] {
     let tcp = rules_where(policy, |rule| rule.protocol != Protocol::Udp);
     let udp = rules_where(policy, |rule| rule.protocol != Protocol::Tcp);
     let connections = rules_where(policy, |rule| rule.limit.unit == Unit::Connections);
-    let requests = rules_where(policy, |rule| rule.requests.is_some());
-    let every_fragment = rules_where(policy, |rule| rule.ports.is_any()) & !connections & !requests;
+    let any_packet = rules_where(policy, |rule| rule.requests.is_none());
     let mut table = [RuleSet::NONE; Kind::TABLE_LEN];
     for (kind, rules) in [
         (Kind::Udp, udp),
         (Kind::TcpOpening, tcp),
         (Kind::Tcp, tcp & !connections),
-        (Kind::Hidden, (tcp | udp) & !requests),
-        (Kind::UdpLaterFragment, udp & every_fragment),
-        (Kind::TcpLaterFragment, tcp & every_fragment),
-        (Kind::UnknownLaterFragment, every_fragment),
+        (Kind::LaterFragment, any_packet),
+        (Kind::HiddenPort, any_packet),
+        (Kind::HiddenSource, any_packet),
     ] {
         table[kind as usize] = rules;
     }
     table
 }
 
-pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<kernel::Rule> {
+pub fn rules(policy: &Policy, roster: &Roster, settings: &Settings) -> Vec<kernel::Rule> {
     let mut table = vec![kernel::Rule::zeroed(); MAX_RULES];
     for (position, (rule, member)) in policy.rules.iter().zip(&roster.members).enumerate() {
-        let (charge, usual_units) = match (rule.limit.unit, rule.ports.is_any()) {
-            (Unit::Bytes, true) => (Charge::PacketBytes, FULL_PACKET),
-            (Unit::Bytes, false) => (Charge::DatagramBytes, FULL_PACKET),
-            _ => (Charge::Segments, 1),
-        };
+        let usual_units = if rule.limit.unit == Unit::Bytes { FULL_PACKET } else { 1 };
         let usual_wait = if rule.penalty.is_some() {
             member.penalty
         } else {
@@ -152,11 +154,11 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
         let groups = rule.from.iter().flat_map(|from| &from.groups);
         table[Slot::of_position(position).index()] = kernel::Rule {
             masks: masks(rule),
-            salt: fastrand::u64(..),
+            salt: member.salt(),
             id: member.id,
             budget: member.budget,
-            mark_clock: MarkClock::for_wait(usual_wait, constants.settings.jiffy),
-            charge,
+            cache_clock: CacheClock::for_wait(usual_wait, settings.jiffy),
+            charge: charge(rule),
             subject: match rule.key {
                 KeyBy::Source => Subject::Source,
                 KeyBy::Destination => Subject::Destination,
@@ -172,7 +174,7 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
                 Action::Respond => kernel::Action::Respond,
             },
             holds: rule.holds(),
-            sharing: if constants.settings.simulated { Sharing::Never } else { sharing(rule) },
+            sharing: sharing(rule),
             caps_newcomers: member.newcomers.is_some(),
             meter: member.meter,
             penalty: member.penalty,
@@ -184,7 +186,7 @@ pub fn rules(policy: &Policy, roster: &Roster, constants: &Constants) -> Vec<ker
     table
 }
 
-fn masks(rule: &Rule) -> [Address; 2] {
+pub fn masks(rule: &Rule) -> [Address; 2] {
     let families = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     families.map(|zero| IpNet::new_assert(zero, rule.key_length(zero)).netmask().into())
 }

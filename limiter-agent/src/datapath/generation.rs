@@ -1,22 +1,21 @@
 //! One policy, frozen into its own copy of the kernel programs.
 
 use std::{
-    os::fd::OwnedFd,
+    os::fd::{AsFd, OwnedFd},
     sync::{Arc, Mutex},
 };
 
 use anyhow::Result;
 use bytemuck::{Pod, bytes_of, cast_slice};
-use limiter_common::{counters::PerCpu, http::Response, settings::Settings};
+use limiter_common::{counters::Counters, http::Response, settings::Settings};
 
 use super::{
-    Stats,
-    encode::{self, Constants},
+    Stats, encode,
     object::Object,
     ranges::RangeTables,
     requests,
     roster::{Member, Roster},
-    sys::Table,
+    sys,
     tables::Tables,
 };
 use crate::policy::{Policy, Rule};
@@ -25,24 +24,19 @@ pub struct Generation {
     pub policy: Arc<Policy>,
     pub roster: Roster,
     object: Mutex<Object>,
-    per_cpu: Table<u32, PerCpu>,
+    context: OwnedFd,
 }
 
 impl Generation {
-    pub fn load(
-        policy: Arc<Policy>,
-        roster: Roster,
-        tables: &Tables,
-        constants: &Constants,
-    ) -> Result<Self> {
+    pub fn load(policy: Arc<Policy>, roster: Roster, tables: &Tables) -> Result<Self> {
         let (ranges, ports) = (RangeTables::of(&policy), encode::ports(&policy));
         let settings = Settings {
             migrating: tables.is_migrating(),
             // Packets that an earlier policy delayed may still come back.
             holds: policy.holds() || tables.delay_line.get().is_some(),
-            ..encode::settings(&policy, &ranges, constants)
+            ..encode::settings(&policy, &ranges, &tables.settings)
         };
-        let rules = encode::rules(&policy, &roster, constants);
+        let rules = encode::rules(&policy, &roster, &settings);
         let patterns = requests::patterns(&policy);
         let makes_flows = policy.counts_requests() && tables.flows.get().is_none();
         let RangeTables { sources, destinations, classes } = &ranges;
@@ -55,11 +49,8 @@ impl Generation {
                 ("CLASSES", classes.len() as u32),
                 ("FLOWS", if makes_flows { requests::FLOWS } else { 1 }),
             ],
-            &[(
-                "POLICY",
-                &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports), bytes_of(&patterns)]
-                    .concat(),
-            )],
+            &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports), bytes_of(&patterns)]
+                .concat(),
         )?;
         fill(&object, "SOURCES_V4", &sources.v4.nodes)?;
         fill(&object, "SOURCES_V6", &sources.v6.nodes)?;
@@ -72,7 +63,8 @@ impl Generation {
             tables.flows.get_or_init(|| flows);
         }
         tables.share_with(&object)?;
-        Ok(Self { policy, roster, per_cpu: object.table("PER_CPU")?, object: Mutex::new(object) })
+        let context = object.map("CONTEXT")?.try_clone_to_owned()?;
+        Ok(Self { policy, roster, context, object: Mutex::new(object) })
     }
 
     pub fn program(&self, name: &str) -> Result<OwnedFd> {
@@ -90,8 +82,8 @@ impl Generation {
         Ok(Stats::sum(&self.policy, &self.per_cpu()?))
     }
 
-    pub fn per_cpu(&self) -> Result<Vec<PerCpu>> {
-        Ok(self.per_cpu.values(&0)?)
+    pub fn per_cpu(&self) -> Result<Vec<Counters>> {
+        Ok(sys::per_cpu_suffixes(self.context.as_fd())?)
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &Member)> {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use anyhow::Result;
 use limiter_common::{
-    order::{Operation, Order, Target},
+    command::{Command, Operation, Target},
     state::{Bucket, Key},
 };
 
@@ -61,9 +61,9 @@ impl Datapath {
         let generation = self.generation();
         let standings = generation.rules().filter_map(|(rule, member)| {
             let target = bucket_of(&generation.policy, rule, member, address)?;
-            Some(self.tables.bucket(target).map(|bucket| {
-                let (Bucket { state, penalty_ends, .. }, now) =
-                    (bucket.unwrap_or_default(), self.now());
+            let mut read = [member.command(Operation::READ, target)];
+            Some(self.tables.buckets.run(&mut read).map(|()| {
+                let (Bucket { state, penalty_ends, .. }, now) = (read[0].bucket, self.now());
                 let meter = member.meter;
                 Standing {
                     rule: rule.name.clone(),
@@ -75,28 +75,26 @@ impl Datapath {
                 }
             }))
         });
-        Ok(standings.collect::<Result<_, _>>()?)
+        standings.collect()
     }
 
-    /// Leaves alone the buckets that everyone shares. Returns each rule's name with the bucket.
-    pub fn refill(&self, address: IpAddr) -> Result<Vec<(String, Target)>> {
+    /// Leaves alone the buckets that everyone shares. Returns the others.
+    pub fn refill(&self, address: IpAddr) -> Result<Vec<Target>> {
         let generation = self.generation();
-        let own = generation.rules().filter(|(rule, _)| rule.key != KeyBy::All).filter_map(
-            |(rule, member)| {
-                Some((rule.name.clone(), bucket_of(&generation.policy, rule, member, address)?))
-            },
-        );
-        let own: Vec<_> = own.collect();
-        self.refill_buckets(own.iter().map(|&(_, target)| target))?;
-        Ok(own)
+        let own = generation.rules().filter(|(rule, _)| rule.key != KeyBy::All);
+        let refills = own.filter_map(|(rule, member)| {
+            let target = bucket_of(&generation.policy, rule, member, address)?;
+            Some(member.command(Operation::REFILL, target))
+        });
+        let mut refills: Vec<_> = refills.collect();
+        self.run_refills(&mut refills)?;
+        Ok(refills.iter().map(|refill| refill.target).collect())
     }
 
-    pub(super) fn refill_buckets(
-        &self,
-        targets: impl Iterator<Item = Target>,
-    ) -> std::io::Result<()> {
-        let refills = targets.map(|target| Order::new(Operation::REFILL, target, 0, 0));
-        self.tables.carry_out(&refills.chain([Order::VOID_MARKS]).collect::<Vec<_>>())
+    pub(super) fn run_refills(&self, refills: &mut [Command]) -> Result<()> {
+        self.tables.buckets.run(refills)?;
+        self.tables.signals.invalidate_cache();
+        Ok(())
     }
 
     /// The heaviest first.

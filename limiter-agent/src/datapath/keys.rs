@@ -4,11 +4,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use limiter_common::{
-    order::Target,
+    command::Target,
     state::{Address, Family, Key},
 };
 
-use super::{encode::group_key, roster::Member};
+use super::{
+    encode::{group_key, masks},
+    roster::Member,
+};
 use crate::{
     policy::{KeyBy, Policy, Rule},
     text,
@@ -39,10 +42,8 @@ pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {
 /// rule that keys by destination, the address is taken as the destination, and
 /// likewise as a header's value.
 pub fn bucket_of(policy: &Policy, rule: &Rule, member: &Member, address: IpAddr) -> Option<Target> {
-    let key = |address, family| Target::key(Key { address, rule: member.id, family });
     let by_prefix = || {
-        let network = IpNet::new_assert(address, rule.key_length(address)).network();
-        key(network.into(), Family::of(address))
+        Target::key(Key::of_address(member.id, &masks(rule), address.into(), Family::of(address)))
     };
     match rule.key {
         KeyBy::Destination => rule.covers_destination(address).then(by_prefix),
@@ -53,7 +54,8 @@ pub fn bucket_of(policy: &Policy, rule: &Rule, member: &Member, address: IpAddr)
         KeyBy::Group => {
             let groups = rule.from.iter().flat_map(|from| &from.groups);
             let first = groups.filter(|&&group| policy.groups[group].contains(address)).min()?;
-            Some(key(Address([group_key(&policy.groups[*first].name), 0]), Family::V4))
+            let address = Address([group_key(&policy.groups[*first].name), 0]);
+            Some(Target::key(Key { address, rule: member.id, family: Family::V4 }))
         }
     }
 }

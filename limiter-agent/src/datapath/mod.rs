@@ -6,8 +6,11 @@
 mod account;
 mod attach;
 mod bans;
+mod buckets;
+mod cache;
 mod delay_line;
 mod encode;
+mod filter;
 mod generation;
 mod handover;
 mod inspect;
@@ -20,23 +23,25 @@ mod ranges;
 mod requests;
 mod ring;
 mod roster;
+mod signals;
 mod simulator;
 mod stats;
+mod sweeper;
 mod sys;
 mod tables;
 
 use std::{
-    io,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use limiter_common::{
-    order::{Operation, Order, Target},
+    command::{Command, Operation, Target},
+    counters::Failure,
     state::REPLY_BUDGET,
-    time::Moment,
+    time::{Moment, Span},
 };
 use nix::time::{ClockId, clock_gettime};
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -52,13 +57,14 @@ pub use self::{
     ring::Ring,
     simulator::{Judgement, Outcome, Ruling, Simulator},
     stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
+    sweeper::SWEEP_EVERY,
 };
 use self::{
-    encode::Constants,
     generation::Generation,
     inspect::Refusals,
     pin::{Legacy, Pin},
     roster::Roster,
+    sweeper::{Losses, Sweeper},
     tables::Tables,
 };
 use crate::policy::Policy;
@@ -69,8 +75,10 @@ pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub max_keys: u32,
-    /// Marks change no verdict, which tests check by turning them off.
-    pub marks: bool,
+    /// The refusal cache changes no verdict, which tests check by turning it off.
+    pub cache: bool,
+    /// Whether the programs log samples of what they refuse.
+    pub diagnostics: bool,
     pub simulated: bool,
     /// Whether rules may share their buckets with a fleet.
     pub fleet: bool,
@@ -78,7 +86,8 @@ pub struct Options {
 
 impl Options {
     pub fn new(max_keys: u32) -> Self {
-        Self { max_keys, marks: true, simulated: false, fleet: false }
+        let diagnostics = log::log_enabled!(target: "limiter_ebpf", log::Level::Debug);
+        Self { max_keys, cache: true, diagnostics, simulated: false, fleet: false }
     }
 }
 
@@ -90,15 +99,15 @@ struct Live {
     /// What earlier generations counted.
     retired: Stats,
     refusals: Refusals,
-    /// Keys that were added and then found gone.
-    keys_gone: i64,
+    losses: Losses,
     links: Vec<Arc<Link>>,
 }
 
 pub struct Datapath {
     pub options: Options,
     tables: Tables,
-    constants: Constants,
+    /// And when it may run next.
+    sweeper: Mutex<(Sweeper, Moment)>,
     live: Mutex<Live>,
     /// Held through a reload or an attach, so that no link is left with an old program.
     changing: Mutex<()>,
@@ -115,6 +124,9 @@ impl Datapath {
         pin: Option<&Path>,
     ) -> Result<(Self, Diagnostics)> {
         crate::privileges::check()?;
+        if !options.simulated {
+            check_preemption()?;
+        }
         let pin = pin.map(Pin::lock).transpose()?;
         let legacy = pin
             .as_ref()
@@ -124,24 +136,23 @@ impl Datapath {
             open_delay_line(&tables)?;
         }
         refill_replies(&tables)?;
-        let constants = Constants::new(&options, &tables)?;
         let earlier = legacy.as_ref().map(|legacy| legacy.roster.clone()).unwrap_or_default();
         let roster = earlier.next(&policy);
-        handover::clear_new_budgets(&tables, &earlier, &roster)?;
-        let generation = Arc::new(Generation::load(policy, roster, &tables, &constants)?);
+        handover::clear_new_budgets(&tables.buckets, &earlier, &roster)?;
+        let generation = Arc::new(Generation::load(policy, roster, &tables)?);
         let live = Live {
             generation,
             draining: None,
             retired: Stats::default(),
             refusals: Refusals::default(),
-            keys_gone: 0,
+            losses: Losses::default(),
             links: Vec::new(),
         };
         Ok((
             Self {
                 options,
                 tables,
-                constants,
+                sweeper: Default::default(),
                 live: live.into(),
                 changing: ().into(),
                 accounts: Default::default(),
@@ -184,8 +195,8 @@ impl Datapath {
         let _changing = self.changing.lock().unwrap();
         let old = self.generation();
         let roster = old.roster.next(&policy);
-        handover::clear_new_budgets(&self.tables, &old.roster, &roster)?;
-        let new = Arc::new(Generation::load(policy, roster, &self.tables, &self.constants)?);
+        handover::clear_new_budgets(&self.tables.buckets, &old.roster, &roster)?;
+        let new = Arc::new(Generation::load(policy, roster, &self.tables)?);
         let keep_roster = |roster| self.pin.iter().try_for_each(|pin| pin.keep_roster(roster));
         keep_roster(&new.roster)?;
         self.close_accounts_missing_from(&new);
@@ -214,9 +225,7 @@ impl Datapath {
     }
 
     fn retire(&self, old: &Generation, new: &Generation) -> Result<()> {
-        if !self.options.simulated {
-            wait_for_running_programs();
-        }
+        self.wait_for_programs();
         {
             let mut live = self.live();
             live.retired = new.stats()?.zeroed().plus(&old.stats()?).plus(&live.retired);
@@ -233,9 +242,29 @@ impl Datapath {
     }
 
     fn hand_over(&self, old: &Roster, new: &Roster) -> Result<()> {
-        let keys = handover::run(&self.tables, old, new, || self.now())?;
-        let added = self.stats()?.totals.keys_added;
-        self.live().keys_gone = added as i64 - keys as i64;
+        handover::run(&self.tables.buckets, old, new, || self.now())?;
+        self.tables.signals.invalidate_cache();
+        Ok(())
+    }
+
+    /// Makes room in the table of buckets if it needs any. Due every [`SWEEP_EVERY`].
+    pub fn sweep(&self) -> Result<()> {
+        let (Tables { buckets, filter, signals, .. }, now) = (&self.tables, self.now());
+        let (sweeper, due) = &mut *self.sweeper.lock().unwrap();
+        if now < *due {
+            return Ok(());
+        }
+        let started = Instant::now();
+        if sweeper::is_needed(buckets) {
+            sweeper.sweep(buckets, &self.generation().roster, &self.stats()?.totals, now)?;
+            self.live().losses = sweeper.losses;
+        }
+        if filter.is_stale(signals) {
+            filter.rebuild(buckets, signals, || self.wait_for_programs())?;
+        }
+        // A flood must not get the agent to spend more than a tenth of a CPU here.
+        let rest = Span::saturating_from(10 * started.elapsed());
+        *due = now + if self.options.simulated { SWEEP_EVERY } else { rest };
         Ok(())
     }
 
@@ -245,15 +274,22 @@ impl Datapath {
         if let Some(draining) = &live.draining {
             stats = stats.plus(&draining.stats()?);
         }
-        let keys = stats.totals.keys_added.saturating_sub_signed(live.keys_gone);
-        stats.keys = keys.min(self.options.max_keys.into());
+        stats.keys = self.tables.buckets.len();
+        stats.refused_overflow = live.losses.overflowed;
+        stats.totals.failures[Failure::TableFull as usize] += live.losses.evicted;
         Ok(stats)
+    }
+
+    fn wait_for_programs(&self) {
+        if !self.options.simulated {
+            wait_for_running_programs();
+        }
     }
 
     /// The clock that the kernel program reads.
     fn now(&self) -> Moment {
         if self.options.simulated {
-            return Moment(self.tables.simulated_clock().load(Relaxed));
+            return Moment(self.tables.simulation.now.load(Relaxed));
         }
         now()
     }
@@ -274,8 +310,8 @@ fn open_delay_line(tables: &Tables) -> Result<Arc<DelayLine>> {
 }
 
 /// Debt from a slower `reply_rate` would otherwise silence a faster one.
-fn refill_replies(tables: &Tables) -> io::Result<()> {
-    tables.carry_out(&[Order::new(Operation::REFILL, Target::budget(REPLY_BUDGET), 0, 0)])
+fn refill_replies(tables: &Tables) -> Result<()> {
+    tables.buckets.run(&mut [Command::new(Operation::REFILL, Target::budget(REPLY_BUDGET))])
 }
 
 /// Waits out an RCU grace period, which no run of a network program outlasts.
@@ -286,8 +322,15 @@ pub fn wait_for_running_programs() {
     }
 }
 
-fn cpu_count() -> Result<u32> {
-    let count =
-        aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;
-    Ok(count as u32)
+/// Each CPU has one context, which is safe only while nothing interrupts a program with another run.
+pub fn check_preemption() -> Result<()> {
+    // The same text as `uname -v`. Where /proc is hidden, that call is all there is.
+    let version = std::fs::read_to_string("/proc/sys/kernel/version")
+        .unwrap_or_else(|_| rustix::system::uname().version().to_string_lossy().into_owned());
+    ensure!(
+        !version.contains("PREEMPT_RT"),
+        "this kernel is built with PREEMPT_RT, where one packet can interrupt the judging of another \
+         and get its verdict; use a kernel without it"
+    );
+    Ok(())
 }

@@ -9,6 +9,7 @@ use aya::{
     programs::{Program, ProgramError, SchedClassifier, TcAttachType, tc},
 };
 use bytemuck::Pod;
+use limiter_common::settings::Frozen;
 
 use super::sys::{self, Table};
 
@@ -18,7 +19,11 @@ pub struct Object(Ebpf);
 
 impl Object {
     /// Creates the maps. Programs are verified when they are first asked for.
-    pub fn load(sizes: &[(&str, u32)], globals: &[(&str, &[u8])]) -> Result<Self> {
+    ///
+    /// `policy` is the start of a [`Frozen`], whose rest is zeros.
+    pub fn load(sizes: &[(&str, u32)], policy: &[u8]) -> Result<Self> {
+        let mut policy = policy.to_vec();
+        policy.resize(size_of::<Frozen>(), 0);
         let mut loader = EbpfLoader::new();
         // The programs read no kernel structures, so the kernel's own types can be freed.
         loader.btf(None);
@@ -26,9 +31,7 @@ impl Object {
         for &(map, entries) in sizes {
             loader.map_max_entries(map, entries);
         }
-        for &(name, bytes) in globals {
-            loader.override_global(name, bytes, true);
-        }
+        loader.override_global("POLICY", &*policy, true);
         loader.load(OBJECT).map(Self).context("cannot create the kernel's maps")
     }
 
@@ -36,6 +39,7 @@ impl Object {
         match self.0.map(name) {
             Some(
                 Map::Array(map)
+                | Map::HashMap(map)
                 | Map::LpmTrie(map)
                 | Map::LruHashMap(map)
                 | Map::PerCpuArray(map)
@@ -102,7 +106,7 @@ fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
     let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
     let log = verifier_log.to_string();
     log::trace!("{log}");
-    let lines: Vec<_> = log.lines().collect();
+    let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("subprog ")).collect();
     let end = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
     anyhow::anyhow!(
         "the kernel refused {name} ({io_error}); limiter needs Linux 6.1 or later\n{end}"

@@ -5,6 +5,7 @@
 //! | `layout` | an array of one word: [`LAYOUT`]. It comes first and goes first |
 //! | `roster` | an array holding the [`Roster`] as JSON, without which buckets mean nothing |
 //! | `buckets`, `budgets` | the maps that the program charges |
+//! | `probation`, `occupancy` | what goes with `buckets` if it is a plain hash map. Without them it is copied |
 //! | `link-MODE-NAME` | a link for each interface, with the name in hexadecimal |
 //! | `http-NAME` | the link of the HTTP program there, if some rule counts requests |
 
@@ -21,6 +22,7 @@ use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
     Link,
+    buckets::{Buckets, KeyMaps},
     roster::Roster,
     sys::{self, Table},
 };
@@ -31,6 +33,8 @@ use crate::{lock::Lock, policy::Mode};
 const LAYOUT: u64 = 1;
 
 const MAPS: [&str; 4] = ["layout", "roster", "buckets", "budgets"];
+/// An agent that does not know these copies `buckets` to a map of its own, and leaves them behind.
+const BESIDE_BUCKETS: [&str; 2] = ["probation", "occupancy"];
 const DRAFT: &str = "draft";
 
 /// What an earlier agent left.
@@ -38,6 +42,8 @@ pub struct Legacy {
     pub roster: Roster,
     pub buckets: Table<Key, Bucket>,
     pub budgets: Table<u32, Budget>,
+    /// If `buckets` can be used as it is.
+    pub key_maps: Option<KeyMaps>,
 }
 
 pub struct PinnedLink {
@@ -109,12 +115,20 @@ impl Pin {
         open("layout")?;
         let mut json = Vec::new();
         Table::<u32, u8>::new(open("roster")?).context("its roster")?.for_each(|_, byte| {
-            json.extend(byte);
-            Ok(())
+            json.push(byte);
+            io::Result::Ok(())
         })?;
+        let buckets = Table::new(open("buckets")?).context("its buckets")?;
+        let key_maps = match BESIDE_BUCKETS.map(open) {
+            [Ok(probation), Ok(occupancy)] if buckets.is_plain_hash() => {
+                Some(KeyMaps { table: buckets.try_clone()?, probation, occupancy })
+            }
+            _ => None,
+        };
         let legacy = Legacy {
+            key_maps,
             roster: serde_json::from_slice(&json).context("its roster is unreadable")?,
-            buckets: Table::new(open("buckets")?).context("its buckets")?,
+            buckets,
             budgets: Table::new(open("budgets")?).context("its budgets")?,
         };
         ensure!(legacy.budgets.capacity() == BUDGETS, "its budgets have another layout");
@@ -125,10 +139,14 @@ impl Pin {
         links_in(&self.folder)
     }
 
-    pub(super) fn keep_maps(&self, buckets: BorrowedFd, budgets: BorrowedFd) -> Result<()> {
+    pub(super) fn keep_maps(&self, Buckets { keys, budgets, .. }: &Buckets) -> Result<()> {
         self.keep_array("layout", &[LAYOUT])?;
-        self.keep("buckets", buckets)?;
-        self.keep("budgets", budgets)
+        // It goes first and comes last, so that a crash leaves no mixture of two agents' maps.
+        remove_if_present(&self.folder.join("occupancy"))?;
+        self.keep("buckets", keys.table.as_fd())?;
+        self.keep("budgets", budgets.as_fd())?;
+        self.keep("probation", keys.probation.as_fd())?;
+        self.keep("occupancy", keys.occupancy.as_fd())
     }
 
     /// Due before a program uses the roster's ids, so that no later agent gives them out again.
@@ -218,7 +236,8 @@ pub fn detach(folder: &Path) -> Result<Vec<String>> {
         "{} is not on a bpffs, so it is no pin",
         folder.display()
     );
-    MAPS.iter().chain(&[DRAFT]).try_for_each(|name| remove_if_present(&folder.join(name)))?;
+    let mut entries = MAPS.iter().chain(&BESIDE_BUCKETS).chain(&[DRAFT]);
+    entries.try_for_each(|name| remove_if_present(&folder.join(name)))?;
     let links = links_in(folder)?;
     let interfaces = links.iter().map(|link| link.interface.clone()).collect();
     links.into_iter().try_for_each(PinnedLink::remove)?;

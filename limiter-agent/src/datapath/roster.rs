@@ -1,12 +1,15 @@
 //! Which state belongs to which rule. Buckets follow a rule's name for as long as they keep their
 //! meaning.
 
+use std::hash::Hasher;
+
+use bytemuck::bytes_of;
 use limiter_common::{
+    command::{Command, Operation, Target},
     meter::Meter,
     state::{RULE_BUDGETS, RuleId},
     time::Span,
 };
-
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Policy, Rule};
@@ -22,6 +25,21 @@ pub struct Member {
     pub meter: Meter,
     pub newcomers: Option<Meter>,
     pub penalty: Span,
+}
+
+impl Member {
+    /// Keys on probation cannot be listed, and so not fitted to new limits. This makes them start afresh.
+    pub fn salt(&self) -> u64 {
+        let mut hasher = fnv::FnvHasher::default();
+        [bytes_of(&self.id), bytes_of(&self.meter), bytes_of(&self.penalty)]
+            .into_iter()
+            .for_each(|bytes| hasher.write(bytes));
+        hasher.finish()
+    }
+
+    pub fn command(&self, operation: Operation, target: Target) -> Command {
+        Command { salt: self.salt(), meter: self.meter, ..Command::new(operation, target) }
+    }
 }
 
 /// In the order of the policy's rules. Its JSON is part of the pinned layout.

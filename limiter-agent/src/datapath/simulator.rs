@@ -1,19 +1,19 @@
 //! The real kernel program, attached to nothing and on a clock of the caller's choosing.
 
 use std::{
-    mem::offset_of,
     net::IpAddr,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use bytemuck::Zeroable;
 use limiter_common::{
     counters::{List, Verdict},
     rule::Slot,
-    simulation::Simulation,
     state::Key,
     time::Moment,
 };
@@ -89,26 +89,23 @@ impl Simulator {
 
     /// As [`Simulator::judge`], with the reasons.
     pub fn explain(&self, frame: &[u8], time: Duration) -> Result<Judgement> {
-        let words = self.datapath.tables.simulation.words();
-        words.iter().for_each(|word| word.store(0, Relaxed));
+        let report = &self.datapath.tables.simulation;
+        let take = |word: &AtomicU64| word.swap(0, Relaxed);
+        let take_key =
+            |words: &[AtomicU64; 3]| bytemuck::cast::<_, Key>(words.each_ref().map(take));
+        let units = report.rulings.iter().map(|ruling| &ruling.units);
+        units.chain(&report.source).chain([&report.list]).for_each(|word| word.store(0, Relaxed));
         let outcome = self.judge(frame, time)?;
-        let mut report = Simulation::zeroed();
-        let copy: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut report));
-        copy.iter_mut().zip(words).for_each(|(copy, word)| *copy = word.load(Relaxed));
         let rulings = (0..self.datapath.policy().rules.len()).filter_map(|rule| {
-            let ruling = report.rulings[Slot::of_position(rule).index()];
-            let verdict = Verdict::ALL[ruling.verdict as usize];
-            (ruling.units > 0).then_some(Ruling {
-                rule,
-                key: ruling.key,
-                units: ruling.units,
-                verdict,
-            })
+            let ruling = &report.rulings[Slot::of_position(rule).index()];
+            let (key, units) = (take_key(&ruling.key), take(&ruling.units) as u32);
+            let verdict = Verdict::ALL[take(&ruling.verdict) as usize];
+            (units > 0).then_some(Ruling { rule, key, units, verdict })
         });
-        let rulings: Vec<_> = rulings.collect();
-        let list = report.list.checked_sub(1).map(|list| List::ALL[list as usize]);
-        let source =
-            (list.is_some() || !rulings.is_empty()).then(|| report.source.to_ip(report.family));
+        let rulings = rulings.collect();
+        let list = take(&report.list).checked_sub(1).map(|list| List::ALL[list as usize]);
+        let source = take_key(&report.source);
+        let source = (source.rule.0 != 0).then(|| source.address.to_ip(source.family));
         Ok(Judgement { outcome, source, list, rulings })
     }
 
@@ -120,7 +117,8 @@ impl Simulator {
     /// As [`Simulator::judge`]. If it is rejected, the frame becomes the reply.
     pub fn rewrite(&self, frame: &mut Vec<u8>, time: Duration) -> Result<Outcome> {
         let now = Moment::from_nanos(time.as_nanos() as u64);
-        self.datapath.tables.simulated_clock().store(now.0, Relaxed);
+        self.datapath.tables.simulation.now.store(now.0, Relaxed);
+        self.datapath.sweep()?;
         let first = self.run(&self.program, self.mode == Mode::Tc, frame, now)?;
         match (first, &self.requests) {
             (Outcome::Passed, Some(requests)) => self.run(requests, true, frame, now),
@@ -143,11 +141,9 @@ impl Simulator {
         frame: &mut Vec<u8>,
         now: Moment,
     ) -> Result<Outcome> {
-        let tables = &self.datapath.tables;
         let action = sys::test_run(program.as_fd(), frame)
             .context("the kernel would not run the program on a packet")?;
-        let due = &tables.simulation.words()[offset_of!(Simulation, due) / size_of::<u64>()];
-        let due = Moment(due.swap(0, Relaxed));
+        let due = Moment(self.datapath.tables.simulation.due.swap(0, Relaxed));
         Ok(match (is_tc, action) {
             _ if due.0 != 0 => Outcome::Delayed((due - now).into()),
             (false, XDP_PASS) | (true, TC_NEXT) => Outcome::Passed,

@@ -1,7 +1,7 @@
 //! Counters summed over CPUs, under the names that users see.
 
 use limiter_common::{
-    counters::{Failure, List, PerCpu, RuleTraffic, Totals, Traffic, Verdict},
+    counters::{Counters, Exception, Failure, List, RuleTraffic, Totals, Traffic, Verdict},
     rule::Slot,
 };
 
@@ -32,6 +32,16 @@ pub fn failure_name(failure: Failure) -> &'static str {
         Failure::NotHeld => "not_held",
         Failure::Reply => "reply",
         Failure::NotShared => "not_shared",
+        Failure::TableFull => "table_full",
+    }
+}
+
+pub fn exception_name(exception: Exception) -> &'static str {
+    match exception {
+        Exception::ExemptIcmp => "exempt_icmp",
+        Exception::Unparsed => "unparsed",
+        Exception::RefusedFragment => "refused_fragment",
+        Exception::OrphanFragment => "orphan_fragment",
     }
 }
 
@@ -56,11 +66,13 @@ pub struct Stats {
     pub totals: Totals,
     /// How many keys the table holds.
     pub keys: u64,
+    /// Times that a drained key found the table full of others like it.
+    pub refused_overflow: u64,
     pub rules: Vec<RuleStats>,
 }
 
 impl Stats {
-    pub(super) fn sum(policy: &Policy, cpus: &[PerCpu]) -> Self {
+    pub(super) fn sum(policy: &Policy, cpus: &[Counters]) -> Self {
         let rules = policy.rules.iter().enumerate().map(|(position, rule)| {
             let slot = Slot::of_position(position).index();
             RuleStats {
@@ -68,7 +80,8 @@ impl Stats {
                 traffic: sum(cpus.iter().map(|cpu| cpu.rules[slot])),
             }
         });
-        Self { totals: sum(cpus.iter().map(|cpu| cpu.totals)), keys: 0, rules: rules.collect() }
+        let totals = sum(cpus.iter().map(|cpu| cpu.totals));
+        Self { totals, rules: rules.collect(), ..Self::default() }
     }
 
     /// The same rules, with nothing counted.
@@ -92,6 +105,14 @@ impl Stats {
 
     pub fn rule(&self, name: &str) -> Option<&RuleStats> {
         self.rules.iter().find(|rule| rule.name == name)
+    }
+
+    pub fn failures(&self, failure: Failure) -> u64 {
+        self.totals.failures[failure as usize]
+    }
+
+    pub fn exceptions(&self) -> [(&'static str, u64); Exception::ALL.len()] {
+        Exception::ALL.map(|kind| (exception_name(kind), self.totals.exceptions[kind as usize]))
     }
 
     pub fn listed(&self, list: List) -> u64 {

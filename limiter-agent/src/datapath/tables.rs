@@ -1,4 +1,4 @@
-//! The maps that outlive a policy, and the program that changes them.
+//! The maps that outlive a policy.
 
 use std::{
     os::fd::{AsFd, OwnedFd},
@@ -8,100 +8,101 @@ use std::{
 use anyhow::{Context, Result};
 use limiter_common::{
     bans::{Entry, Prefix},
-    fleet::NOTE_RING_BYTES,
-    mark::WAYS,
-    order::{MAX_ORDERS, Order, Target},
+    cache::WAYS,
+    fleet::DIRTY_RING_BYTES,
+    settings::Settings,
     simulation::Simulation,
-    state::{Bucket, Budget, Key},
+    state::{Bucket, Key},
 };
 
 use super::{
     DelayLine, Diagnostics, Options,
-    ledger::Notes,
+    buckets::{Buckets, KeyMaps},
+    encode,
+    filter::{self, Filter},
     object::Object,
     pin::Legacy,
-    sys::{self, Mapped, Table},
+    signals::Signals,
+    sys::{Mapped, Table},
 };
 
-const SHARED: [&str; 9] = [
+const SHARED: [&str; 12] = [
     "ALLOWANCES",
     "BANS",
     "BAN_FILTER",
     "BUCKETS",
+    "PROBATION",
+    "OCCUPANCY",
     "BUDGETS",
-    "MARKS",
-    ".data.signals",
+    "CACHE",
+    "KEY_FILTER",
+    "DIRTY_KEYS",
     "SIMULATION",
     "AYA_LOGS",
 ];
 
-/// The free entries that an LRU map hands a CPU at a time, evicting if it must.
-const LRU_BATCH: u32 = 128;
-
 pub struct Tables {
-    pub buckets: Table<Key, Bucket>,
-    pub budgets: Table<u32, Budget>,
-    pub simulation: Mapped,
+    /// Those that every generation has in common.
+    pub settings: Settings,
+    pub buckets: Buckets,
+    pub filter: Filter,
+    pub signals: Signals,
+    pub simulation: Mapped<Simulation<AtomicU64>>,
     pub allowances: Table<Prefix, Entry>,
     pub bans: Table<Prefix, Entry>,
     pub ban_filter: Table<u32, u64>,
-    pub mark_lines: u32,
+    pub dirty_keys: OwnedFd,
     /// Made when a rule first needs it.
     pub delay_line: OnceLock<Arc<DelayLine>>,
     shared: Vec<(&'static str, OwnedFd)>,
-    orders: OwnedFd,
-    pub notes: Option<Notes>,
     /// Made by the first generation that counts requests.
     pub flows: OnceLock<OwnedFd>,
-    /// An earlier agent's buckets, if their table had another size.
+    /// An earlier agent's buckets, if their table had another size or kind.
     former: Mutex<Option<Table<Key, Bucket>>>,
 }
 
 impl Tables {
-    pub fn create(
-        &Options { max_keys, fleet, .. }: &Options,
-        legacy: Option<&Legacy>,
-    ) -> Result<(Self, Diagnostics)> {
-        // With these spares, nothing is evicted before `max_keys` keys are in.
-        let spares = LRU_BATCH * (super::cpu_count()? + 1);
-        // Half full at most, so that few lines overflow.
-        let mark_lines = (2 * max_keys).div_ceil(WAYS as u32);
-        let capacity = max_keys + spares;
-        let (kept, former) = match legacy.map(|legacy| &legacy.buckets) {
-            Some(buckets) if buckets.capacity() == capacity => (Some(buckets), None),
-            former => (None, former),
-        };
-        let mut sizes =
-            vec![("BUCKETS", if kept.is_some() { 1 } else { capacity }), ("MARKS", mark_lines)];
-        sizes.extend(fleet.then_some(("NOTES", NOTE_RING_BYTES)));
-        let mut object = Object::load(&sizes, &[]).with_context(|| {
-            format!("cannot make room for {max_keys} keys; try a lower max_keys")
-        })?;
-        kept.map_or(Ok(()), |buckets| object.share("BUCKETS", buckets.as_fd()))?;
+    pub fn create(options: &Options, legacy: Option<&Legacy>) -> Result<(Self, Diagnostics)> {
+        let max_keys = options.max_keys;
+        let kept = legacy.and_then(|legacy| legacy.key_maps.as_ref());
+        let kept = kept.filter(|maps| maps.table.capacity() == max_keys);
+        let settings = encode::common_settings(options, kept.map(KeyMaps::seeds).transpose()?)?;
+        let mut sizes = vec![
+            ("CACHE", settings.cache_ways / WAYS as u32),
+            ("KEY_FILTER", filter::most_words(max_keys)),
+        ];
+        if kept.is_none() {
+            sizes.extend([("BUCKETS", max_keys), ("PROBATION", settings.probation_sets)]);
+        }
+        sizes.extend(options.fleet.then_some(("DIRTY_KEYS", DIRTY_RING_BYTES)));
+        let mut object =
+            Object::load(&sizes, bytemuck::bytes_of(&settings)).with_context(|| {
+                format!("cannot make room for {max_keys} keys; try a lower max_keys")
+            })?;
+        let signals = Signals::create()?;
+        object.share(".data.signals", signals.as_fd())?;
+        for (name, map) in kept.iter().flat_map(|maps| maps.by_name()) {
+            object.share(name, map)?;
+        }
         legacy.map_or(Ok(()), |legacy| object.share("BUDGETS", legacy.budgets.as_fd()))?;
-        let former =
-            former.map(|former| Table::new(former.as_fd().try_clone_to_owned()?)).transpose()?;
+        let former = legacy.filter(|_| kept.is_none()).map(|legacy| legacy.buckets.try_clone());
         let shared = SHARED.map(|name| Ok((name, object.map(name)?.try_clone_to_owned()?)));
         let tables = Self {
-            buckets: object.table("BUCKETS")?,
-            budgets: object.table("BUDGETS")?,
-            simulation: Mapped::new(object.map("SIMULATION")?, size_of::<Simulation>())?,
+            settings,
+            buckets: Buckets::new(&mut object, settings.seeds)?,
+            filter: Filter::new(object.map("KEY_FILTER")?, max_keys, settings.seeds)?,
+            signals,
+            simulation: Mapped::new(object.map("SIMULATION")?)?,
             allowances: object.table("ALLOWANCES")?,
             bans: object.table("BANS")?,
             ban_filter: object.table("BAN_FILTER")?,
-            mark_lines,
+            dirty_keys: object.map("DIRTY_KEYS")?.try_clone_to_owned()?,
             delay_line: OnceLock::new(),
             flows: OnceLock::new(),
-            former: former.into(),
+            former: former.transpose()?.into(),
             shared: shared.into_iter().collect::<Result<_>>()?,
-            orders: object.program("limiter_orders")?,
-            notes: fleet.then(|| Notes::new(&mut object)).transpose()?,
         };
         Ok((tables, object.take_logger()?))
-    }
-
-    pub fn simulated_clock(&self) -> &AtomicU64 {
-        &self.simulation.words()[std::mem::offset_of!(Simulation, now) / size_of::<u64>()]
     }
 
     pub fn is_migrating(&self) -> bool {
@@ -120,21 +121,7 @@ impl Tables {
             .try_for_each(|former| object.share("FORMER", former.as_fd()))?;
         self.delay_line.get().map_or(Ok(()), |line| line.share_with(object))?;
         self.flows.get().map_or(Ok(()), |flows| object.share("FLOWS", flows.as_fd()))?;
-        self.notes.as_ref().map_or(Ok(()), |notes| notes.share_with(object))?;
+        object.share(".data.signals", self.signals.as_fd())?;
         self.shared.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
-    }
-
-    pub fn bucket(&self, target: Target) -> std::io::Result<Option<Bucket>> {
-        match target.budget {
-            Target::KEYED => self.buckets.get(&target.key),
-            index => Ok(self.budgets.get(&(index as u32))?.map(|budget| budget.bucket)),
-        }
-    }
-
-    pub fn carry_out(&self, orders: &[Order]) -> std::io::Result<()> {
-        for batch in orders.chunks(MAX_ORDERS) {
-            sys::test_run(self.orders.as_fd(), &mut bytemuck::cast_slice(batch).to_vec())?;
-        }
-        Ok(())
     }
 }

@@ -11,13 +11,17 @@ use super::{
     report::{Report, Status},
 };
 use crate::{
-    datapath::{Options, Simulator},
+    datapath::{self, Options, Simulator},
     policy::{Config, Flags, Mode},
     privileges,
     text::Printable,
 };
 
 pub fn check_kernel(report: &mut Report) {
+    if let Err(error) = datapath::check_preemption() {
+        let fix = "boot a kernel that is not a real-time one";
+        report.add(Status::Problem, [Problem::new(error.to_string(), fix)]);
+    }
     let kernel = Kernel::running();
     if kernel >= Kernel::OLDEST {
         return report.ok(kernel.to_string());

@@ -4,10 +4,10 @@
 use std::hash::Hasher;
 
 use anyhow::Result;
-use bytemuck::Zeroable;
 use limiter_common::{
-    fleet::{Note, Settlement, Step},
-    order::Target,
+    command::{Command, Operation, Target},
+    fleet::DirtyKey,
+    state::Bucket,
     time::Moment,
 };
 
@@ -35,7 +35,7 @@ pub fn lane_of(name: &BucketName, lanes: usize) -> usize {
 
 impl Books {
     pub fn new(datapath: &Datapath, max_keys: u32) -> Result<Self> {
-        Ok(Self { ring: datapath.note_ring()?, backlog: Backlog::new(max_keys) })
+        Ok(Self { ring: datapath.dirty_keys()?, backlog: Backlog::new(max_keys) })
     }
 
     /// What was spent stays in the buckets, where the next catching up finds it.
@@ -45,7 +45,7 @@ impl Books {
 
     /// Returns how many reports were left out.
     pub fn read_notes(&mut self, ledger: &mut Ledger, lanes: &[Lane]) -> Result<u64> {
-        let mut notes: Vec<Note> = Vec::new();
+        let mut notes: Vec<DirtyKey> = Vec::new();
         let most = MOST_NOTES.min(self.backlog.room());
         self.ring.drain(most, |bytes| notes.push(bytemuck::pod_read_unaligned(bytes)));
         let (mut skipped, now) = (0, now());
@@ -70,8 +70,8 @@ impl Books {
         kind: Kind,
         targets: Vec<Target>,
     ) -> Result<()> {
-        let moment = now();
-        let notes = targets.into_iter().map(|target| Note { target, moment, first_units: 0 });
+        let since = now();
+        let notes = targets.into_iter().map(|target| DirtyKey { target, since, first_units: 0 });
         for (_, name, report) in collect(ledger, lanes, kind, notes.collect())? {
             match kind {
                 Kind::Refill => self.backlog.add_first(name, report),
@@ -86,19 +86,22 @@ fn collect(
     ledger: &mut Ledger,
     lanes: &[Lane],
     kind: Kind,
-    notes: Vec<Note>,
-) -> Result<impl Iterator<Item = (Note, BucketName, Report)>> {
-    let (mut named, mut settlements) = (Vec::new(), Vec::new());
+    notes: Vec<DirtyKey>,
+) -> Result<impl Iterator<Item = (DirtyKey, BucketName, Report)>> {
+    let (mut named, mut commands) = (Vec::new(), Vec::new());
     for note in notes {
         let Some(account) = ledger.owner_of(&note.target) else { continue };
         named.push((note, account.name_of(&note.target), account.penalty));
-        let (target, meter) = (note.target, account.meter);
-        settlements.push(Settlement { step: Step::COLLECT, target, meter, ..Zeroable::zeroed() });
+        commands.push(account.command(Operation::COLLECT, note.target));
     }
-    ledger.settle(&mut settlements)?;
-    Ok(named.into_iter().zip(settlements).map(move |((note, name, penalty), collected)| {
+    ledger.run(&mut commands)?;
+    // A bucket that has gone has nothing to report, but can be refilled elsewhere.
+    let found = named.into_iter().zip(commands).filter(move |(_, collected)| {
+        collected.operation != Operation::FAILED || kind == Kind::Refill
+    });
+    Ok(found.map(move |((note, name, penalty), collected)| {
         let heard = lanes[lane_of(&name, lanes.len())].heard;
-        (note, name, Report::new(kind, penalty, &collected, note.moment, heard))
+        (note, name, Report::new(kind, penalty, &collected, note.since, heard))
     }))
 }
 
@@ -109,33 +112,27 @@ pub fn raise(
     standings: &[(BucketName, Standing)],
 ) -> Result<u64> {
     let Some(clock) = lane.clock() else { return Ok(0) };
-    let (mut refills, mut settlements, now) = (Vec::new(), Vec::new(), now());
+    let (mut refills, mut raises, now) = (Vec::new(), Vec::new(), now());
     for (name, standing) in standings {
         let Some(account) = ledger.account(name.digest) else { continue };
         let (target, meter) = (account.target_of(name), account.meter);
         if standing.refilled > lane.heard {
-            refills.push(target);
+            refills.push(account.command(Operation::REFILL, target));
             // What came before the refill is void.
-            settlements.retain(|earlier: &Settlement| earlier.target != target);
+            raises.retain(|earlier: &Command| earlier.target != target);
         }
         let (full_at, penalty_ends) =
             (clock.to_local(standing.full_at), clock.to_local(standing.penalty_ends));
         if full_at.max(penalty_ends) > now {
             let state = meter.state(full_at, standing.count as u64);
             let penalty_ends = if penalty_ends > now { penalty_ends } else { Moment(0) };
-            settlements.push(Settlement {
-                step: Step::RAISE,
-                target,
-                meter,
-                state,
-                penalty_ends,
-                unsettled: 0,
-            });
+            let bucket = Bucket { state, penalty_ends, unsynced: 0 };
+            raises.push(Command { bucket, ..account.command(Operation::RAISE, target) });
         }
     }
     if !refills.is_empty() {
-        ledger.refill(&refills)?;
+        ledger.refill(&mut refills)?;
     }
-    ledger.settle(&mut settlements)?;
-    Ok(settlements.iter().filter(|settlement| settlement.step == Step::FAILED).count() as u64)
+    ledger.run(&mut raises)?;
+    Ok(raises.iter().filter(|raise| raise.operation == Operation::FAILED).count() as u64)
 }

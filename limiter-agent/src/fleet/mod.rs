@@ -22,7 +22,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use limiter_common::{
-    order::Target,
+    command::Target,
     time::{Moment, Span},
 };
 use serde::{Deserialize, Serialize};
@@ -91,18 +91,18 @@ pub struct Fleet {
 
 impl Fleet {
     /// Rules get the benefit of the doubt until the first attempt to reach Redis has ended.
-    pub fn new(url: &RedisUrl, prefix: &str, datapath: &Datapath) -> Result<Self> {
-        datapath.set_fleet_lease(now() + LEASE)?;
+    pub fn new(url: &RedisUrl, prefix: &str, datapath: &Datapath) -> Self {
+        datapath.set_fleet_lease(now() + LEASE);
         let (requests, inbox) = mpsc::channel();
         let health = Health { url: url.to_string(), ..Health::default() };
-        Ok(Self {
+        Self {
             url: url.clone(),
             prefix: prefix.to_owned(),
             state: State { health, ..State::default() }.into(),
             settled: Condvar::new(),
             requests,
             inbox: inbox.into(),
-        })
+        }
     }
 
     /// The body of the thread. It returns only if it cannot start.
@@ -168,16 +168,15 @@ impl Fleet {
         self.state.lock().unwrap()
     }
 
-    fn renew_lease(&self, datapath: &Datapath) -> Result<()> {
+    fn renew_lease(&self, datapath: &Datapath) {
         let end = now() + LEASE;
-        datapath.set_fleet_lease(end)?;
+        datapath.set_fleet_lease(end);
         let mut state = self.state();
         let before = state.lease_ends.replace(end);
         if state.logged_outage.take().is_some() || before.is_none_or(|before| before <= now()) {
             log::info!("Redis is up, at {}", Printable(&state.health.url));
         }
         state.health.error = None;
-        Ok(())
     }
 
     /// A connection that is back before the lease ends is no outage.
@@ -185,7 +184,7 @@ impl Fleet {
         let cause = Printable(&self.url.without_passwords(cause_of(error))).to_string();
         let mut state = self.state();
         if state.lease_ends.is_none() && !state.has_settled {
-            datapath.set_fleet_lease(Moment(0)).unwrap_or_else(|error| log::error!("{error}"));
+            datapath.set_fleet_lease(Moment::NEVER);
         }
         let is_down = state.lease_ends.is_none_or(|end| end <= now());
         if is_down && state.logged_outage.as_ref() != Some(&cause) {

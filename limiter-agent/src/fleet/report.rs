@@ -1,8 +1,10 @@
 //! What this node has to tell the fleet about one bucket.
 
 use limiter_common::{
-    fleet::{Settlement, units_in},
+    command::Command,
+    fleet::units_in,
     meter::Meter,
+    state::Bucket,
     time::{Moment, Span},
 };
 
@@ -41,13 +43,12 @@ impl Report {
     pub fn new(
         kind: Kind,
         penalty: Span,
-        collected: &Settlement,
+        collected: &Command,
         noted: Moment,
         heard: Microseconds,
     ) -> Self {
-        let Settlement { meter, penalty_ends, .. } = *collected;
-        let (full_at, count) = meter.parts(collected.state);
-        let units = units_in(collected.unsettled);
+        let Command { meter, bucket: Bucket { state, penalty_ends, unsynced }, .. } = *collected;
+        let ((full_at, count), units) = (meter.parts(state), units_in(unsynced));
         Self { kind, meter, penalty, since: noted, units, full_at, count, penalty_ends, heard }
     }
 

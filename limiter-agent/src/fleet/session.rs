@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use limiter_common::order::Target;
+use limiter_common::command::Target;
 
 use super::{
     Fleet, Request, agreement,
@@ -75,7 +75,7 @@ impl Session<'_> {
                 self.collect(&requests)?;
                 phase = self.catch_up(phase)?;
                 let in_step = self.exchange(&phase, heartbeat)?;
-                self.fleet.renew_lease(self.datapath)?;
+                self.fleet.renew_lease(self.datapath);
                 requests.into_iter().for_each(Request::answer);
                 if !in_step {
                     thread::sleep(ROUND);

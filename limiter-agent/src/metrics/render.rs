@@ -83,6 +83,11 @@ pub fn render(agent: &Agent) -> Result<String> {
         ["list"],
         List::ALL.map(|list| ([list_name(list)], stats.listed(list))),
     )?;
+    page.counters(
+        ("limiter_exceptions_total", "Packets that lists and rules did not decide alone, by kind."),
+        ["kind"],
+        stats.exceptions().map(|(kind, count)| ([kind], count)),
+    )?;
     page.gauge(
         ("limiter_reload_ok", "0 if the last reload failed."),
         agent.reload_ok.load(Relaxed),

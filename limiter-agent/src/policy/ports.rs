@@ -46,6 +46,13 @@ impl Ports {
         Self(ranges)
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let meet = |a: &RangeInclusive<u16>, b: &RangeInclusive<u16>| {
+            a.start() <= b.end() && b.start() <= a.end()
+        };
+        self.0.iter().any(|own| other.0.iter().any(|theirs| meet(own, theirs)))
+    }
+
     pub fn is_any(&self) -> bool {
         self.0 == [EVERY_PORT]
     }

@@ -52,6 +52,8 @@ const FRAMINGS: &[Framing] = &[
 
 fn hiding_their_port() -> Vec<(&'static str, Vec<u8>)> {
     let padded = |frame: Vec<u8>| [frame, OTHER.to_be_bytes().repeat(10)].concat();
+    let nested =
+        |offset| udp(OTHER, 0).v6_fragment(offset, false).v6_fragment(0, true).from(CLIENT_V6);
     vec![
         ("a cut-off UDP header", udp(OTHER, 0).cut(3).from(CLIENT)),
         ("a cut-off TCP header", syn(OTHER).cut(2).from(CLIENT_V6)),
@@ -59,6 +61,9 @@ fn hiding_their_port() -> Vec<(&'static str, Vec<u8>)> {
         ("a cut-off extension", udp(OTHER, 0).behind_options(1, 64).cut(16).from(CLIENT_V6)),
         ("nine extension headers", udp(OTHER, 0).behind_options(9, 8).from(CLIENT_V6)),
         ("seventeen tags", tagged(&[DOT1Q; 17], udp(OTHER, 0).from(CLIENT))),
+        ("a port that Linux trims off", udp(OTHER, 0).cut(7).v4_fragment(0, true)),
+        ("a fragment in a fragment", nested(0)),
+        ("a later fragment in a first one", nested(1448)),
     ]
 }
 

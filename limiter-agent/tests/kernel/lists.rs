@@ -23,6 +23,7 @@ fn allow_beats_deny_and_both_come_before_rules() {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_denied_source_loses_everything_but_what_a_host_cannot_do_without() {
     let limiter = limiter("--deny 0.0.0.0/0,::/0");
+    let query = icmp(58, 130, 0).behind_extension(HOP_BY_HOP, 8).from("fe80::1");
     let cases = [
         ("a ping", icmp(1, 8, 0).from(CLIENT), 0),
         ("an IPv6 ping", icmp(58, 128, 0).from(CLIENT_V6), 0),
@@ -31,8 +32,8 @@ fn a_denied_source_loses_everything_but_what_a_host_cannot_do_without() {
         ("ARP", ethernet(0x0806, &[0; 28]), 1),
         ("fragmentation needed", icmp(1, 3, 4).from(CLIENT), 1),
         ("packet too big", icmp(58, 2, 0).from(CLIENT_V6), 1),
-        ("neighbour solicitation", icmp(58, 135, 0).from(CLIENT_V6), 1),
-        ("a multicast query", icmp(58, 130, 0).behind_extension(HOP_BY_HOP, 8).from(CLIENT_V6), 1),
+        ("neighbour solicitation", with_hop_limit(255, icmp(58, 135, 0).from(CLIENT_V6)), 1),
+        ("a multicast query", with_hop_limit(1, query), 1),
     ];
     for (description, frame, expected) in cases {
         assert_eq!(passed(&limiter, &frame, 1, Duration::ZERO), expected, "{description}");

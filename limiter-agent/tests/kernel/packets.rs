@@ -1,6 +1,6 @@
 //! Frames, layer by layer, including ones that no well-behaved stack would send.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use etherparse::{IpNumber, Ipv4Header, Ipv6Header, TcpHeader, UdpHeader};
 
@@ -10,6 +10,10 @@ pub const SERVER: &str = "198.51.100.1";
 pub const SERVER_V6: &str = "2001:db8:ffff::1";
 const CLIENT_PORT: u16 = 40_000;
 
+pub const ICMP: u8 = 1;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const ICMPV6: u8 = 58;
 pub const HOP_BY_HOP: u8 = 0;
 pub const ROUTING: u8 = 43;
 pub const DESTINATION_OPTIONS: u8 = 60;
@@ -23,13 +27,13 @@ pub struct Payload {
 
 pub fn udp(port: u16, data: usize) -> Payload {
     let header = UdpHeader::without_ipv4_checksum(CLIENT_PORT, port, data).unwrap();
-    Payload { protocol: 17, bytes: [&header.to_bytes()[..], &vec![0; data]].concat() }
+    Payload { protocol: UDP, bytes: [&header.to_bytes()[..], &vec![0; data]].concat() }
 }
 
 pub fn tcp(port: u16, set_flags: impl FnOnce(&mut TcpHeader)) -> Payload {
     let mut header = TcpHeader::new(CLIENT_PORT, port, 1000, 512);
     set_flags(&mut header);
-    Payload { protocol: 6, bytes: header.to_bytes().to_vec() }
+    Payload { protocol: TCP, bytes: header.to_bytes().to_vec() }
 }
 
 pub fn syn(port: u16) -> Payload {
@@ -75,7 +79,7 @@ impl Payload {
 
     /// In a frame to the server of the source's family.
     pub fn from(self, source: &str) -> Vec<u8> {
-        self.between(source, if source.contains(':') { SERVER_V6 } else { SERVER })
+        self.between(source, server_for(source))
     }
 
     pub fn between(self, source: &str, destination: &str) -> Vec<u8> {
@@ -101,7 +105,7 @@ impl Payload {
     /// In an IPv4 frame from [`CLIENT`] to [`SERVER`].
     pub fn in_v4(self, adjust: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
         let [source, destination] =
-            [CLIENT, SERVER].map(|address| address.parse::<std::net::Ipv4Addr>().unwrap().octets());
+            [CLIENT, SERVER].map(|address| address.parse::<Ipv4Addr>().unwrap().octets());
         let mut header =
             Ipv4Header::new(0, 64, IpNumber(self.protocol), source, destination).unwrap();
         adjust(&mut header);
@@ -111,12 +115,57 @@ impl Payload {
     }
 
     pub fn v4_fragment(self, offset: u16, more: bool) -> Vec<u8> {
-        self.in_v4(|header| {
+        Datagram::new(CLIENT, 0).fragment(self, offset, more)
+    }
+}
+
+/// What the fragments of one datagram have in common.
+#[derive(Clone, Copy)]
+pub struct Datagram<'a> {
+    pub source: &'a str,
+    pub destination: &'a str,
+    pub id: u32,
+}
+
+impl<'a> Datagram<'a> {
+    /// To the server of the source's family.
+    pub fn new(source: &'a str, id: u32) -> Self {
+        Self { source, destination: server_for(source), id }
+    }
+
+    pub fn first(self, payload: Payload) -> Vec<u8> {
+        self.fragment(payload, 0, true)
+    }
+
+    pub fn later(self, protocol: u8, offset: u16, length: usize) -> Vec<u8> {
+        self.fragment(Payload { protocol, bytes: vec![0; length] }, offset, true)
+    }
+
+    pub fn fragment(self, payload: Payload, offset: u16, more: bool) -> Vec<u8> {
+        let (Ok(source), Ok(destination)) = (self.source.parse(), self.destination.parse()) else {
+            let mut fragment = payload.v6_fragment(offset, more);
+            fragment.bytes[4..8].copy_from_slice(&self.id.to_be_bytes());
+            return fragment.between(self.source, self.destination);
+        };
+        payload.in_v4(|header| {
+            [header.source, header.destination] =
+                [source, destination].map(|address: Ipv4Addr| address.octets());
+            header.identification = self.id.try_into().unwrap();
             header.dont_fragment = false;
             header.more_fragments = more;
             header.fragment_offset = (offset / 8).try_into().unwrap();
         })
     }
+}
+
+fn server_for(source: &str) -> &'static str {
+    if source.contains(':') { SERVER_V6 } else { SERVER }
+}
+
+/// Changes an untagged IPv6 frame.
+pub fn with_hop_limit(hop_limit: u8, mut frame: Vec<u8>) -> Vec<u8> {
+    frame[14 + 7] = hop_limit;
+    frame
 }
 
 pub fn ethernet(ether_type: u16, payload: &[u8]) -> Vec<u8> {

@@ -43,11 +43,12 @@ fn a_refused_large_packet_does_not_bar_a_small_one() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_datagram_pays_once_however_it_is_fragmented() {
-    let first = udp(80, 2972).cut(1480).v4_fragment(0, true);
-    let later = udp(0, 1472).v4_fragment(1480, false);
+    let first = |id| Datagram::new(CLIENT, id).first(udp(80, 2972).cut(1480));
+    let later = Datagram::new(CLIENT, 0).fragment(udp(0, 1472), 1480, false);
     for (port, expected) in [("80", [2, 9]), ("any", [4, 0])] {
         let limiter = limiter(&format!("--port {port} --rate 1kB/hour --burst 6000"));
-        assert_eq!([&first, &later].map(|frame| passed(&limiter, frame, 9, NOW)), expected);
+        let firsts = (0..9).map(|id| passed(&limiter, &first(id), 1, NOW)).sum();
+        assert_eq!([firsts, passed(&limiter, &later, 9, NOW)], expected);
     }
 }
 

@@ -37,7 +37,8 @@ fn every_program_takes_under_half_of_the_verifiers_limit() -> anyhow::Result<()>
     // A leaky bucket makes a TAP device.
     let costs = Namespace::new()?.run(|| {
         let policy = Arc::new(file_policy(&largest_policy()));
-        Datapath::load(policy, Options::new(MAX_KEYS), None)?.0.verifier_costs()
+        let options = Options { fleet: true, diagnostics: true, ..Options::new(MAX_KEYS) };
+        Datapath::load(policy, options, None)?.0.verifier_costs()
     })?;
     println!("{costs:?}");
     assert!(costs.iter().any(|(name, _)| name == "limiter_xdp"));

@@ -7,13 +7,13 @@ use crate::{
 };
 
 impl Meter {
-    /// The state of a node that is in `local`, hears `fleet`, and has spent `unsettled` units that
+    /// The state of a node that is in `local`, hears `fleet`, and has spent `unsynced` units that
     /// the fleet does not know of. Hearing the same twice changes nothing.
     #[inline(always)]
-    pub fn merge(&self, local: State, fleet: State, unsettled: u64, now: Moment) -> State {
-        let unsettled = unsettled.min(self.capacity).min(u32::MAX.into());
+    pub fn merge(&self, local: State, fleet: State, unsynced: u64, now: Moment) -> State {
+        let unsynced = unsynced.min(self.capacity).min(u32::MAX.into());
         if !self.is_window() {
-            return State(local.0.max((Moment(fleet.0) + self.cost(unsettled as u32)).0));
+            return State(local.0.max((Moment(fleet.0) + self.cost(unsynced as u32)).0));
         }
         let ((end, count), (fleet_end, fleet_count)) =
             (self.window_of(local), self.window_of(fleet));
@@ -25,7 +25,7 @@ impl Meter {
         } else {
             // They overlap, so they are one window, which began with the fleet's first packet.
             let end = if fleet_end + tolerance < end { fleet_end } else { end };
-            State(end.0 | count.max(fleet_count + unsettled).min(self.capacity))
+            State(end.0 | count.max(fleet_count + unsynced).min(self.capacity))
         }
     }
 
@@ -64,10 +64,10 @@ mod tests {
     }
 
     #[test]
-    fn a_bucket_takes_the_deeper_debt_and_keeps_what_is_unsettled() {
+    fn a_bucket_takes_the_deeper_debt_and_keeps_what_is_unsynced() {
         let meter = Meter::bucket(10, Duration::from_secs(1), 10).unwrap();
-        let merge = |local, fleet, unsettled| {
-            meter.merge(State(at(local).0), State(at(fleet).0), unsettled, at(0))
+        let merge = |local, fleet, unsynced| {
+            meter.merge(State(at(local).0), State(at(fleet).0), unsynced, at(0))
         };
         assert_eq!(merge(300, 900, 0), State(at(900).0));
         assert_eq!(merge(300, 900, 2), State(at(1100).0));
@@ -79,7 +79,7 @@ mod tests {
     fn windows_that_overlap_are_one() {
         let meter = Meter::window(10, Duration::from_secs(10)).unwrap();
         let window = |end, count| meter.state(at(end), count);
-        let merge = |local, fleet, unsettled| meter.merge(local, fleet, unsettled, at(9_990));
+        let merge = |local, fleet, unsynced| meter.merge(local, fleet, unsynced, at(9_990));
         let local = window(15_000, 2);
         assert_eq!(merge(local, window(12_000, 5), 1), window(12_000, 6));
         assert_eq!(merge(local, window(12_000, 10), 2), window(12_000, 10));

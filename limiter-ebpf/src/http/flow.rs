@@ -1,27 +1,33 @@
 //! What is remembered of a connection: its last request, and what became of it.
 
-use bytemuck::Zeroable;
+use aya_ebpf::{macros::map, maps::LruHashMap};
+use bytemuck::{Pod, Zeroable};
 use limiter_common::{
     rule::RuleSet,
     state::{Address, Family, RuleId},
     time::Moment,
 };
 
-use super::Desk;
 use crate::{
-    act::segment::{ACK, SYN, Segment},
-    raw::{requests, verified_once},
+    raw::{global::verified_once, maps::copy_out},
+    wire::{
+        packet::Packet,
+        segment::{ACK, SYN, Segment},
+    },
 };
+
+#[map]
+static FLOWS: LruHashMap<Ends, Flow> = LruHashMap::with_max_entries(1, 0);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Ends {
+struct Ends {
     addresses: [Address; 2],
     family: Family,
     ports: u32,
 }
 
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Flow {
     /// When a charged request is due, or when an answered one's connection is forgotten.
@@ -72,7 +78,7 @@ impl Flow {
 }
 
 #[inline(always)]
-fn ends(Desk { packet, segment, .. }: &Desk) -> Ends {
+fn ends(packet: &Packet, segment: &Segment) -> Ends {
     Ends {
         addresses: [packet.source, packet.destination],
         family: packet.family,
@@ -82,22 +88,22 @@ fn ends(Desk { packet, segment, .. }: &Desk) -> Ends {
 
 verified_once!(
     /// A SYN starts afresh, or a client could open each connection at the same sequence number.
-    pub fn recall(desk: &mut Desk) -> u32 {
-        desk.flow = match requests::flow(ends(desk)) {
-            Some(flow) if desk.segment.flags & SYN == 0 => flow,
+    pub fn recall(packet: &Packet, segment: &Segment, into: &mut Flow) {
+        *into = match copy_out(&FLOWS, ends(packet, segment)) {
+            Some(flow) if segment.flags & SYN == 0 => flow,
             Some(_) => {
-                requests::forget_flow(ends(desk));
+                FLOWS.remove(ends(packet, segment)).ok();
                 Flow::zeroed()
             }
             None => Flow::zeroed(),
         };
-        0
     }
 );
 
 verified_once!(
-    pub fn remember(desk: &Desk) -> u32 {
-        requests::keep_flow(ends(desk), desk.flow);
-        0
+    /// The table makes room by itself, and a flow that is not kept costs only a second charge.
+    pub fn remember(packet: &Packet, segment: &Segment, flow: &Flow) {
+        // By value, because Linux 6.1 takes both only from the stack.
+        FLOWS.insert(ends(packet, segment), *flow, 0).ok();
     }
 );

@@ -1,75 +1,85 @@
 //! Making a refused request into its response.
 
+use aya_ebpf::{macros::map, maps::Array};
 use bytemuck::{cast_slice, cast_slice_mut};
 use limiter_common::{
-    counters::{Failure, PerCpu},
-    http::Piece,
-    rule::{Action, Slot},
+    counters::Failure,
+    http::{Piece, Response},
+    rule::{Action, MAX_RULES, Slot},
 };
 
-use super::Desk;
+use super::exchange::Exchange;
 use crate::{
-    act::{
+    pipeline::{context::Context, reject::admits_reply},
+    policy,
+    raw::{bounds::opaque, frame::Frame, global::verified_once, tc::TcFrame},
+    wire::{
         checksum::Sum,
-        reject::answerable,
+        packet::Packet,
         segment::{ACK, FIN, PSH, Segment, Stamps},
     },
-    charge,
-    raw::{frame::TcFrame, opaque, policy, requests, rewrite::Rewrite, verified_once},
 };
 
-/// A number in decimal, and zeros after it.
-pub type Digits = [u32; 4];
+/// By [`Slot`].
+#[map]
+static RESPONSES: Array<Response> = Array::with_max_entries(MAX_RULES as u32, 0);
 
 verified_once!(
-    /// Makes the frame what the desk's flow describes, and notes where that ends. Zero if it cannot or may not.
-    pub fn make_response(frame: TcFrame, desk: &mut Desk, cpu: &mut PerCpu) -> u32 {
-        let slot = Slot::of_index(opaque(desk.flow.slot.into()) as u32);
+    /// Makes the frame what the flow describes, and notes where that ends. False if it cannot or may not.
+    pub fn make_response(frame: TcFrame, exchange: &mut Exchange, context: &mut Context) -> bool {
+        let slot = Slot::of_index(opaque(exchange.flow.slot.into()) as u32);
         let rule = policy::rule(slot);
         // A reload may have come since the first response.
-        let is_current = rule.id == desk.flow.rule && rule.action == Action::Respond;
-        let Some(response) = requests::response(slot).filter(|_| is_current) else { return 0 };
-        let Some(draft) = answerable(frame, &desk.packet).filter(|_| charge::admits_reply()) else {
-            return 0;
-        };
+        let is_current = rule.id == exchange.flow.rule && rule.action == Action::Respond;
+        let response = RESPONSES.get(slot.index() as u32).filter(|_| is_current);
+        let Some(response) = response else { return false };
+        if !context.draft.address_to_sender(frame, &context.packet) || !admits_reply(context) {
+            return false;
+        }
 
-        let head = response.head;
+        let (Context { packet, draft, counters, .. }, head) = (context, response.head);
         let tail =
-            if desk.flow.omits_body != 0 { response.tail_without_body } else { response.tail };
-        let digit_count = spell_retry_after(desk);
+            if exchange.flow.omits_body != 0 { response.tail_without_body } else { response.tail };
+        let digit_count = spell_retry_after(exchange);
+        let Exchange { segment, flow, stamps, digits, .. } = exchange;
         let tail_start = head.length + digit_count;
         let length = tail_start + tail.length;
         let sum_of = |piece: Piece| Sum(piece.sum.into());
-        let sum =
-            sum_of(head) + Sum::of(&desk.digits).at(head.length) + sum_of(tail).at(tail_start);
-        desk.flow.response_end = desk.flow.response_start.wrapping_add(length + 1);
-        desk.stamps = Stamps::echoing(frame, &desk.packet);
+        let sum = sum_of(head) + Sum::of(digits).at(head.length) + sum_of(tail).at(tail_start);
+        flow.response_end = flow.response_start.wrapping_add(length + 1);
+        *stamps = Stamps::echoing(frame, packet);
 
-        let segment = reply(desk, desk.flow.response_start, ACK | PSH | FIN);
-        let header_length = segment.write_with(draft, &desk.packet, &desk.stamps, (length, sum));
-        let made = draft.replace(frame, &desk.packet, header_length, length).is_some_and(|data| {
+        let reply = reply(segment, packet, flow.response_start, ACK | PSH | FIN);
+        let header_length = reply.write_with(draft, packet, stamps, (length, sum));
+        let is_made = draft.replace(frame, packet, header_length, length).is_some_and(|data| {
             frame.store(data, head.length, &response.head_bytes)
-                && frame.store(data + head.length, digit_count, cast_slice(&desk.digits))
+                && frame.store(data + head.length, digit_count, cast_slice(digits))
                 && frame.store(data + tail_start, tail.length, &response.tail_bytes)
         });
-        cpu.totals.failures[Failure::Reply as usize] += u64::from(!made);
-        made.into()
+        counters.fail(Failure::Reply, !is_made);
+        is_made
     }
 );
 
 verified_once!(
     /// Makes the frame an acknowledgement of itself.
-    pub fn make_acknowledgement(frame: TcFrame, desk: &mut Desk) -> u32 {
-        let Some(draft) = answerable(frame, &desk.packet) else { return 0 };
-        desk.stamps = Stamps::echoing(frame, &desk.packet);
-        let segment = reply(desk, desk.flow.response_end, ACK);
-        let length = segment.write_with(draft, &desk.packet, &desk.stamps, (0, Sum::default()));
-        draft.replace(frame, &desk.packet, length, 0).is_some().into()
+    pub fn make_acknowledgement(
+        frame: TcFrame,
+        exchange: &mut Exchange,
+        context: &mut Context,
+    ) -> bool {
+        let Context { packet, draft, .. } = context;
+        draft.address_to_sender(frame, packet) && {
+            exchange.stamps = Stamps::echoing(frame, packet);
+            let reply = reply(&exchange.segment, packet, exchange.flow.response_end, ACK);
+            let length = reply.write_with(draft, packet, &exchange.stamps, (0, Sum::default()));
+            draft.replace(frame, packet, length, 0).is_some()
+        }
     }
 );
 
 #[inline(always)]
-fn reply(Desk { segment, packet, .. }: &Desk, sequence: u32, flags: u8) -> Segment {
+fn reply(segment: &Segment, packet: &Packet, sequence: u32, flags: u8) -> Segment {
     Segment {
         ports: segment.ports.rotate_left(16),
         sequence,
@@ -80,16 +90,15 @@ fn reply(Desk { segment, packet, .. }: &Desk, sequence: u32, flags: u8) -> Segme
 
 verified_once!(
     /// Returns how many digits it has.
-    fn spell_retry_after(desk: &mut Desk) -> u32 {
-        desk.digits = [0; _];
-        let digits: &mut [u8] = cast_slice_mut(&mut desk.digits);
-        let (seconds, mut count) = (desk.flow.retry_after_seconds, 0);
+    fn spell_retry_after(exchange: &mut Exchange) -> u32 {
+        exchange.digits = [0; _];
+        let digits: &mut [u8] = cast_slice_mut(&mut exchange.digits);
+        let (seconds, mut count) = (exchange.flow.retry_after_seconds, 0);
         for place in
             [1_000_000_000, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1]
         {
             if seconds >= place {
-                digits[opaque(count) as usize % size_of::<Digits>()] =
-                    b'0' + (seconds / place % 10) as u8;
+                digits[opaque(count) as usize % digits.len()] = b'0' + (seconds / place % 10) as u8;
                 count += 1;
             }
         }

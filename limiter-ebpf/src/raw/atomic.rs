@@ -2,13 +2,22 @@
 
 use core::{
     cell::UnsafeCell,
-    intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg},
+    intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_or, atomic_xadd, atomic_xchg},
 };
 
+#[derive(bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Word(UnsafeCell<u64>);
 
+// SAFETY: every access is to the whole word at once.
+unsafe impl Sync for Word {}
+
 impl Word {
+    #[inline(always)]
+    pub const fn new(value: u64) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
     #[inline(always)]
     pub fn get(&self) -> u64 {
         // SAFETY: BPF reads an aligned word in one piece.
@@ -33,6 +42,12 @@ impl Word {
     pub fn swap(&self, new: u64) -> u64 {
         // SAFETY: the pointer is to a live, aligned word.
         unsafe { atomic_xchg::<u64, { SeqCst }>(self.0.get(), new) }
+    }
+
+    #[inline(always)]
+    pub fn set_bits(&self, bits: u64) {
+        // SAFETY: the pointer is to a live, aligned word.
+        unsafe { atomic_or::<u64, u64, { SeqCst }>(self.0.get(), bits) };
     }
 
     /// Adds with wrapping, and returns what the word was.

@@ -1,6 +1,9 @@
 //! Global functions, which the verifier checks once and not at every call.
 
-use super::frame::{TcFrame, XdpFrame};
+use aya_ebpf::bindings::{__sk_buff, xdp_md};
+use bytemuck::{NoUninit, Zeroable};
+
+use super::{frame::Frame, tc::TcFrame, xdp::XdpFrame};
 
 /// What such a function can take. The verifier knows only numbers, the context, and pointers to
 /// memory that may be null.
@@ -35,34 +38,99 @@ macro_rules! argument {
 }
 
 argument! {
+    [] bool as u32: |truth| truth.into(), Some(truth != 0);
     [] u32 as u32: |number| number, Some(number);
     [] u64 as u64: |number| number, Some(number);
-    [] XdpFrame as *mut aya_ebpf::bindings::xdp_md: |frame| frame.0, Some(XdpFrame(frame));
-    [] TcFrame as *mut aya_ebpf::bindings::__sk_buff: |frame| frame.0, Some(TcFrame(frame));
+    [] XdpFrame as *mut xdp_md: |frame| frame.0, Some(XdpFrame(frame));
+    [] TcFrame as *mut __sk_buff: |frame| frame.0, Some(TcFrame(frame));
     // SAFETY: the caller's reference outlives the call.
     [T] &T as *const T: |value| value, unsafe { value.as_ref() };
     // SAFETY: the caller's reference outlives the call.
     [T] &mut T as *mut T: |value| value, unsafe { value.as_mut() };
 }
 
-/// Defines a global function. Its result must be a number.
+/// A global function's result as the number that it must be.
+#[inline(always)]
+pub fn pack<T: NoUninit>(result: T) -> u64 {
+    const { assert!(size_of::<T>() <= size_of::<u64>()) };
+    let mut number = 0u64;
+    // SAFETY: it fits, and all its bytes are initialised.
+    unsafe { (&raw mut number).cast::<T>().write(result) };
+    number
+}
+
+/// # Safety
+///
+/// `number` must be zero, or what [`pack`] made of a `T`.
+#[inline(always)]
+pub unsafe fn unpack<T: Zeroable>(number: u64) -> T {
+    // SAFETY: the caller vouches for it.
+    unsafe { core::mem::transmute_copy(&number) }
+}
+
+/// A frame of either kind. The choice is always made at compile time.
+pub enum AnyFrame {
+    Xdp(XdpFrame),
+    Tc(TcFrame),
+}
+
+impl AnyFrame {
+    #[inline(always)]
+    pub fn of<F: Frame>(frame: F) -> Self {
+        let context = frame.context();
+        if F::IS_XDP {
+            Self::Xdp(XdpFrame(context.cast()))
+        } else {
+            Self::Tc(TcFrame(context.cast()))
+        }
+    }
+}
+
+/// Defines a global function. One that takes `impl Frame` is compiled for each kind of frame.
 macro_rules! verified_once {
-    ($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty $body:block) => {
+    ($(#[$doc:meta])* $vis:vis fn $name:ident($frame:ident: impl Frame, $($arg:ident: $type:ty),* $(,)?)
+        -> $result:ty $body:block) => {
         $(#[$doc])*
         #[inline(always)]
-        $vis fn $name($($arg: $type),*) -> $result {
-            use $crate::raw::global::Argument;
+        $vis fn $name(frame: impl Frame, $($arg: $type),*) -> $result {
+            use $crate::raw::{global::AnyFrame, tc::TcFrame, xdp::XdpFrame};
 
-            #[expect(unsafe_code, reason = "only an exported symbol is global")]
-            #[unsafe(no_mangle)]
-            #[inline(never)]
-            extern "C" fn $name($($arg: <$type as Argument>::Raw),*) -> $result {
-                // SAFETY: the only caller is below.
-                $(let Some($arg) = (unsafe { <$type>::from_raw($arg) }) else { return 0 };)*
-                $body
+            #[inline(always)]
+            fn body($frame: impl Frame, $($arg: $type),*) -> $result $body
+
+            match AnyFrame::of(frame) {
+                AnyFrame::Xdp(frame) => verified_once!(
+                    @call $name "_xdp" (frame: XdpFrame, $($arg: $type),*) { body(frame, $($arg),*) }
+                ),
+                AnyFrame::Tc(frame) => verified_once!(
+                    @call $name "_tc" (frame: TcFrame, $($arg: $type),*) { body(frame, $($arg),*) }
+                ),
             }
-            $name($($arg.into_raw()),*)
         }
     };
+    ($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty)? $body:block) => {
+        $(#[$doc])*
+        #[inline(always)]
+        $vis fn $name($($arg: $type),*) $(-> $result)? {
+            #[inline(always)]
+            fn body($($arg: $type),*) $(-> $result)? $body
+
+            verified_once!(@call $name "" ($($arg: $type),*) { body($($arg),*) })
+        }
+    };
+    (@call $name:ident $suffix:literal ($($arg:ident: $type:ty),*) $body:block) => {{
+        #![expect(unsafe_code, reason = "only an exported symbol is global")]
+        use $crate::raw::global::{Argument, pack, unpack};
+
+        #[unsafe(export_name = concat!(stringify!($name), $suffix))]
+        #[inline(never)]
+        extern "C" fn $name($($arg: <$type as Argument>::Raw),*) -> u64 {
+            // SAFETY: the only caller is below.
+            $(let Some($arg) = (unsafe { <$type>::from_raw($arg) }) else { return 0 };)*
+            pack($body)
+        }
+        // SAFETY: the body has the type that this function returns.
+        unsafe { unpack($name($($arg.into_raw()),*)) }
+    }};
 }
 pub(crate) use verified_once;

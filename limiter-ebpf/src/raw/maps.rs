@@ -1,163 +1,123 @@
-//! The maps that the program writes. The agent sets the sizes that depend on the configuration.
+//! The kinds of map for which aya has no safe access. Each map is declared beside its owner.
 
-use core::mem::offset_of;
+use core::cell::UnsafeCell;
 
 use aya_ebpf::{
-    bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
-    macros::map,
-    maps::{Array, LpmTrie, LruHashMap, PerCpuArray, lpm_trie},
+    bindings::BPF_F_MMAPABLE,
+    maps::{HashMap, LruHashMap, PerCpuArray},
 };
-use limiter_common::{
-    bans::{self, Entry, Prefix},
-    counters::PerCpu,
-    mark::{Line, WAYS},
-    order::Target,
-    simulation::Simulation,
-    state::{self, Bucket, Budget, Key, Signals},
-};
-
-use super::atomic::Word;
-use crate::{act::Draft, charge::Claim, judge::Case};
+use bytemuck::{AnyBitPattern, Zeroable};
 
 /// Only a mappable array starts on a page, and so has its entries on whole cache lines.
-pub const ALIGNED: u32 = BPF_F_MMAPABLE;
+pub const MAPPABLE: u32 = BPF_F_MMAPABLE;
 
-#[map]
-static BUCKETS: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
-/// An earlier agent's table of another size, while its keys are being copied.
-#[map]
-static FORMER: LruHashMap<Key, Bucket> = LruHashMap::with_max_entries(1, 0);
-#[map]
-static BUDGETS: Array<Budget> = Array::with_max_entries(state::BUDGETS, ALIGNED);
-#[map]
-static MARKS: Array<Line> = Array::with_max_entries(1, ALIGNED);
-// A section is a map too, but one that is reached without a lookup.
-#[unsafe(link_section = ".data.signals")]
-#[unsafe(no_mangle)]
-static mut SIGNALS: Signals =
-    Signals { mark_epoch: 0, has_bans: 0, fleet_lease_ends: limiter_common::time::Moment(0) };
-#[map]
-static SIMULATION: Array<Simulation> = Array::with_max_entries(1, BPF_F_MMAPABLE);
-#[map]
-static PER_CPU: PerCpuArray<PerCpu> = PerCpuArray::with_max_entries(1, 0);
-
-// These would not fit on the stack.
-#[map]
-static CASE: PerCpuArray<Case> = PerCpuArray::with_max_entries(1, 0);
-#[map]
-static CLAIM: PerCpuArray<Claim> = PerCpuArray::with_max_entries(1, 0);
-#[map]
-static DRAFT: PerCpuArray<Draft> = PerCpuArray::with_max_entries(1, 0);
-
-/// A [`Prefix`] without its length.
-pub type Trie = LpmTrie<[u32; 5], Entry>;
-
-#[map]
-pub static ALLOWANCES: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
-#[map]
-pub static BANS: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
-#[map]
-static BAN_FILTER: Array<u64> = Array::with_max_entries(bans::FILTER_WORDS, 0);
-
-/// Declares the view of a shared type in which each field is a [`Word`].
-macro_rules! shared_view {
-    ($view:ident of $plain:ident { $($field:ident: $type:ty),+ }) => {
-        #[repr(C)]
-        pub struct $view {
-            $(pub $field: $type),+
-        }
-        const _: () = assert!(size_of::<$view>() <= size_of::<$plain>());
-        $(const _: () = assert!(offset_of!($view, $field) == offset_of!($plain, $field));)+
+/// Declares a map of one value that is reached without a lookup. The agent fills it.
+macro_rules! section {
+    ($section:literal: $(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;) => {
+        $(#[$doc])*
+        #[expect(unsafe_code, reason = "the agent finds it by these names")]
+        #[unsafe(link_section = $section)]
+        #[unsafe(no_mangle)]
+        static $name: $type = $value;
     };
 }
-pub(super) use shared_view;
-shared_view!(LiveBucket of Bucket { state: Word, penalty_ends: Word, unsettled: Word });
-shared_view!(LiveSignals of Signals { mark_epoch: Word, has_bans: Word, fleet_lease_ends: Word });
+pub(crate) use section;
 
-#[inline(always)]
-pub(super) fn view<Plain, View>(value: Option<*mut Plain>) -> Option<&'static View> {
-    // SAFETY: map values stay in memory while a program runs, and each view has its value's layout.
-    value.map(|value| unsafe { &*value.cast() })
-}
+/// A value that the agent writes before the program loads. The cell keeps the compiler from assuming
+/// that it stays zero.
+#[repr(transparent)]
+pub struct ReadOnly<T>(UnsafeCell<T>);
 
-#[inline(always)]
-pub fn bucket(key: &Key) -> Option<&'static LiveBucket> {
-    // By value, because Linux 6.1 takes a key only from the stack.
-    view(BUCKETS.get_ptr_mut(*key))
-}
+// SAFETY: nothing writes it once a program runs.
+unsafe impl<T: Sync> Sync for ReadOnly<T> {}
 
-#[inline(always)]
-pub fn former_bucket(key: &Key) -> Option<&'static Bucket> {
-    view(FORMER.get_ptr_mut(*key))
-}
-
-/// False if another CPU added the key first, or the kernel could not.
-#[inline(always)]
-pub fn add_bucket(key: &Key, bucket: &Bucket) -> bool {
-    BUCKETS.insert(*key, bucket, BPF_NOEXIST.into()).is_ok()
-}
-
-#[inline(always)]
-pub fn budget(index: u32) -> Option<&'static LiveBucket> {
-    view(BUDGETS.get_ptr_mut(index))
-}
-
-#[inline(always)]
-pub fn marks(line: u32) -> Option<&'static [Word; WAYS]> {
-    view(MARKS.get_ptr_mut(line))
-}
-
-#[inline(always)]
-pub fn signals() -> &'static LiveSignals {
-    // SAFETY: the view has the same layout, and is the only way to the value.
-    unsafe { &*(&raw mut SIGNALS).cast() }
-}
-
-#[inline(always)]
-pub fn simulation() -> Option<&'static mut Simulation> {
-    // SAFETY: a simulation runs one packet at a time, and no caller keeps the reference.
-    SIMULATION.get_ptr_mut(0).map(|simulation| unsafe { &mut *simulation })
-}
-
-#[inline(always)]
-pub fn this_cpu() -> Option<&'static mut PerCpu> {
-    // SAFETY: network programs do not interrupt each other on a CPU, and each hook calls this once.
-    PER_CPU.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
-}
-
-#[inline(always)]
-pub fn case() -> Option<&'static mut Case> {
-    // SAFETY: as for `this_cpu`.
-    CASE.get_ptr_mut(0).map(|case| unsafe { &mut *case })
-}
-
-#[inline(always)]
-pub fn claim() -> Option<&'static mut Claim> {
-    // SAFETY: as for `this_cpu`; each charge calls this once, and keeps nothing.
-    CLAIM.get_ptr_mut(0).map(|claim| unsafe { &mut *claim })
-}
-
-#[inline(always)]
-pub fn draft() -> Option<&'static mut Draft> {
-    // SAFETY: as for `this_cpu`; each reply calls this once.
-    DRAFT.get_ptr_mut(0).map(|draft| unsafe { &mut *draft })
-}
-
-#[inline(always)]
-pub fn ban_filter(word: u32) -> u64 {
-    BAN_FILTER.get(word).copied().unwrap_or(0)
-}
-
-#[inline(always)]
-pub fn longest_match(trie: &Trie, prefix: Prefix) -> Option<&Entry> {
-    // SAFETY: a prefix is a length and then twenty bytes, as the key is.
-    trie.get(unsafe { &*(&raw const prefix).cast::<lpm_trie::Key<[u32; 5]>>() })
-}
-
-#[inline(always)]
-pub fn bucket_of(target: &Target) -> Option<&'static LiveBucket> {
-    match target.budget {
-        Target::KEYED => bucket(&target.key),
-        index => budget(index as u32),
+impl<T: Zeroable> ReadOnly<T> {
+    pub const fn new() -> Self {
+        Self(UnsafeCell::new(bytemuck::zeroed()))
     }
+
+    #[inline(always)]
+    pub fn get(&self) -> &T {
+        // SAFETY: the agent wrote a valid `T`, and nothing writes it again.
+        unsafe { &*self.0.get() }
+    }
+}
+
+/// A value for each CPU, for what does not fit in the 512 bytes of stack.
+#[repr(transparent)]
+pub struct PerCpu<T>(PerCpuArray<Borrowable<T>>);
+
+#[repr(C)]
+struct Borrowable<T> {
+    is_borrowed: u64,
+    value: T,
+}
+
+pub struct Borrowed<T>(*mut Borrowable<T>);
+
+impl<T: Zeroable> PerCpu<T> {
+    pub const fn new() -> Self {
+        Self(PerCpuArray::with_max_entries(1, 0))
+    }
+
+    /// `None` if it is in use already, as with a `RefCell`.
+    #[inline(always)]
+    pub fn borrow(&self) -> Option<Borrowed<T>> {
+        let cell = self.0.get_ptr_mut(0)?;
+        // SAFETY: nothing comes between reading and setting the flag: network programs run with softirqs
+        // off, except under PREEMPT_RT, where the agent does not start.
+        let was_borrowed = unsafe { (&raw mut (*cell).is_borrowed).replace(1) };
+        if was_borrowed == 0 { Some(Borrowed(cell)) } else { None }
+    }
+}
+
+impl<T> Borrowed<T> {
+    #[inline(always)]
+    pub fn get(&mut self) -> &mut T {
+        // SAFETY: it starts as zeros, and the flag makes this reference the only one.
+        unsafe { &mut (*self.0).value }
+    }
+}
+
+impl<T> Drop for Borrowed<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the map outlives the program's run.
+        unsafe { (*self.0).is_borrowed = 0 }
+    }
+}
+
+/// A value that may be used while its hash map removes it and gives its memory to another key.
+///
+/// # Safety
+///
+/// It must be made of [`Word`](super::atomic::Word)s alone.
+pub unsafe trait Atomic {}
+
+/// Declares an [`Atomic`] structure.
+macro_rules! words {
+    ($(#[$doc:meta])* pub struct $name:ident { $($field:ident),+ }) => {
+        $(#[$doc])*
+        #[repr(C)]
+        pub struct $name {
+            $(pub $field: $crate::raw::atomic::Word),+
+        }
+        #[expect(unsafe_code, reason = "the macro makes sure of it")]
+        // SAFETY: every field is a word.
+        unsafe impl $crate::raw::maps::Atomic for $name {}
+    };
+}
+pub(crate) use words;
+
+/// Keys go by value here, because Linux 6.1 takes them only from the stack.
+#[inline(always)]
+pub fn lookup<K, V: Atomic>(map: &HashMap<K, V>, key: K) -> Option<&V> {
+    // SAFETY: the map's memory is never freed, and is only ever used as words.
+    unsafe { map.get(key) }
+}
+
+#[inline(always)]
+pub fn copy_out<K, V: AnyBitPattern>(map: &LruHashMap<K, V>, key: K) -> Option<V> {
+    // SAFETY: the map's memory is never freed, and any bytes are a valid `V`.
+    unsafe { map.get(key).copied() }
 }

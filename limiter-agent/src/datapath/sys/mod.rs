@@ -19,7 +19,10 @@ use aya_obj::generated::{
     BPF_F_AFTER, BPF_F_BEFORE, BPF_F_LINK, bpf_attach_type, bpf_attr, bpf_cmd, bpf_link_info,
 };
 
-pub use self::{mapped::Mapped, table::Table};
+pub use self::{
+    mapped::{Mapped, MappedWords},
+    table::{Table, per_cpu_suffixes},
+};
 
 /// # Safety
 ///

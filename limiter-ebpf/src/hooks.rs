@@ -1,0 +1,104 @@
+//! The programs that the agent attaches. Each makes a [`Hook`], and turns a verdict into an action.
+//! Those that end in `_ip` are for interfaces whose frames have no link header.
+
+use aya_ebpf::{
+    bindings::{
+        TC_ACT_SHOT, TC_ACT_UNSPEC,
+        xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
+    },
+    macros::{classifier, map, xdp},
+    maps::Array,
+    programs::{TcContext, XdpContext},
+};
+use limiter_common::queue::{Route, Ticket};
+
+use crate::{
+    http,
+    pipeline::{
+        self,
+        context::{CONTEXT, Hook, Place},
+        ticket,
+        verdict::Action,
+    },
+    raw::{frame::Frame, maps::MAPPABLE, tc::TcFrame, xdp::XdpFrame},
+};
+
+#[xdp(frags)]
+pub fn limiter_xdp(frame: XdpContext) -> u32 {
+    at_xdp(Hook { frame: frame.into(), is_bare: false, place: Place::Driver })
+}
+
+#[xdp(frags)]
+pub fn limiter_skb(frame: XdpContext) -> u32 {
+    at_xdp(Hook { frame: frame.into(), is_bare: false, place: Place::Stack })
+}
+
+#[xdp(frags)]
+pub fn limiter_skb_ip(frame: XdpContext) -> u32 {
+    at_xdp(Hook { frame: frame.into(), is_bare: true, place: Place::Stack })
+}
+
+#[classifier]
+pub fn limiter_tc(frame: TcContext) -> i32 {
+    at_tc(Hook { frame: frame.into(), is_bare: false, place: Place::Stack })
+}
+
+#[classifier]
+pub fn limiter_tc_ip(frame: TcContext) -> i32 {
+    at_tc(Hook { frame: frame.into(), is_bare: true, place: Place::Stack })
+}
+
+/// After the main hook, while some rule counts requests. Only at TC can a program send a response and
+/// also pass a reset to the server.
+#[classifier]
+pub fn limiter_http(frame: TcContext) -> i32 {
+    at_tc(Hook { frame: frame.into(), is_bare: false, place: Place::Requests })
+}
+
+#[classifier]
+pub fn limiter_http_ip(frame: TcContext) -> i32 {
+    at_tc(Hook { frame: frame.into(), is_bare: true, place: Place::Requests })
+}
+
+#[inline(always)]
+fn at_xdp(hook: Hook<XdpFrame>) -> u32 {
+    let Some(mut context) = CONTEXT.borrow() else { return XDP_PASS };
+    match pipeline::judge(hook, context.get()).action() {
+        Action::Pass => XDP_PASS,
+        Action::Drop => XDP_DROP,
+        Action::Bounce => XDP_TX,
+    }
+}
+
+/// `TC_ACT_UNSPEC` passes a packet without keeping it from other programs on the hook.
+#[inline(always)]
+fn at_tc(hook: Hook<TcFrame>) -> i32 {
+    let Some(mut context) = CONTEXT.borrow() else { return TC_ACT_UNSPEC };
+    let verdict = match hook.place {
+        Place::Requests => http::judge(hook, context.get()),
+        _ => pipeline::judge(hook, context.get()),
+    };
+    match verdict.action() {
+        Action::Pass => TC_ACT_UNSPEC,
+        Action::Drop => TC_ACT_SHOT,
+        Action::Bounce => hook.frame.bounce(),
+    }
+}
+
+#[map]
+static ROUTES: Array<Route> = Array::with_max_entries(1, MAPPABLE);
+
+/// On the agent's own TAP, where held frames come back.
+#[classifier]
+pub fn limiter_release(frame: TcContext) -> i32 {
+    let frame = TcFrame::from(frame);
+    let route = frame.copy(0).and_then(|number| ROUTES.get(u32::from_be_bytes(number)));
+    let Some(route) = route else { return TC_ACT_SHOT };
+    if !frame.store(0, route.addresses.len() as u32, &route.addresses) {
+        return TC_ACT_SHOT;
+    }
+    if route.ticket != Ticket::NONE {
+        ticket::issue(route.ticket);
+    }
+    frame.arrive_on(route.interface)
+}

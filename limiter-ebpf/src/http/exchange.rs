@@ -1,0 +1,32 @@
+//! What the HTTP program knows of the segment in hand, beyond the pipeline's context.
+
+use aya_ebpf::macros::map;
+use bytemuck::Zeroable;
+use limiter_common::{http::Scanner, rule::RuleSet};
+
+use super::flow::Flow;
+use crate::{
+    raw::maps::PerCpu,
+    wire::segment::{Segment, Stamps},
+};
+
+#[map]
+pub static EXCHANGE: PerCpu<Exchange> = PerCpu::new();
+
+pub const CHUNK: u32 = 64;
+
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Exchange {
+    pub segment: Segment,
+    pub stamps: Stamps,
+    pub flow: Flow,
+    /// The bytes that the scanner is being fed.
+    pub chunk: [u8; CHUNK as usize],
+    /// The rules whose method fits, and those whose path does.
+    pub by_method: RuleSet,
+    pub by_path: RuleSet,
+    /// `Retry-After` in decimal, and zeros after it.
+    pub digits: [u32; 4],
+    pub scanner: Scanner,
+}

@@ -1,0 +1,135 @@
+//! Finding a key's bucket, or making it, and charging it. A refusal comes back as `Dropped`, whatever
+//! the rule then does about it.
+
+use limiter_common::{
+    counters::{Failure, Verdict as RuleVerdict},
+    fleet::PENALTY_FLAG,
+    meter::{Decision, State},
+    rule::Rule,
+    state::Bucket,
+    time::{Moment, Span},
+};
+
+use super::{cache, context::Context, fleet, keys, queue};
+use crate::{
+    policy::settings,
+    store::{
+        self,
+        bucket::{LiveBucket, spend},
+        budgets,
+        table::{self, Added, Entry},
+    },
+};
+
+#[inline(always)]
+pub fn charge(rule: &Rule, context: &mut Context) -> RuleVerdict {
+    let (now, units) = (context.now(), keys::units(rule, &context.packet));
+    context.refused_until = now;
+    if let Some(verdict) = fleet::verdict_in_outage(rule, now) {
+        return verdict;
+    }
+    // The second time, for a key that has been migrated, or that another CPU has just added.
+    for _ in 0..2 {
+        if let Some(entry) = store::find(rule, &context.key) {
+            return charge_known(rule, entry, units, context);
+        } else if !(settings().migrating && table::migrate(&context.key, rule.salt, now.0))
+            && let Some(verdict) = charge_stranger(rule, units, context)
+        {
+            return verdict;
+        }
+    }
+    context.counters.fail(Failure::BucketInsert, 1u32);
+    RuleVerdict::Passed
+}
+
+/// Its refusal is not cached: strangers would push out the entries of keys that come back.
+#[inline(always)]
+fn charge_stranger(rule: &Rule, units: u32, context: &mut Context) -> Option<RuleVerdict> {
+    let now = context.now;
+    let Decision::Admit { next, .. } = rule.meter.charge(State::FRESH, units, now) else {
+        return Some(RuleVerdict::Dropped);
+    };
+    if rule.caps_newcomers && !budgets::admits(&rule.newcomers, rule.budget + 1, now) {
+        return Some(RuleVerdict::Dropped);
+    }
+    // The bucket goes in already charged, so no other CPU can find it full.
+    let bucket = Bucket { state: next, ..Bucket::default() };
+    let added = table::add(&context.key, rule.salt, bucket, now, true);
+    if added == Added::No {
+        return None;
+    }
+    context.counters.totals.probationers += u64::from(added != Added::ToTable);
+    context.counters.fail(Failure::TableFull, added == Added::ByForgetting);
+    fleet::record(rule, units.into(), true, context);
+    Some(RuleVerdict::Passed)
+}
+
+#[inline(always)]
+fn charge_known(rule: &Rule, entry: Entry, units: u32, context: &mut Context) -> RuleVerdict {
+    let (now, before) = (context.now, entry.bucket.get());
+    if queue::lacks_room(rule, before.state, units, now) {
+        context.counters.fail(Failure::QueueFull, context.packet.segments);
+        return RuleVerdict::Dropped;
+    }
+    let (verdict, unsynced) = match spend_or_penalise(rule, entry.bucket, units, now) {
+        Decision::Admit { backlog, .. } => {
+            (queue::delay(rule, before.state, backlog, context), units.into())
+        }
+        Decision::Refuse { until } => {
+            if !settings().request_rules.is_empty() {
+                context.refused_until = until.max(refilled_at(rule, before.state, units, now));
+            }
+            // A key on probation has to keep asking for a place in the table.
+            if entry.probation.is_none() {
+                cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
+            }
+            let starts_penalty = rule.penalty != Span::ZERO && until == now + rule.penalty;
+            (RuleVerdict::Dropped, if starts_penalty { PENALTY_FLAG } else { 0 })
+        }
+    };
+    if unsynced != 0 || entry.probation.is_some() {
+        fleet::record(rule, unsynced, false, context);
+    }
+    if let Some(way) = entry.probation {
+        let after = entry.bucket.get();
+        way.set_rank(after.expires());
+        // A charge on another CPU could be lost in the move, so it waits until there is none to lose.
+        let is_drained = verdict.is_refusal() || !rule.meter.admits(after.state, units, now);
+        if is_drained || (before.expires() <= now && table::is_open()) {
+            let is_waiting = table::promote(&context.key, rule.salt, is_drained);
+            context.counters.totals.unplaced += u64::from(is_waiting);
+        }
+    }
+    verdict
+}
+
+#[inline(always)]
+fn spend_or_penalise(rule: &Rule, bucket: &LiveBucket, units: u32, now: Moment) -> Decision {
+    let (penalises, ends) = (rule.penalty != Span::ZERO, Moment(bucket.penalty_ends.get()));
+    if penalises && now < ends {
+        return Decision::Refuse { until: ends };
+    }
+    match spend(&rule.meter, &bucket.state, units, now) {
+        Decision::Refuse { .. } if penalises => {
+            bucket.penalty_ends.set((now + rule.penalty).0);
+            Decision::Refuse { until: now + rule.penalty }
+        }
+        refused @ Decision::Refuse { .. } => {
+            // This keeps the key from eviction. It is seldom, so that refusals share no writes.
+            if ends == Moment::NEVER || (now - ends).0 > rule.meter.depth().0 / 2 {
+                bucket.penalty_ends.set(now.0);
+            }
+            refused
+        }
+        admitted => admitted,
+    }
+}
+
+/// A penalty may end before this.
+#[inline(always)]
+fn refilled_at(rule: &Rule, state: State, units: u32, now: Moment) -> Moment {
+    match rule.meter.charge(state, units, now) {
+        Decision::Refuse { until } => until,
+        Decision::Admit { .. } => now,
+    }
+}

@@ -1,0 +1,88 @@
+//! The way of a packet, at every hook: parse, cache, match, lists, fragments, rules, act.
+//!
+//! One [`Context`] goes down, and one [`Verdict`] comes back. Until a stage needs a hash map or a list,
+//! nothing here makes a call: with the mitigations that most CPUs need, a return costs about as much
+//! as a whole refusal from the cache.
+
+mod cache;
+mod charge;
+pub mod context;
+pub mod count;
+mod diagnostics;
+mod fleet;
+mod fragments;
+mod heavy;
+mod keys;
+pub mod lists;
+pub mod matching;
+pub mod queue;
+pub mod reject;
+pub mod rules;
+pub mod ticket;
+pub mod verdict;
+
+use limiter_common::settings::Kind;
+
+use self::{
+    context::{Context, Hook, Place},
+    verdict::Verdict,
+};
+use crate::{policy::settings, raw::frame::Frame, wire::parse};
+
+#[inline(always)]
+pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
+    let Hook { frame, is_bare, place } = hook;
+    // In the driver, the packets of which floods are made meet the cache without being stored.
+    let cached = match place {
+        Place::Driver => parse::plain(
+            frame,
+            is_bare,
+            #[inline(always)]
+            |packet| cache::look_up(&packet, context),
+        ),
+        _ => None,
+    };
+    if cached == Some(Verdict::Refused) {
+        context.counters.totals.seen += 1;
+        return Verdict::Refused;
+    }
+    core::hint::cold_path();
+    if !parse::any(frame, is_bare, &mut context.packet) {
+        context.counters.totals.seen += 1;
+        return Verdict::NotIp;
+    }
+    if place != Place::Driver {
+        context.packet.unmerge(frame);
+        if settings().holds && ticket::redeem(hook, &context.packet) {
+            return Verdict::Released;
+        }
+    }
+    context.counters.totals.seen += u64::from(context.packet.segments);
+    let verdict = match cached {
+        Some(verdict) => verdict,
+        None => cache::look_up(&{ context.packet }, context),
+    };
+    match verdict {
+        Verdict::Undecided => act(hook, decide(context), context),
+        Verdict::Rejected => reject::answer(frame, context),
+        refused => refused,
+    }
+}
+
+#[inline(always)]
+fn decide(context: &mut Context) -> Verdict {
+    let class = matching::classify(&context.packet);
+    context.take_rules(&class, matching::before_requests(class.rules, &context.packet));
+    let mut verdict = lists::check(class.listing, context);
+    if verdict == Verdict::Undecided && context.packet.kind == Kind::LaterFragment {
+        verdict = fragments::follow_first(context);
+    }
+    if verdict == Verdict::Undecided { rules::apply(context) } else { verdict }
+}
+
+#[inline(always)]
+fn act(hook: Hook<impl Frame>, verdict: Verdict, context: &mut Context) -> Verdict {
+    let verdict = queue::hold_if_delayed(hook, verdict, context);
+    fragments::remember_first(verdict, context);
+    if verdict == Verdict::Rejected { reject::answer(hook.frame, context) } else { verdict }
+}

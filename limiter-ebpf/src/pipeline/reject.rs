@@ -1,0 +1,86 @@
+//! Making a refused packet into a TCP reset or an ICMP port-unreachable.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use limiter_common::{
+    counters::Failure,
+    settings::Kind,
+    state::{Family, REPLY_BUDGET},
+};
+use network_types::udp::UdpHdr;
+
+use super::{context::Context, count, verdict::Verdict};
+use crate::{
+    policy::settings,
+    raw::{frame::Frame, global::verified_once},
+    store::budgets,
+    wire::{
+        checksum::Sum,
+        draft::Draft,
+        packet::{ICMP, ICMPV6, Packet},
+        segment::{RST, Segment},
+    },
+};
+
+const ICMP_LENGTH: u32 = 8;
+
+#[inline(always)]
+pub fn answer(frame: impl Frame, context: &mut Context) -> Verdict {
+    // The first test lets the verifier leave out the rest.
+    count::answer(settings().answers && reject(frame, context), context)
+}
+
+verified_once!(
+    /// False if the packet is not to be answered, or could not be.
+    pub fn reject(frame: impl Frame, context: &mut Context) -> bool {
+        let Context { packet, draft, .. } = context;
+        // XDP would send a merged frame back still marked as merged.
+        let is_stuck_merged = frame.gso_size().is_none() && packet.segments > 1;
+        if is_stuck_merged || !draft.address_to_sender(frame, packet) {
+            return false;
+        }
+        let is_replaced = if packet.kind == Kind::Udp {
+            let quoted = packet.header_length();
+            let fits = quoted <= packet.length && quoted as usize <= size_of_val(&draft.quote);
+            if !fits || !admits_reply(context) {
+                return false;
+            }
+            port_unreachable(frame, &context.packet, &mut context.draft, quoted)
+        } else {
+            let refused = Segment::read(frame, packet).filter(|segment| segment.flags & RST == 0);
+            let Some(refused) = refused.filter(|_| admits_reply(context)) else { return false };
+            let Context { packet, draft, .. } = context;
+            let length = refused.reset(packet).write(draft, packet);
+            draft.replace(frame, packet, length, 0).is_some()
+        };
+        context.counters.fail(Failure::Reply, !is_replaced);
+        is_replaced
+    }
+);
+
+/// Charges one reply to `reply_rate`.
+#[inline(always)]
+pub fn admits_reply(context: &mut Context) -> bool {
+    budgets::admits(&settings().replies, REPLY_BUDGET, context.now())
+}
+
+/// Quotes the IP and UDP headers, which is all that the sender needs to find its socket.
+#[inline(always)]
+fn port_unreachable(frame: impl Frame, packet: &Packet, draft: &mut Draft, quoted: u32) -> bool {
+    const { assert!(UdpHdr::LEN == 8, "ICMP asks for eight bytes past the IP header") };
+    draft.quote = [0; _];
+    if !frame.load(packet.network_offset.into(), quoted, cast_slice_mut(&mut draft.quote)) {
+        return false;
+    }
+    let length = ICMP_LENGTH + quoted;
+    let (protocol, kind_and_code, pseudo_header) = if packet.family == Family::V4 {
+        (ICMP, [3, 3, 0, 0], Sum::default())
+    } else {
+        (ICMPV6, [1, 4, 0, 0], Sum::of_pseudo_header(packet, ICMPV6, length))
+    };
+    let start = u32::from_ne_bytes(kind_and_code);
+    let sum = Sum::of(&[start]) + Sum::of(&draft.quote) + pseudo_header;
+    (draft.transport[0], draft.transport[1]) = (start | sum.in_second_half(), 0);
+    draft.enclose(packet, protocol, length);
+    let data = draft.replace(frame, packet, ICMP_LENGTH, quoted);
+    data.is_some_and(|offset| frame.store(offset, quoted, cast_slice(&draft.quote)))
+}

@@ -1,0 +1,76 @@
+//! Spending from a bucket exactly, however many CPUs do so at once.
+
+use limiter_common::{
+    meter::{Decision, Meter, State},
+    state::Bucket,
+    time::Moment,
+};
+
+use crate::{
+    raw::{atomic::Word, maps::words},
+    signals,
+};
+
+const SWAP_ATTEMPTS: u32 = 4;
+
+words!(
+    /// A [`Bucket`] in a map.
+    pub struct LiveBucket { state, penalty_ends, unsynced }
+);
+
+impl LiveBucket {
+    #[inline(always)]
+    pub fn new(Bucket { state, penalty_ends, unsynced }: Bucket) -> Self {
+        let [state, penalty_ends, unsynced] = [state.0, penalty_ends.0, unsynced].map(Word::new);
+        Self { state, penalty_ends, unsynced }
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Bucket {
+        let (state, penalty_ends) = (State(self.state.get()), Moment(self.penalty_ends.get()));
+        Bucket { state, penalty_ends, unsynced: self.unsynced.get() }
+    }
+
+    #[inline(always)]
+    pub fn set(&self, bucket: Bucket) {
+        self.state.set(bucket.state.0);
+        self.penalty_ends.set(bucket.penalty_ends.0);
+        self.unsynced.set(bucket.unsynced);
+    }
+}
+
+#[inline(always)]
+pub fn spend(meter: &Meter, word: &Word, units: u32, now: Moment) -> Decision {
+    let mut seen = word.get();
+    for _ in 0..SWAP_ATTEMPTS {
+        let decision = meter.charge(State(seen), units, now);
+        let Decision::Admit { next, .. } = decision else { return decision };
+        let found = word.compare_and_swap(seen, next.0);
+        if found == seen {
+            return decision;
+        }
+        core::hint::cold_path();
+        seen = found;
+    }
+    spend_contended(meter, word, State(seen), units, now)
+}
+
+/// Other CPUs keep winning the swap. An addition cannot lose, so add first and judge by the result.
+#[inline(always)]
+fn spend_contended(meter: &Meter, word: &Word, seen: State, units: u32, now: Moment) -> Decision {
+    let hoped = meter.charge(seen, units, now);
+    let Decision::Admit { next, .. } = hoped else { return hoped };
+    let added = if meter.is_window() { units.into() } else { next.0.wrapping_sub(seen.0) };
+    match meter.charge(State(word.fetch_add(added)), units, now) {
+        admitted @ Decision::Admit { .. } => admitted,
+        Decision::Refuse { .. } => {
+            // A full window stays full, and by now it may be the next window.
+            if !meter.is_window() {
+                word.fetch_add(added.wrapping_neg());
+                // Another CPU may have cached a refusal by the amount just given back.
+                signals::invalidate_cache();
+            }
+            Decision::Refuse { until: now }
+        }
+    }
+}

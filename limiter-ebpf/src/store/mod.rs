@@ -1,0 +1,37 @@
+//! Where buckets are kept: a [`table`] of keys, with [`probation`] for those that find it full, and
+//! [`budgets`] for what belongs to no key.
+
+pub mod bucket;
+pub mod budgets;
+mod probation;
+pub mod table;
+
+use limiter_common::{
+    command::Target,
+    rule::{Rule, Subject},
+    state::Key,
+};
+
+use self::table::Entry;
+
+#[inline(always)]
+pub fn find(rule: &Rule, key: &Key) -> Option<Entry> {
+    if rule.subject == Subject::Everyone {
+        budget(rule.budget)
+    } else {
+        table::find(key, rule.salt)
+    }
+}
+
+#[inline(always)]
+pub fn find_target(target: &Target, salt: u64) -> Option<Entry> {
+    match target.budget {
+        Target::KEYED => table::find(&target.key, salt),
+        index => budget(index as u16),
+    }
+}
+
+#[inline(always)]
+fn budget(index: u16) -> Option<Entry> {
+    budgets::get(index).map(|bucket| Entry { bucket, probation: None })
+}

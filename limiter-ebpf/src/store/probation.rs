@@ -1,0 +1,138 @@
+//! Buckets for the keys that find the table full.
+//!
+//! A key is known here only by a keyed tag, and may be in any way of one set. A new key takes the way
+//! with the lowest rank. One that has sent a single packet ranks by when it did, which is past. One
+//! that has come back ranks by when its bucket is full again, which is to come. So strangers replace
+//! each other, and keep a key that owes more in its place.
+
+use aya_ebpf::{macros::map, maps::Array};
+use limiter_common::{
+    hash::place,
+    state::{Bucket, Key, PROBATION_WAYS as WAYS},
+    time::{Moment, Span},
+};
+
+use super::bucket::LiveBucket;
+use crate::{
+    policy::settings,
+    raw::{atomic::Word, bounds::opaque, maps::MAPPABLE},
+};
+
+#[repr(C)]
+struct Set {
+    tags: [Word; WAYS],
+    ranks: [Word; WAYS],
+    buckets: [LiveBucket; WAYS],
+}
+
+#[map]
+static PROBATION: Array<Set> = Array::with_max_entries(1, MAPPABLE);
+
+/// The low bits of a rank say when its key last asked for room, and whether it has come back.
+const SPARE_BITS: u64 = WAYS as u64 - 1;
+const HAS_RETURNED: u64 = WAYS as u64;
+
+/// A key's place.
+#[derive(Clone, Copy)]
+pub struct Way {
+    set: &'static Set,
+    index: usize,
+    tag: u64,
+}
+
+impl Way {
+    #[inline(always)]
+    fn new(set: &'static Set, index: u64, tag: u64) -> Self {
+        Self { set, index: opaque(index) as usize % WAYS, tag }
+    }
+
+    #[inline(always)]
+    pub fn bucket(self) -> &'static LiveBucket {
+        &self.set.buckets[self.index]
+    }
+
+    #[inline(always)]
+    pub fn set_rank(self, rank: Moment) {
+        let word = &self.set.ranks[self.index];
+        word.set(rank.0 & !SPARE_BITS | HAS_RETURNED | word.get() & SPARE_BITS);
+    }
+
+    /// True once for each of the agent's `sweeps`, so that it can tell many keys from one busy one.
+    #[inline(always)]
+    pub fn asks_anew(self, sweeps: u64) -> bool {
+        let (word, turn) = (&self.set.ranks[self.index], sweeps % SPARE_BITS + 1);
+        let rank = word.get();
+        word.set(rank & !SPARE_BITS | turn);
+        rank & SPARE_BITS != turn
+    }
+
+    #[inline(always)]
+    pub fn leave(self) {
+        if self.set.tags[self.index].compare_and_swap(self.tag, 0) == self.tag {
+            self.set_rank(Moment::NEVER);
+        }
+    }
+}
+
+/// `salt` is that of the key's rule.
+#[inline(always)]
+fn locate(key: &Key, salt: u64) -> Option<(&'static Set, u64)> {
+    let tag = settings().seeds.hash(key.address, key.family).wrapping_add(salt);
+    Some((PROBATION.get(place(tag, settings().probation_sets))?, tag))
+}
+
+#[inline(always)]
+fn search(set: &Set, tag: u64) -> Option<u64> {
+    (0..WAYS).find(|&index| set.tags[index].get() == tag).map(|index| index as u64)
+}
+
+#[inline(always)]
+pub fn find(key: &Key, salt: u64) -> Option<Way> {
+    let (set, tag) = locate(key, salt)?;
+    // An insertion is likely to follow, and this has its line under way meanwhile.
+    set.ranks[0].get();
+    Some(Way::new(set, search(set, tag)?, tag))
+}
+
+/// Returns whether the key that it replaced still owed something, or `None` if another CPU has just added the key.
+#[inline(always)]
+pub fn insert(
+    key: &Key,
+    salt: u64,
+    bucket: Bucket,
+    now: Moment,
+    is_stranger: bool,
+) -> Option<bool> {
+    const ATTEMPTS: u32 = 2;
+    let (set, tag) = locate(key, salt)?;
+    for _ in 0..ATTEMPTS {
+        let way = Way::new(set, lowest_ranked(set), tag);
+        let former = set.tags[way.index].get();
+        // In this order, two CPUs with one key either pick the same way, or the later sees the tag.
+        if search(set, tag).is_some() {
+            return None;
+        } else if set.tags[way.index].compare_and_swap(former, tag) == former {
+            let rank =
+                if is_stranger { now.0 & !HAS_RETURNED } else { bucket.expires().0 | HAS_RETURNED };
+            let replaced = set.ranks[way.index].get();
+            way.bucket().set(bucket);
+            set.ranks[way.index].set(rank & !SPARE_BITS);
+            // To read its bucket would be another cache miss, so a stranger is taken to be like this one.
+            let debt =
+                if replaced & HAS_RETURNED == 0 { bucket.expires() - now } else { Span::ZERO };
+            return Some(former != 0 && Moment(replaced) + debt > now);
+        }
+    }
+    None
+}
+
+/// Without branches, which the CPU could not predict.
+#[inline(always)]
+fn lowest_ranked(set: &Set) -> u64 {
+    let lesser = |a: u64, b: u64| {
+        let excess = a.wrapping_sub(b);
+        b.wrapping_add(excess & opaque((excess as i64 >> 63) as u64))
+    };
+    let ranked = |index: usize| set.ranks[index].get() & !SPARE_BITS | index as u64;
+    (1..WAYS).fold(ranked(0), |lowest, index| lesser(lowest, ranked(index)))
+}

@@ -1,0 +1,158 @@
+//! The hash map of buckets. No packet takes a key out of it: when it is full, new keys go on
+//! [`probation`], and only the agent evicts.
+
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{Array, HashMap},
+};
+use bytemuck::{NoUninit, Zeroable};
+use limiter_common::{
+    filter,
+    state::{Bucket, Key, Occupancy},
+    time::Moment,
+};
+
+use super::{
+    bucket::LiveBucket,
+    probation::{self, Way},
+};
+use crate::{
+    policy::settings,
+    raw::{
+        atomic::Word,
+        global::verified_once,
+        maps::{MAPPABLE, lookup},
+    },
+    signals::signals,
+};
+
+#[map]
+static BUCKETS: HashMap<Key, LiveBucket> = HashMap::with_max_entries(1, 0);
+/// An earlier agent's table of another size or kind, while its keys are being copied.
+#[map]
+static FORMER: HashMap<Key, LiveBucket> = HashMap::with_max_entries(1, 0);
+#[map]
+static OCCUPANCY: Array<Occupancy<Word>> = Array::with_max_entries(1, MAPPABLE);
+#[map]
+static KEY_FILTER: Array<Word> = Array::with_max_entries(1, MAPPABLE);
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub bucket: &'static LiveBucket,
+    pub probation: Option<Way>,
+}
+
+/// `salt` is that of the key's rule.
+#[inline(always)]
+pub fn find(key: &Key, salt: u64) -> Option<Entry> {
+    let is_filter_whole = signals().is_filter_whole.get() != 0;
+    let (word, bits) = in_filter(key)?;
+    // So that its line is under way with probation's.
+    word.get();
+    // Probation comes first, so that a key which is being promoted is found in one of the two.
+    if OCCUPANCY.get(0)?.has_probation.get() != 0
+        && let Some(way) = probation::find(key, salt)
+    {
+        return Some(Entry { bucket: way.bucket(), probation: Some(way) });
+    }
+    if is_filter_whole && word.get() & bits != bits {
+        return None;
+    }
+    lookup(&BUCKETS, *key).map(|bucket| Entry { bucket, probation: None })
+}
+
+#[inline(always)]
+fn in_filter(key: &Key) -> Option<(&'static Word, u64)> {
+    let (index, bits) = filter::locate(&settings().seeds, key, signals().filter_words.get() as u32);
+    Some((KEY_FILTER.get(index)?, bits))
+}
+
+#[derive(Clone, Copy, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u32)]
+pub enum Added {
+    /// Another CPU came first.
+    No = 0,
+    ToTable,
+    ToProbation,
+    /// To probation, in the place of a key that still owed something.
+    ByForgetting,
+}
+
+/// A stranger has sent only the packet that `bucket` is charged for.
+#[inline(always)]
+pub fn add(key: &Key, salt: u64, bucket: Bucket, now: Moment, is_stranger: bool) -> Added {
+    if is_open() {
+        let added = add_to_table(key, &{ bucket });
+        if added != Added::ToProbation {
+            return added;
+        }
+    }
+    match probation::insert(key, salt, bucket, now, is_stranger) {
+        Some(true) => Added::ByForgetting,
+        Some(false) => Added::ToProbation,
+        None => Added::No,
+    }
+}
+
+verified_once!(
+    fn add_to_table(key: &Key, bucket: &Bucket) -> Added {
+        let Some(occupancy) = OCCUPANCY.get(0) else { return Added::No };
+        if insert(occupancy, key, *bucket) {
+            return Added::ToTable;
+        } else if lookup(&BUCKETS, *key).is_some() {
+            return Added::No;
+        }
+        occupancy.has_probation.set(1);
+        occupancy.is_closed.set(1);
+        Added::ToProbation
+    }
+);
+
+#[inline(always)]
+fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: Bucket) -> bool {
+    let has_room = occupancy.keys.get() < settings().max_keys.into();
+    let Some((word, bits)) = in_filter(key).filter(|_| has_room) else { return false };
+    // Before, for other CPUs, and after, in case the agent has just cleared it.
+    word.set_bits(bits);
+    let is_inserted = BUCKETS.insert(*key, LiveBucket::new(bucket), BPF_NOEXIST.into()).is_ok();
+    word.set_bits(bits);
+    if is_inserted {
+        occupancy.keys.fetch_add(1);
+    }
+    is_inserted
+}
+
+verified_once!(
+    /// Brings a key over from the former table, ahead of the agent. False if it is not there.
+    pub fn migrate(key: &Key, salt: u64, now: u64) -> bool {
+        let former = lookup(&FORMER, *key).map(LiveBucket::get);
+        former.map(|former| add(key, salt, former, Moment(now), false)).is_some()
+    }
+);
+
+#[inline(always)]
+pub fn is_open() -> bool {
+    OCCUPANCY.get(0).is_some_and(|occupancy| occupancy.is_closed.get() == 0)
+}
+
+verified_once!(
+    /// Moves a key from probation to the table. True if it `needs_room` there, and the agent should hear.
+    pub fn promote(key: &Key, salt: u64, needs_room: bool) -> bool {
+        let (Some(occupancy), Some(way)) = (OCCUPANCY.get(0), probation::find(key, salt)) else {
+            return false;
+        };
+        if insert(occupancy, key, way.bucket().get()) {
+            way.leave();
+            return false;
+        }
+        needs_room && way.asks_anew(occupancy.sweeps.get())
+    }
+);
+
+/// False if the key is not in the table.
+#[inline(always)]
+pub fn evict(key: &Key) -> bool {
+    let occupancy = OCCUPANCY.get(0).filter(|_| BUCKETS.remove(*key).is_ok());
+    occupancy.map(|occupancy| occupancy.keys.fetch_add(u64::MAX)).is_some()
+}

@@ -1,0 +1,131 @@
+//! IPv4 and IPv6, up to the transport header.
+
+use bytemuck::Zeroable;
+use limiter_common::{
+    settings::Kind,
+    state::{Address, Family},
+};
+use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
+
+use super::{
+    packet::{Fragment, Packet, TCP, UDP, is_extension},
+    reader::Reader,
+    transport::{self, Payload},
+};
+
+const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
+const AUTHENTICATION: u8 = IpProto::Ah as u8;
+
+const V4_MORE_FRAGMENTS: u16 = 0x2000;
+const V4_FRAGMENT_OFFSET: u16 = 0x1fff;
+const V6_MORE_FRAGMENTS: u16 = 0x0001;
+const V6_FRAGMENT_OFFSET: u16 = 0xfff8;
+
+#[inline(always)]
+pub fn v4<R: Reader>(reader: R, start: u32) -> Option<Packet> {
+    let header: Ipv4Hdr = reader.read(start)?;
+    let fragment =
+        u16::from_ne_bytes(header.frags) & (V4_FRAGMENT_OFFSET | V4_MORE_FRAGMENTS).to_be();
+    let is_plain = header.vihl == 0x45 && fragment == 0;
+    if !is_plain && (!R::IS_THOROUGH || !(0x45..=0x4f).contains(&header.vihl)) {
+        return None;
+    }
+    let length = match header.tot_len() {
+        0 => oversized_length(reader, start)?,
+        length => length.into(),
+    };
+    let mut packet =
+        between(Family::V4, Address::v4(header.src_addr), Address::v4(header.dst_addr), length);
+    let offset = start + if is_plain { Ipv4Hdr::LEN as u32 } else { header.ihl().into() };
+    let mut payload = Payload::new(header.proto, start, offset, length, header.ttl);
+    if fragment != 0 {
+        let position = u32::from(u16::from_be(fragment) & V4_FRAGMENT_OFFSET) * 8;
+        mark_fragment(&mut packet, &mut payload, u16::from_ne_bytes(header.id).into(), position);
+    }
+    Some(past_extensions(reader, packet, payload))
+}
+
+#[inline(always)]
+pub fn v6(reader: impl Reader, start: u32) -> Option<Packet> {
+    let header: Ipv6Hdr = reader.read(start)?;
+    if header.version() != 6 {
+        return None;
+    }
+    let length = match header.payload_len() {
+        0 => oversized_length(reader, start)?,
+        payload => Ipv6Hdr::LEN as u32 + u32::from(payload),
+    };
+    let packet =
+        between(Family::V6, Address::v6(header.src_addr), Address::v6(header.dst_addr), length);
+    let offset = start + Ipv6Hdr::LEN as u32;
+    let payload = Payload::new(header.next_hdr, start, offset, length, header.hop_limit);
+    Some(past_extensions(reader, packet, payload))
+}
+
+/// Jumbograms and merged frames over 64 KiB say that their length is zero.
+#[inline(always)]
+fn oversized_length(reader: impl Reader, start: u32) -> Option<u32> {
+    reader.frame_length()?.checked_sub(start)
+}
+
+#[inline(always)]
+fn between(family: Family, source: Address, destination: Address, length: u32) -> Packet {
+    Packet {
+        source,
+        destination,
+        family,
+        length,
+        datagram_length: length,
+        segments: 1,
+        kind: Kind::HiddenPort,
+        ..Packet::zeroed()
+    }
+}
+
+/// `payload` is the fragment's data, which belongs at `position` in its datagram.
+#[inline(always)]
+fn mark_fragment(packet: &mut Packet, payload: &mut Payload, id: u32, position: u32) {
+    let length = payload.end.saturating_sub(payload.offset);
+    packet.fragment =
+        Fragment { id, end: (position + length).max(1), protocol: payload.protocol.into() };
+    if position != 0 {
+        packet.kind = Kind::LaterFragment;
+    } else {
+        packet.datagram_length = u16::MAX.into();
+        // Linux cuts a first fragment to a multiple of eight bytes, and the next one gives the rest.
+        payload.end -= length % 8;
+    }
+}
+
+/// The port stays hidden if the chain of headers is cut off or too long.
+#[inline(always)]
+fn past_extensions<R: Reader>(reader: R, mut packet: Packet, mut payload: Payload) -> Packet {
+    for _ in 0..R::MOST_EXTENSION_HEADERS {
+        if packet.kind == Kind::LaterFragment || !is_extension(packet.family, payload.protocol) {
+            break;
+        }
+        let Some([next, length, high, low, id @ ..]) = payload.read::<[u8; 8]>(reader, 0) else {
+            return packet;
+        };
+        let header = core::mem::replace(&mut payload.protocol, next);
+        payload.offset += match header {
+            FRAGMENT => 8,
+            AUTHENTICATION => (u32::from(length) + 2) * 4,
+            _ => (u32::from(length) + 1) * 8,
+        };
+        let fragment = u16::from_be_bytes([high, low]) & (V6_FRAGMENT_OFFSET | V6_MORE_FRAGMENTS);
+        if header == FRAGMENT && packet.is_fragment() {
+            return packet;
+        } else if header == FRAGMENT && fragment != 0 {
+            let position = (fragment & V6_FRAGMENT_OFFSET).into();
+            mark_fragment(&mut packet, &mut payload, u32::from_ne_bytes(id), position);
+        }
+    }
+    match payload.protocol {
+        _ if packet.kind == Kind::LaterFragment => packet,
+        UDP => transport::udp(reader, packet, payload),
+        TCP => transport::tcp(reader, packet, payload),
+        protocol if R::MOST_VLAN_TAGS == 0 || is_extension(packet.family, protocol) => packet,
+        _ => transport::other(reader, packet, payload),
+    }
+}

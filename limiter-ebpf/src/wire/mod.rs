@@ -1,0 +1,12 @@
+//! The protocols: reading a frame into a [`packet::Packet`], and writing a reply. Nothing here knows
+//! of rules or buckets.
+
+pub mod checksum;
+pub mod draft;
+mod ip;
+mod link;
+pub mod packet;
+pub mod parse;
+mod reader;
+pub mod segment;
+mod transport;

@@ -1,0 +1,105 @@
+//! What the parser finds out, and every later stage works on.
+
+use bytemuck::Zeroable;
+use limiter_common::{
+    settings::Kind,
+    state::{Address, Family},
+};
+use network_types::ip::IpProto;
+
+use crate::raw::frame::Frame;
+
+/// Shorter packets are taken to be single without asking for the MTU.
+const SMALLEST_USUAL_MTU: u32 = 1280;
+
+pub const TCP: u8 = IpProto::Tcp as u8;
+pub const UDP: u8 = IpProto::Udp as u8;
+pub const ICMP: u8 = IpProto::Icmp as u8;
+pub const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Packet {
+    pub source: Address,
+    pub destination: Address,
+    pub family: Family,
+    /// Of the IP packet, by its header.
+    pub length: u32,
+    /// For a first fragment, the most that it can be after reassembly. Otherwise `length`.
+    pub datagram_length: u32,
+    /// How many packets on the wire this stands for.
+    pub segments: u32,
+    /// Where the IP header, the transport header and the payload start in the frame. They are known
+    /// only if `kind` shows a port.
+    pub network_offset: u16,
+    pub transport_offset: u16,
+    pub payload_offset: u16,
+    /// The destination port, if `kind` shows one.
+    pub port: u16,
+    pub fragment: Fragment,
+    /// The payload of each packet that GRO merged into this one. Zero if none were.
+    pub segment_size: u16,
+    pub kind: Kind,
+    /// The frame has no link header.
+    pub is_bare: bool,
+}
+
+/// All zeros in a whole packet.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct Fragment {
+    pub id: u32,
+    /// How far into the datagram's payload it reaches. Never zero in a fragment.
+    pub end: u32,
+    /// What the IP or fragment header names as next.
+    pub protocol: u32,
+}
+
+impl Packet {
+    #[inline(always)]
+    pub fn is_fragment(&self) -> bool {
+        self.fragment.end != 0
+    }
+
+    /// Of the IP and transport headers together.
+    #[inline(always)]
+    pub fn header_length(&self) -> u32 {
+        self.payload_offset.wrapping_sub(self.network_offset).into()
+    }
+
+    /// Of a whole merged frame too.
+    #[inline(always)]
+    pub fn payload_length(&self) -> u32 {
+        self.length.saturating_sub(self.segments.wrapping_mul(self.header_length()))
+    }
+
+    /// Accounts for a merged frame as the packets that it was on the wire.
+    #[inline(always)]
+    pub fn unmerge(&mut self, frame: impl Frame) {
+        let segment_size = match frame.gso_size() {
+            _ if !self.kind.shows_port() => return,
+            Some(size) => size,
+            None if self.length <= SMALLEST_USUAL_MTU => return,
+            // XDP is not told, so this is the largest that the interface could have carried.
+            None => {
+                frame.mtu_of(frame.interface()).unwrap_or(0).saturating_sub(self.header_length())
+            }
+        };
+        if segment_size > 0 && self.payload_length() > segment_size {
+            core::hint::cold_path();
+            self.segments = self.payload_length().div_ceil(segment_size);
+            self.segment_size = segment_size as u16;
+            self.length += (self.segments - 1) * self.header_length();
+            self.datagram_length = self.datagram_length.max(self.length);
+        }
+    }
+}
+
+/// Whether the parser looks past a header of this protocol.
+#[inline(always)]
+pub fn is_extension(family: Family, protocol: u8) -> bool {
+    const OF_V6: [IpProto; 4] =
+        [IpProto::HopOpt, IpProto::Ipv6Route, IpProto::Ipv6Frag, IpProto::Ipv6Opts];
+    protocol == IpProto::Ah as u8
+        || (family == Family::V6 && OF_V6.iter().any(|&header| header as u8 == protocol))
+}
