@@ -2,11 +2,16 @@
 
 mod crowds;
 mod exactness;
+mod exempt_icmp;
+mod false_headers;
+mod fleet;
+mod fragments;
 mod framing;
 mod fuzz;
 mod leaky;
 mod lists;
 mod model;
+mod nat64;
 mod packets;
 mod random;
 #[path = "../traces/recorded.rs"]
@@ -16,6 +21,7 @@ mod reload;
 mod requests;
 mod rules;
 mod traces;
+mod unparsed;
 mod verifier;
 
 use std::time::Duration;

@@ -1,6 +1,9 @@
 //! What the manual says that a policy does, written as plainly as it can be.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use limiter_common::counters::Verdict;
@@ -26,6 +29,8 @@ pub struct Rule {
     pub penalty_seconds: u32,
     pub rejects: bool,
     pub dry_run: bool,
+    /// Its `on_redis_failure`, if a fleet shares it.
+    pub shared: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -66,9 +71,12 @@ struct Bucket {
     full_at: Microseconds,
     count: u32,
     penalty_ends: Microseconds,
+    /// What the fleet has not been told of.
+    unsynced: u32,
 }
 
 pub struct Model {
+    pub is_redis_up: bool,
     policy: Policy,
     buckets: HashMap<(char, Option<IpNet>), Bucket>,
 }
@@ -129,6 +137,7 @@ impl Rule {
         };
         if fits {
             *bucket = next;
+            bucket.unsynced += if self.shared.is_some() { units } else { 0 };
         } else {
             bucket.penalty_ends = now + 1e6 * f64::from(self.penalty_seconds);
         }
@@ -138,7 +147,7 @@ impl Rule {
 
 impl Model {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, buckets: HashMap::new() }
+        Self { is_redis_up: true, policy, buckets: HashMap::new() }
     }
 
     pub fn judge(&mut self, packet: &Packet, now: Microseconds) -> Judgement {
@@ -153,7 +162,12 @@ impl Model {
             }
             let bucket = self.buckets.entry((rule.name, rule.key_of(packet))).or_default();
             let units = if rule.unit == "bytes" { packet.length } else { 1 };
-            let verdict = match rule.charge(bucket, units, now) {
+            let debt = match rule.shared.filter(|_| !self.is_redis_up) {
+                Some("pass") => Some(0.0),
+                Some("refuse") => None,
+                _ => rule.charge(bucket, units, now),
+            };
+            let verdict = match debt {
                 Some(debt) if debt > 0.0 && rule.algorithm == "leaky-bucket" && !rule.dry_run => {
                     judgement.wait = judgement.wait.max(debt);
                     Verdict::Delayed
@@ -167,6 +181,33 @@ impl Model {
             judgement.verdicts.push((position, verdict));
         }
         judgement
+    }
+
+    /// The units that each rule has to report, which then count as reported.
+    pub fn sync(&mut self) -> BTreeMap<String, u64> {
+        let mut units = BTreeMap::new();
+        for ((name, _), bucket) in self.buckets.iter_mut().filter(|(_, it)| it.unsynced > 0) {
+            *units.entry(name.to_string()).or_default() += u64::from(bucket.unsynced);
+            bucket.unsynced = 0;
+        }
+        units
+    }
+
+    /// Other nodes have spent what was left for the packet's key under a shared token or leaky bucket,
+    /// and have earned its penalty. Returns when the fleet's bucket is full, and when that penalty ends.
+    pub fn drain_elsewhere(
+        &mut self,
+        position: usize,
+        packet: &Packet,
+        now: Microseconds,
+    ) -> Option<[Microseconds; 2]> {
+        let rule = &self.policy.rules[position];
+        rule.shared.filter(|_| !rule.is_window())?;
+        let bucket = self.buckets.entry((rule.name, rule.key_of(packet))).or_default();
+        let spent_here = rule.price() * f64::from(bucket.unsynced.min(rule.burst));
+        bucket.full_at = now + rule.depth();
+        bucket.penalty_ends = now + 1e6 * f64::from(rule.penalty_seconds);
+        Some([bucket.full_at - spent_here, bucket.penalty_ends])
     }
 
     pub fn reload(&mut self, policy: Policy, now: Microseconds) {

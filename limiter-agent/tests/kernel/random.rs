@@ -1,13 +1,14 @@
-//! Random policies, packets, clocks and reloads, through the kernel program and the [`model`].
+//! Random policies, packets, clocks, reloads and news from a fleet, through the kernel program and the [`model`].
 
 use std::{fmt::Write, net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
 use limiter_agent::datapath::{Outcome, Simulator};
+use limiter_common::time::Moment;
 use proptest::{collection::vec, option::weighted, prelude::*, sample::select};
 
 use crate::{
-    START, configured, file_policy,
+    START, file_policy, fleet,
     model::{self, Kind, Model, Policy, Rule},
     packets,
 };
@@ -39,6 +40,7 @@ prop_compose! {
         (from, except, to) in (prefix(0.15), prefix(0.15), prefix(0.1)),
         penalties in [select(vec![0, 0, 0, 1, 3]), select(vec![0, 0, 0, 1, 3])],
         (rejects, dry_run) in (prop::bool::weighted(0.2), prop::bool::weighted(0.15)),
+        shared in weighted(0.4, select(vec!["local", "pass", "refuse"])),
     ) -> [Rule; 2] {
         let (scale, is_tcp) = (if unit == "bytes" { 200 } else { 1 }, ["connections", "requests"].contains(&unit));
         [0, 1].map(|version| Rule {
@@ -50,7 +52,7 @@ prop_compose! {
             rate: limits[version].0 * scale,
             burst: limits[version].1 * scale,
             penalty_seconds: penalties[version],
-            key, prefixes, from, except, to, rejects, dry_run,
+            key, prefixes, from, except, to, rejects, dry_run, shared,
         })
     }
 }
@@ -91,7 +93,7 @@ fn text_of(policy: &Policy) -> String {
         prefix.map(|it| format!("{key} = '{it}'\n")).unwrap_or_default()
     };
     let mut text = format!(
-        "reply_rate = 1000000\n{}{}",
+        "redis = 'redis://192.0.2.1'\nreply_rate = 1000000\n{}{}",
         list("allow", policy.allow),
         list("deny", policy.deny)
     );
@@ -121,12 +123,23 @@ fn text_of(policy: &Policy) -> String {
             (rule.penalty_seconds > 0).then(|| format!("penalty = '{}s'\n", rule.penalty_seconds)),
         );
         text.extend(rule.rejects.then_some("action = 'reject'\n"));
+        text.extend(rule.shared.map(|it| format!("cluster = true\non_redis_failure = '{it}'\n")));
     }
     text
 }
 
+/// What follows an arrival.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum News {
+    Sync,
+    DrainedElsewhere,
+    RedisDown,
+    RedisUp,
+}
+
 #[derive(Clone, Debug)]
 struct Arrival {
+    news: Option<News>,
     after_milliseconds: u32,
     ends: (&'static str, &'static str),
     port: u16,
@@ -145,8 +158,11 @@ prop_compose! {
         data in select(vec![0, 30, 150]),
         is_tagged in prop::bool::weighted(0.2),
         copies in 1..5u32,
+        news in weighted(0.25, select(vec![
+            News::Sync, News::DrainedElsewhere, News::RedisDown, News::RedisUp, News::RedisUp,
+        ])),
     ) -> Arrival {
-        Arrival { after_milliseconds, ends, port, kind, data, is_tagged, copies }
+        Arrival { news, after_milliseconds, ends, port, kind, data, is_tagged, copies }
     }
 }
 
@@ -197,6 +213,21 @@ fn compare(
         outcome_fits && verdicts == expected.verdicts,
         "{packet:?} at {now:?}: {found:?}, and not {expected:?}"
     );
+    match arrival.news {
+        Some(News::Sync) => assert_eq!(fleet::sync(limiter), model.sync()),
+        Some(News::DrainedElsewhere) => {
+            for ruling in found.rulings {
+                let ends = model.drain_elsewhere(ruling.rule, &packet, now.as_micros() as f64);
+                let ends = ends.map(|ends| ends.map(|end| Moment::from_nanos(end as u64 * 1000)));
+                ends.into_iter().for_each(|ends| fleet::raise(limiter, ruling.key, ends));
+            }
+        }
+        Some(news) => {
+            model.is_redis_up = news == News::RedisUp;
+            limiter.datapath.set_fleet_lease(Moment(if model.is_redis_up { u64::MAX } else { 0 }));
+        }
+        None => {}
+    }
 }
 
 proptest! {
@@ -205,10 +236,11 @@ proptest! {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn the_kernel_agrees_with_the_model(policies in policies(), traffic in vec(vec(arrival(), 300), 3)) {
-        let (mut limiter, mut model) = (configured(&text_of(&policies[0])), Model::new(policies[0].clone()));
+        let (mut limiter, mut model) = (fleet::node(&text_of(&policies[0])), Model::new(policies[0].clone()));
         let (mut now, mut sequences) = (START, 0..);
         for (turn, (policy, arrivals)) in policies.iter().zip(traffic).enumerate() {
             if turn > 0 {
+                assert_eq!(fleet::sync(&limiter), model.sync());
                 limiter.reload(file_policy(&text_of(policy))).unwrap();
                 model.reload(policy.clone(), now.as_micros() as f64);
                 // An inherited debt is rounded, so no later packet may fall exactly on its end.
