@@ -38,7 +38,17 @@ pub struct Measured {
     pub footprint: Option<Footprint>,
 }
 
+/// Where a veth's memory happens to lie moves its cost by up to 10 ns, for as long as it lasts. So the
+/// cheapest cases are set up several times, and the middle result is kept.
 pub fn row(binary: &Path, row: Row, rounds: u32, with_rivals: bool) -> Result<Measured> {
+    let setups = if matches!(row.sources, Sources::Known(1)) { 7 } else { 1 };
+    let measure = |_| set_up_and_measure(binary, row, rounds, with_rivals);
+    let mut results = (0..setups).map(measure).collect::<Result<Vec<_>>>()?;
+    results.sort_by(|a, b| a.limiter.added.total_cmp(&b.limiter.added));
+    Ok(results.swap_remove(setups / 2))
+}
+
+fn set_up_and_measure(binary: &Path, row: Row, rounds: u32, with_rivals: bool) -> Result<Measured> {
     // One more round's worth leaves room for the sources that the checks use.
     let sources = traffic::source_count(&row, rounds.saturating_add(1));
     ensure!(sources <= MOST_SOURCES, "{rounds} rounds need more than {MOST_SOURCES} sources");
@@ -80,7 +90,7 @@ pub fn introduce_sources(subjects: &[&dyn Subject], row: &Row) -> Result<()> {
         Ok(())
     };
     send_all(subjects)?;
-    // The limiter, which is first, also caches refusals, and a growing table voids that cache.
+    // The limiter, which is first, also caches refusals, and loses the first ones as its cache grows.
     let passes = if matches!(row.sources, Sources::Known(_)) { 2 } else { 1 };
     (0..passes).try_for_each(|_| send_all(&subjects[..1]))
 }
