@@ -33,6 +33,13 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
 /// Cargo, in the workspace. `args` is split at whitespace.
 pub fn cargo(args: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` set these for xtask. Build scripts that watch them would run again after each switch
+    // between this and a plain `cargo build`.
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        cargo.env_remove(name);
+    }
     cargo.current_dir(workspace()).args(args.split_whitespace());
     cargo
 }
