@@ -189,12 +189,20 @@ pub struct Occupancy<Word> {
     pub seeds: [Word; 7],
     /// In a cache line of its own, since every insertion writes it.
     pub keys: Word,
+    /// Which of the [`latecomers`] is looked at next, when a drained key needs room.
+    pub next_latecomer: Word,
+}
+
+/// How many of the last keys to enter the table are remembered, as the first that may be evicted.
+#[inline(always)]
+pub fn latecomers(max_keys: u32) -> u32 {
+    max_keys / 8 + 1
 }
 
 /// The keys in one set of the probation table.
 pub const PROBATION_WAYS: usize = 8;
 
-crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Occupancy<u64> = 88);
+crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Occupancy<u64> = 96);
 
 #[cfg(test)]
 mod tests {

@@ -12,7 +12,7 @@ use limiter_common::{
     fleet::DIRTY_RING_BYTES,
     settings::Settings,
     simulation::Simulation,
-    state::{Bucket, Key},
+    state::{Bucket, Key, latecomers},
 };
 
 use super::{
@@ -26,7 +26,7 @@ use super::{
     sys::{Mapped, Table},
 };
 
-const SHARED: [&str; 12] = [
+const SHARED: [&str; 13] = [
     "ALLOWANCES",
     "BANS",
     "BAN_FILTER",
@@ -36,6 +36,7 @@ const SHARED: [&str; 12] = [
     "BUDGETS",
     "CACHE",
     "KEY_FILTER",
+    "LATECOMERS",
     "DIRTY_KEYS",
     "SIMULATION",
     "AYA_LOGS",
@@ -69,6 +70,7 @@ impl Tables {
         let settings = encode::common_settings(options, kept.map(KeyMaps::seeds).transpose()?)?;
         let mut sizes = vec![
             ("CACHE", settings.cache_ways / WAYS as u32),
+            ("LATECOMERS", latecomers(max_keys)),
             ("KEY_FILTER", filter::most_words(max_keys)),
         ];
         if kept.is_none() {

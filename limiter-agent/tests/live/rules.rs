@@ -73,6 +73,7 @@ fn a_flood_of_sources_frees_no_abuser_and_shows_as_pressure() -> Result<()> {
     scene.assert_totals(u64::from(STRANGERS) + 5, u64::from(STRANGERS) / 16 - 5)?;
     assert_eq!(scene.agent.metric("limiter_keys")?, 4096);
     assert!(scene.agent.metric("limiter_failures_total{cause=\"table_full\"}")? > 30_000);
+    scene.agent.wait_for_log("is full")?;
     assert_eq!(scene.agent.log()?.matches("is full").count(), 1);
     assert_eq!(scene.agent.kernel_bytes()?, memory);
     Ok(())

@@ -12,7 +12,8 @@ use limiter_common::{
 
 use super::{cache, context::Context, fleet, keys, queue};
 use crate::{
-    policy::settings,
+    policy::{self, settings},
+    raw::global::verified_once,
     store::{
         self,
         bucket::{LiveBucket, spend},
@@ -96,12 +97,27 @@ fn charge_known(rule: &Rule, entry: Entry, units: u32, context: &mut Context) ->
         // A charge on another CPU could be lost in the move, so it waits until there is none to lose.
         let is_drained = verdict.is_refusal() || !rule.meter.admits(after.state, units, now);
         if is_drained || (before.expires() <= now && table::is_open()) {
+            let has_evicted = is_drained && make_room(&*context, units);
+            context.counters.fail(Failure::TableFull, has_evicted);
             let is_waiting = table::promote(&context.key, rule.salt, is_drained);
             context.counters.totals.unplaced += u64::from(is_waiting);
         }
     }
     verdict
 }
+
+verified_once!(
+    /// Only a key of the same rule can be weighed here. The agent weighs them all.
+    fn make_room(context: &Context, units: u32) -> bool {
+        let Rule { id, meter, .. } = policy::rule(context.rules.first());
+        let spare = units.max((meter.capacity() / 10) as u32);
+        table::evict_latecomer(|key, Bucket { state, penalty_ends, .. }| {
+            key.rule == *id
+                && penalty_ends == Moment::NEVER
+                && meter.admits(state, spare, context.now)
+        })
+    }
+);
 
 #[inline(always)]
 fn spend_or_penalise(rule: &Rule, bucket: &LiveBucket, units: u32, now: Moment) -> Decision {

@@ -35,7 +35,7 @@ pub fn ruling(
     }
     if let Some(simulation) = simulation(packet) {
         let ruling = &simulation.rulings[slot.index()];
-        set_key(&ruling.key, *key);
+        Word::set_all(&ruling.key, bytemuck::cast(*key));
         ruling.units.set(keys::units(policy::rule(slot), packet).into());
         ruling.verdict.set(verdict as u64);
     }
@@ -57,7 +57,7 @@ pub fn answer(is_answered: bool, context: &mut Context) -> Verdict {
 #[inline(always)]
 pub fn delay(verdict: RuleVerdict, context: &mut Context) {
     for _ in 0..settings().rule_count {
-        if !count_first_delay(context, verdict as u32) {
+        if !count_first_delay(context, verdict as u64) {
             break;
         }
     }
@@ -65,7 +65,7 @@ pub fn delay(verdict: RuleVerdict, context: &mut Context) {
 
 verified_once!(
     /// False if it was the last.
-    fn count_first_delay(context: &mut Context, verdict: u32) -> bool {
+    fn count_first_delay(context: &mut Context, verdict: u64) -> bool {
         let Some(&verdict) = RuleVerdict::ALL.get(verdict as usize) else { return false };
         traffic(context.delayed.first(), verdict, &context.packet, &mut context.counters);
         context.delayed = context.delayed.without_first();
@@ -108,12 +108,6 @@ pub fn exception(exception: Exception, context: &mut Context) {
 fn simulation(packet: &Packet) -> Option<&'static Simulation<Word>> {
     let simulation = clock::simulation()?;
     let source = Key { address: packet.source, rule: RuleId(1), family: packet.family };
-    set_key(&simulation.source, source);
+    Word::set_all(&simulation.source, bytemuck::cast(source));
     Some(simulation)
-}
-
-#[inline(always)]
-fn set_key(words: &[Word; 3], key: Key) {
-    let values: [u64; 3] = bytemuck::cast(key);
-    words.iter().zip(values).for_each(|(word, value)| word.set(value));
 }

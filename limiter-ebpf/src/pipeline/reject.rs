@@ -78,7 +78,9 @@ fn port_unreachable(frame: impl Frame, packet: &Packet, draft: &mut Draft, quote
         (ICMPV6, [1, 4, 0, 0], Sum::of_pseudo_header(packet, ICMPV6, length))
     };
     let start = u32::from_ne_bytes(kind_and_code);
-    let sum = Sum::of(&[start]) + Sum::of(&draft.quote) + pseudo_header;
+    // Summed whole, the quote would be loaded all at once, for which the stack is too small.
+    let used = draft.quote.chunks(4).zip((0..).step_by(16)).take_while(|&(_, at)| at < quoted);
+    let sum = used.fold(Sum::of(&[start]) + pseudo_header, |sum, (words, _)| sum + Sum::of(words));
     (draft.transport[0], draft.transport[1]) = (start | sum.in_second_half(), 0);
     draft.enclose(packet, protocol, length);
     let data = draft.replace(frame, packet, ICMP_LENGTH, quoted);

@@ -14,6 +14,11 @@ unsafe impl Sync for Word {}
 
 impl Word {
     #[inline(always)]
+    pub fn set_all(words: &[Self; 3], values: [u64; 3]) {
+        words.iter().zip(values).for_each(|(word, value)| word.set(value));
+    }
+
+    #[inline(always)]
     pub const fn new(value: u64) -> Self {
         Self(UnsafeCell::new(value))
     }

@@ -10,6 +10,13 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
+/// Has an argument passed even if nothing uses it: the verifier wants each that is declared.
+#[inline(always)]
+pub fn keep(value: u64) {
+    // SAFETY: the instruction changes nothing.
+    unsafe { core::arch::asm!("{0} = {0}", in(reg) value, options(nomem, nostack)) };
+}
+
 /// `length` if it is from 1 to `most`.
 #[inline(always)]
 pub fn within(length: u32, most: usize) -> Option<u32> {

@@ -125,6 +125,7 @@ macro_rules! verified_once {
         #[unsafe(export_name = concat!(stringify!($name), $suffix))]
         #[inline(never)]
         extern "C" fn $name($($arg: <$type as Argument>::Raw),*) -> u64 {
+            $($crate::raw::bounds::keep($arg as u64);)*
             // SAFETY: the only caller is below.
             $(let Some($arg) = (unsafe { <$type>::from_raw($arg) }) else { return 0 };)*
             pack($body)

@@ -31,11 +31,13 @@ impl LiveBucket {
         Bucket { state, penalty_ends, unsynced: self.unsynced.get() }
     }
 
+    /// False if its state was no longer that of `old`. It never undoes what another CPU has done since.
     #[inline(always)]
-    pub fn set(&self, bucket: Bucket) {
-        self.state.set(bucket.state.0);
-        self.penalty_ends.set(bucket.penalty_ends.0);
-        self.unsynced.set(bucket.unsynced);
+    pub fn replace(&self, old: Bucket, new: Bucket) -> bool {
+        let swap = |word: &Word, old, new| old == new || word.compare_and_swap(old, new) == old;
+        swap(&self.penalty_ends, old.penalty_ends.0, new.penalty_ends.0);
+        swap(&self.unsynced, old.unsynced, new.unsynced);
+        swap(&self.state, old.state.0, new.state.0)
     }
 }
 

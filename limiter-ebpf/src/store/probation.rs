@@ -9,7 +9,7 @@ use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
     hash::place,
     state::{Bucket, Key, PROBATION_WAYS as WAYS},
-    time::{Moment, Span},
+    time::Moment,
 };
 
 use super::bucket::LiveBucket;
@@ -28,9 +28,8 @@ struct Set {
 #[map]
 static PROBATION: Array<Set> = Array::with_max_entries(1, MAPPABLE);
 
-/// The low bits of a rank say when its key last asked for room, and whether it has come back.
+/// The low bits of a rank say when its key last asked for room.
 const SPARE_BITS: u64 = WAYS as u64 - 1;
-const HAS_RETURNED: u64 = WAYS as u64;
 
 /// A key's place.
 #[derive(Clone, Copy)]
@@ -54,7 +53,7 @@ impl Way {
     #[inline(always)]
     pub fn set_rank(self, rank: Moment) {
         let word = &self.set.ranks[self.index];
-        word.set(rank.0 & !SPARE_BITS | HAS_RETURNED | word.get() & SPARE_BITS);
+        word.set(rank.0 & !SPARE_BITS | word.get() & SPARE_BITS);
     }
 
     /// True once for each of the agent's `sweeps`, so that it can tell many keys from one busy one.
@@ -89,12 +88,16 @@ fn search(set: &Set, tag: u64) -> Option<u64> {
 #[inline(always)]
 pub fn find(key: &Key, salt: u64) -> Option<Way> {
     let (set, tag) = locate(key, salt)?;
-    // An insertion is likely to follow, and this has its line under way meanwhile.
+    // An insertion is likely to follow, and this has its lines under way meanwhile.
     set.ranks[0].get();
+    for way in [0, 3, 6] {
+        set.buckets[way].state.get();
+    }
     Some(Way::new(set, search(set, tag)?, tag))
 }
 
-/// Returns whether the key that it replaced still owed something, or `None` if another CPU has just added the key.
+/// Returns whether the key that it replaced still owed something, or `None` if another CPU came
+/// between. The bucket is ready before its tag shows, so that no other CPU's charge is lost.
 #[inline(always)]
 pub fn insert(
     key: &Key,
@@ -107,20 +110,23 @@ pub fn insert(
     let (set, tag) = locate(key, salt)?;
     for _ in 0..ATTEMPTS {
         let way = Way::new(set, lowest_ranked(set), tag);
-        let former = set.tags[way.index].get();
+        let (former, old) = (set.tags[way.index].get(), way.bucket().get());
         // In this order, two CPUs with one key either pick the same way, or the later sees the tag.
         if search(set, tag).is_some() {
             return None;
-        } else if set.tags[way.index].compare_and_swap(former, tag) == former {
-            let rank =
-                if is_stranger { now.0 & !HAS_RETURNED } else { bucket.expires().0 | HAS_RETURNED };
-            let replaced = set.ranks[way.index].get();
-            way.bucket().set(bucket);
-            set.ranks[way.index].set(rank & !SPARE_BITS);
-            // To read its bucket would be another cache miss, so a stranger is taken to be like this one.
-            let debt =
-                if replaced & HAS_RETURNED == 0 { bucket.expires() - now } else { Span::ZERO };
-            return Some(former != 0 && Moment(replaced) + debt > now);
+        }
+        // Two CPUs may both get this far with one stranger, so it is charged only once it has the way.
+        let ready = if is_stranger { Bucket::default() } else { bucket };
+        if set.tags[way.index].get() == former
+            && way.bucket().replace(old, ready)
+            && set.tags[way.index].compare_and_swap(former, tag) == former
+        {
+            let rank = if is_stranger { now } else { bucket.expires() };
+            set.ranks[way.index].set(rank.0 & !SPARE_BITS);
+            return way
+                .bucket()
+                .replace(ready, bucket)
+                .then_some(former != 0 && old.expires() > now);
         }
     }
     None

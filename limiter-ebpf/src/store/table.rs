@@ -1,5 +1,5 @@
-//! The hash map of buckets. No packet takes a key out of it: when it is full, new keys go on
-//! [`probation`], and only the agent evicts.
+//! The hash map of buckets. When it is full, new keys go on [`probation`], and evict nobody until
+//! they are drained.
 
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
@@ -9,7 +9,7 @@ use aya_ebpf::{
 use bytemuck::{NoUninit, Zeroable};
 use limiter_common::{
     filter,
-    state::{Bucket, Key, Occupancy},
+    state::{Bucket, Key, Occupancy, latecomers},
     time::Moment,
 };
 
@@ -36,6 +36,9 @@ static FORMER: HashMap<Key, LiveBucket> = HashMap::with_max_entries(1, 0);
 static OCCUPANCY: Array<Occupancy<Word>> = Array::with_max_entries(1, MAPPABLE);
 #[map]
 static KEY_FILTER: Array<Word> = Array::with_max_entries(1, MAPPABLE);
+/// The keys that filled the last of the table. In a flood they are the likeliest to be strangers.
+#[map]
+static LATECOMERS: Array<[Word; 3]> = Array::with_max_entries(1, 0);
 
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -97,17 +100,26 @@ pub fn add(key: &Key, salt: u64, bucket: Bucket, now: Moment, is_stranger: bool)
 
 verified_once!(
     fn add_to_table(key: &Key, bucket: &Bucket) -> Added {
-        let Some(occupancy) = OCCUPANCY.get(0) else { return Added::No };
-        if insert(occupancy, key, *bucket) {
-            return Added::ToTable;
-        } else if lookup(&BUCKETS, *key).is_some() {
-            return Added::No;
-        }
-        occupancy.has_probation.set(1);
-        occupancy.is_closed.set(1);
-        Added::ToProbation
+        try_table(key, *bucket)
     }
 );
+
+#[inline(always)]
+fn try_table(key: &Key, bucket: Bucket) -> Added {
+    let Some(occupancy) = OCCUPANCY.get(0) else { return Added::No };
+    let room = settings().max_keys.wrapping_sub(occupancy.keys.get() as u32);
+    if insert(occupancy, key, bucket) {
+        if let Some(words) = LATECOMERS.get(room.wrapping_sub(1)) {
+            Word::set_all(words, bytemuck::cast(*key));
+        }
+        return Added::ToTable;
+    } else if lookup(&BUCKETS, *key).is_some() {
+        return Added::No;
+    }
+    occupancy.has_probation.set(1);
+    occupancy.is_closed.set(1);
+    Added::ToProbation
+}
 
 #[inline(always)]
 fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: Bucket) -> bool {
@@ -126,8 +138,12 @@ fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: Bucket) -> bool {
 verified_once!(
     /// Brings a key over from the former table, ahead of the agent. False if it is not there.
     pub fn migrate(key: &Key, salt: u64, now: u64) -> bool {
-        let former = lookup(&FORMER, *key).map(LiveBucket::get);
-        former.map(|former| add(key, salt, former, Moment(now), false)).is_some()
+        let Some(former) = lookup(&FORMER, *key).map(LiveBucket::get) else { return false };
+        // A call from here would be one too deep for the stack.
+        if !is_open() || try_table(key, former) == Added::ToProbation {
+            probation::insert(key, salt, former, Moment(now), false);
+        }
+        true
     }
 );
 
@@ -149,6 +165,22 @@ verified_once!(
         needs_room && way.asks_anew(occupancy.sweeps.get())
     }
 );
+
+/// Makes room at once for a drained key, which strangers could crowd out before the agent does.
+/// True if it evicted a key for which `is_light` holds.
+#[inline(always)]
+pub fn evict_latecomer(is_light: impl Fn(&Key, Bucket) -> bool) -> bool {
+    const CANDIDATES: u32 = 4;
+    let max_keys = settings().max_keys;
+    let occupancy = OCCUPANCY.get(0).filter(|occupancy| occupancy.keys.get() >= max_keys.into());
+    let Some(occupancy) = occupancy else { return false };
+    (0..CANDIDATES).any(|_| {
+        let turn = (occupancy.next_latecomer.fetch_add(1) as u32).checked_rem(latecomers(max_keys));
+        let Some(words) = turn.and_then(|turn| LATECOMERS.get(turn)) else { return false };
+        let key: Key = bytemuck::cast([words[0].get(), words[1].get(), words[2].get()]);
+        lookup(&BUCKETS, key).is_some_and(|bucket| is_light(&key, bucket.get())) && evict(&key)
+    })
+}
 
 /// False if the key is not in the table.
 #[inline(always)]

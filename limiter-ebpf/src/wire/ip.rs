@@ -12,6 +12,7 @@ use super::{
     reader::Reader,
     transport::{self, Payload},
 };
+use crate::raw::bounds::opaque;
 
 const FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
 const AUTHENTICATION: u8 = IpProto::Ah as u8;
@@ -55,8 +56,9 @@ pub fn v6(reader: impl Reader, start: u32) -> Option<Packet> {
         0 => oversized_length(reader, start)?,
         payload => Ipv6Hdr::LEN as u32 + u32::from(payload),
     };
-    let packet =
-        between(Family::V6, Address::v6(header.src_addr), Address::v6(header.dst_addr), length);
+    // Word by word, or each step copies the addresses through the stack.
+    let words = |bytes| Address(Address::v6(bytes).0.map(opaque));
+    let packet = between(Family::V6, words(header.src_addr), words(header.dst_addr), length);
     let offset = start + Ipv6Hdr::LEN as u32;
     let payload = Payload::new(header.next_hdr, start, offset, length, header.hop_limit);
     Some(past_extensions(reader, packet, payload))
