@@ -126,3 +126,6 @@ impl Counters {
         self.totals.failures[failure as usize] += count.into();
     }
 }
+
+/// How much of each CPU's context comes before its [`Counters`]. Only the kernel knows what it holds.
+pub const SCRATCH_BYTES: usize = 728;

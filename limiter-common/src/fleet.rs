@@ -4,22 +4,12 @@
 //! that word rises from zero. So the agent hears of each active key once until it collects the
 //! word, however many packets the key sends.
 
-use bytemuck::{NoUninit, Pod, Zeroable};
+use bytemuck::{Pod, Zeroable};
 
 use crate::{
     command::Target,
     time::{Moment, Span, TICKS_PER_NANOSECOND},
 };
-
-/// Whether a rule's buckets are the fleet's, and if so what it does while Redis is out of reach.
-#[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
-#[repr(u8)]
-pub enum Sharing {
-    Never,
-    OrLimitLocally,
-    OrPass,
-    OrRefuse,
-}
 
 /// How far apart two nodes may place the same event: two rounds of syncing.
 pub const SLACK: Span = Span(40_000_000 * TICKS_PER_NANOSECOND);

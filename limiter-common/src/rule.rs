@@ -6,13 +6,13 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 
 use crate::{
     cache::CacheClock,
-    fleet::Sharing,
     meter::Meter,
-    state::{Address, RuleId},
+    state::{Address, RULE_BUDGETS, RuleId},
     time::Span,
 };
 
 pub const MAX_RULES: usize = 64;
+const _: () = assert!(RULE_BUDGETS as usize == 4 * MAX_RULES);
 pub const MAX_GROUPS: usize = 64;
 
 /// A bit for each rule, the lowest for the first. Matching is the AND of a few of these.
@@ -150,6 +150,16 @@ pub enum Action {
     Respond,
 }
 
+/// Whether a rule's buckets are the fleet's, and if so what it does while Redis is out of reach.
+#[derive(Clone, Copy, Debug, Eq, NoUninit, PartialEq, Zeroable)]
+#[repr(u8)]
+pub enum Sharing {
+    Never,
+    OrLimitLocally,
+    OrPass,
+    OrRefuse,
+}
+
 /// A power of two in size, so that finding one takes a shift and not a multiplication.
 #[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
 #[repr(C)]
@@ -165,7 +175,7 @@ pub struct Rule {
     pub charge: Charge,
     pub subject: Subject,
     pub dry_run: bool,
-    pub caps_newcomers: bool,
+    pub caps_new_keys: bool,
     pub action: Action,
     /// It is a leaky bucket, and not a dry run.
     pub holds: bool,
@@ -177,7 +187,7 @@ pub struct Rule {
     pub penalty: Span,
     /// For [`Subject::Group`]: a bit for each group that has a bucket here.
     pub groups: u64,
-    pub newcomers: Meter,
+    pub new_keys: Meter,
     pub more_padding: [u64; 13],
 }
 crate::assert_size!(Rule = 256);

@@ -152,7 +152,7 @@ pub struct Budget {
 }
 
 /// Two for every rule of two generations, which overlap during a reload.
-pub const RULE_BUDGETS: u16 = 4 * crate::rule::MAX_RULES as u16;
+pub const RULE_BUDGETS: u16 = 256;
 /// For `reply_rate`.
 pub const REPLY_BUDGET: u16 = RULE_BUDGETS;
 /// With room for the agent's own after the rules'.

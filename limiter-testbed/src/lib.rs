@@ -6,6 +6,7 @@
 
 mod agent;
 pub mod cpus;
+mod faults;
 mod fleet;
 pub mod frames;
 mod link;
@@ -24,6 +25,7 @@ mod wait;
 pub mod xdp;
 
 pub use agent::Agent;
+pub use faults::with_fault;
 pub use fleet::{Fleet, Node};
 pub use link::{Family, Link, Pair};
 pub use namespace::Namespace;

@@ -40,6 +40,7 @@ impl Pair {
 
 /// Two joined devices with IPv4 and IPv6 addresses. Neighbours are static and duplicate detection is off,
 /// so the first packet sent is delivered at once.
+#[derive(Clone)]
 pub struct Link {
     pub client_iface: String,
     pub server_iface: String,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns, unshare};
 use socket2::{Domain, Socket, Type};
@@ -39,6 +40,17 @@ impl Namespace {
     pub fn run<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_new_thread(|| {
             setns(&*self.0, CloneFlags::CLONE_NEWNET)?;
+            work()
+        })
+    }
+
+    /// As [`Self::run`], with a bpffs on `/sys/fs/bpf` that only `work` and its children see.
+    pub fn run_with_bpffs<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        const NONE: Option<&str> = None;
+        self.run(|| {
+            unshare(CloneFlags::CLONE_NEWNS)?;
+            mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+            mount(Some("bpf"), "/sys/fs/bpf", Some("bpf"), MsFlags::empty(), NONE)?;
             work()
         })
     }

@@ -1,5 +1,5 @@
 //! The calls that have no safe wrapper: hooks between fork and exec, scheduling, packet sockets,
-//! and `bpf`.
+//! `bpf` and seccomp.
 #![expect(unsafe_code, reason = "raw system calls, kept together behind safe functions")]
 
 use std::io;
@@ -164,4 +164,57 @@ pub fn detach_link(link: BorrowedFd) -> io::Result<()> {
     const BPF_LINK_DETACH: libc::c_int = 34;
     // SAFETY: this command's attributes are the descriptor alone.
     unsafe { bpf(BPF_LINK_DETACH, &mut link.as_raw_fd()) }.map(drop)
+}
+
+pub enum Intercepted {
+    /// With its command.
+    Bpf(u64),
+    /// A renaming or a removal.
+    File,
+}
+
+/// From now on, this thread's [`Intercepted`] calls wait for [`answer_call`] on the result.
+pub fn intercept_calls() -> io::Result<OwnedFd> {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let mut calls = vec![libc::SYS_bpf, libc::SYS_renameat2, libc::SYS_unlinkat];
+    #[cfg(target_arch = "x86_64")]
+    calls.extend([libc::SYS_rename, libc::SYS_renameat, libc::SYS_unlink]);
+    let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for call in calls {
+        filter.push(step(BPF_JMP | BPF_JEQ, call as u32, 1));
+        filter.push(step(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0));
+    }
+    filter.push(step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // SAFETY: the filter outlives the call, which returns a new descriptor.
+    unsafe {
+        let listener = Errno::result(libc::syscall(libc::SYS_seccomp, mode, flags, &program))?;
+        Ok(OwnedFd::from_raw_fd(listener as i32))
+    }
+}
+
+/// Waits briefly for a call, and lets it go on unless it `fails`.
+pub fn answer_call(
+    listener: BorrowedFd,
+    fails: impl FnOnce(Intercepted) -> bool,
+) -> io::Result<()> {
+    let descriptor = listener.as_raw_fd();
+    let mut ready = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    // SAFETY: each structure is all integers, is the one that its call takes, and outlives it.
+    unsafe {
+        if libc::poll(&mut ready, 1, 1) <= 0 || ready.revents & libc::POLLIN == 0 {
+            return Ok(());
+        }
+        let mut call: libc::seccomp_notif = std::mem::zeroed();
+        Errno::result(libc::ioctl(descriptor, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call))?;
+        let is_bpf = i64::from(call.data.nr) == libc::SYS_bpf;
+        let kind = if is_bpf { Intercepted::Bpf(call.data.args[0]) } else { Intercepted::File };
+        let go_on = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        let (error, flags) = if fails(kind) { (-libc::ENOMEM, 0) } else { (0, go_on) };
+        let mut answer = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
+        Errno::result(libc::ioctl(descriptor, libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer))?;
+    }
+    Ok(())
 }

@@ -1,25 +1,26 @@
 //! Keeping room in the table of buckets, and saying when there is too little.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use limiter_common::counters::Failure;
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::Agent;
-use crate::datapath::SWEEP_EVERY;
+use crate::{
+    datapath::{SWEEP_EVERY, Sweeper},
+    monitor::Monitor,
+};
 
 /// Pressure that comes back after this long is logged again.
 const EPISODE_GAP: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(500);
 
-pub async fn relieve(agent: Arc<Agent>) {
+pub async fn relieve(mut sweeper: Sweeper) {
     loop {
         sleep(SWEEP_EVERY.into()).await;
-        let agent = agent.clone();
-        if let Ok(Err(error)) = spawn_blocking(move || agent.datapath.sweep()).await {
+        let sweeping = spawn_blocking(move || (sweeper.sweep(), sweeper));
+        let Ok((outcome, back)) = sweeping.await else { return };
+        sweeper = back;
+        if let Err(error) = outcome {
             log::error!("cannot make room in the table of buckets: {error:#}");
             sleep(EPISODE_GAP).await;
         }
@@ -39,13 +40,13 @@ impl Episodes {
     }
 }
 
-pub async fn warn(agent: Arc<Agent>) {
+pub async fn warn(monitor: Monitor) {
     let (mut forgetting, mut overflowing) = (Episodes::default(), Episodes::default());
-    let max_keys = agent.settings.max_keys;
+    let max_keys = monitor.max_keys;
     loop {
         sleep(POLL).await;
         // The summary logs a failure to read these.
-        let Ok(stats) = agent.stats() else { continue };
+        let Ok(stats) = monitor.counters.stats() else { continue };
         if forgetting.one_begins(stats.failures(Failure::TableFull)) {
             log::warn!(
                 "the table of {max_keys} keys is full: busy sources stay limited, but light ones are \

@@ -1,13 +1,13 @@
 //! The short log line about what is being refused, and the totals at exit.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use limiter_common::counters::{Failure, List, Verdict};
 use tokio::time::{Instant, sleep};
 
-use super::Agent;
 use crate::{
     datapath::{RuleStats, Stats, failure_name, list_name, verdict_name},
+    monitor::Monitor,
     text::{Printable, counted},
 };
 
@@ -63,12 +63,12 @@ fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
     lists.chain(refusing).chain(exceptions).chain(failing).collect()
 }
 
-pub async fn log_refusals(agent: Arc<Agent>) {
+pub async fn log_refusals(monitor: Monitor) {
     let (mut earlier, mut since, mut pause) = (Stats::default(), Instant::now(), POLL);
     loop {
         sleep(pause).await;
         pause = QUIET;
-        match agent.stats() {
+        match monitor.counters.stats() {
             Ok(stats) => {
                 match news(&stats, &earlier).as_slice() {
                     [] => pause = POLL,

@@ -5,6 +5,7 @@
 //! crash can cause.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufWriter, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
@@ -15,8 +16,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{End, Entries, Kind};
-use crate::lock::Lock;
+use crate::{datapath::Kind, lock::Lock};
+
+/// Milliseconds since 1970, since an entry outlasts a reboot. `None` is never.
+pub type End = Option<u64>;
+pub type Entries = BTreeMap<(Kind, IpNet), End>;
 
 const FILE_NAME: &str = "lists.jsonl";
 const VERSION: u32 = 1;

@@ -3,7 +3,6 @@
 mod journal;
 
 use std::{
-    collections::BTreeMap,
     path::PathBuf,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -11,23 +10,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use limiter_common::bans::MOST_ENTRIES;
-use serde::{Deserialize, Serialize};
-use strum::Display;
 
-use self::journal::{Change, Journal};
-use crate::{datapath::Datapath, policy::Place, text};
-
-#[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    Ban,
-    Allowance,
-}
-
-/// Milliseconds since 1970, since an entry outlasts a reboot. `None` is never.
-type End = Option<u64>;
-type Entries = BTreeMap<(Kind, IpNet), End>;
+use self::journal::{Change, End, Entries, Journal};
+pub use crate::datapath::Kind;
+use crate::{
+    datapath::BanMaps,
+    policy::{Place, Policy},
+    text,
+};
 
 fn now_ms() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
@@ -44,6 +34,7 @@ pub struct Listed {
 }
 
 pub struct Bans {
+    maps: BanMaps,
     entries: Entries,
     /// No entry ends before this.
     next_end: u64,
@@ -52,14 +43,14 @@ pub struct Bans {
 }
 
 impl Bans {
-    pub fn restore(folder: &Place<PathBuf>, datapath: &Datapath) -> Result<Self> {
+    pub fn restore(folder: &Place<PathBuf>, maps: BanMaps) -> Result<Self> {
         let lock = folder.or_without("bans and allowances", Journal::lock(&folder.at))?;
         let contents = if lock.is_some() { journal::read(&folder.at)? } else { Default::default() };
         let journal = lock.map(|lock| Journal::new(&folder.at, lock, &contents));
-        let mut bans = Self { entries: contents.entries, next_end: 0, journal };
-        bans.remove_ended(datapath)?;
+        let mut bans = Self { maps, entries: contents.entries, next_end: 0, journal };
+        bans.remove_ended()?;
         for (&(kind, prefix), &end) in &bans.entries {
-            datapath.add_listed(kind, prefix, time_left(end))?;
+            bans.maps.add(kind, prefix, time_left(end))?;
         }
         Ok(bans)
     }
@@ -70,12 +61,11 @@ impl Bans {
         kind: Kind,
         prefix: IpNet,
         lasts: Option<Duration>,
-        datapath: &Datapath,
+        policy: &Policy,
     ) -> Result<()> {
         let allowed = self.covering(Kind::Allowance, prefix).next().map(|listed| listed.prefix);
-        let allowed = allowed.or_else(|| {
-            datapath.policy().allow.iter().copied().find(|allow| allow.contains(&prefix))
-        });
+        let allowed =
+            allowed.or_else(|| policy.allow.iter().copied().find(|allow| allow.contains(&prefix)));
         if let (Kind::Ban, Some(allowed)) = (kind, allowed) {
             anyhow::bail!(
                 "{} is allowed, by {}; end that with `unallow` or in the configuration first",
@@ -92,18 +82,16 @@ impl Bans {
         let ends_unix_ms = lasts.map(|lasts| now_ms() + lasts.as_millis() as u64);
         self.change(Change::Add { list: kind, prefix, ends_unix_ms })?;
         self.next_end = self.next_end.min(ends_unix_ms.unwrap_or(u64::MAX));
-        datapath
-            .add_listed(kind, prefix, lasts)
-            .context("it is stored, but the kernel did not take it")
+        self.maps.add(kind, prefix, lasts).context("it is stored, but the kernel did not take it")
     }
 
     /// Whether it was there.
-    pub fn remove(&mut self, kind: Kind, prefix: IpNet, datapath: &Datapath) -> Result<bool> {
-        self.remove_ended(datapath)?;
+    pub fn remove(&mut self, kind: Kind, prefix: IpNet) -> Result<bool> {
+        self.remove_ended()?;
         let present = self.entries.contains_key(&(kind, prefix));
         if present {
             self.change(Change::Remove { list: kind, prefix })?;
-            self.take_out(kind, prefix, datapath)?;
+            self.take_out(kind, prefix)?;
         }
         Ok(present)
     }
@@ -118,17 +106,17 @@ impl Bans {
         Ok(())
     }
 
-    fn take_out(&self, kind: Kind, prefix: IpNet, datapath: &Datapath) -> Result<()> {
-        datapath.remove_listed(kind, prefix)?;
+    fn take_out(&mut self, kind: Kind, prefix: IpNet) -> Result<()> {
+        self.maps.remove(kind, prefix)?;
         // Bans sort first.
         if self.entries.keys().next().is_none_or(|&(first, _)| first != Kind::Ban) {
-            datapath.note_no_bans();
+            self.maps.note_no_bans();
         }
-        if self.entries.is_empty() { datapath.note_nothing_listed() } else { Ok(()) }
+        if self.entries.is_empty() { self.maps.note_nothing_listed() } else { Ok(()) }
     }
 
     /// The file needs no change, since it has their ends.
-    pub fn remove_ended(&mut self, datapath: &Datapath) -> Result<()> {
+    pub fn remove_ended(&mut self) -> Result<()> {
         let now = now_ms();
         if now < self.next_end {
             return Ok(());
@@ -141,7 +129,7 @@ impl Bans {
             .collect();
         for (kind, prefix) in ended {
             self.entries.remove(&(kind, prefix));
-            self.take_out(kind, prefix, datapath)?;
+            self.take_out(kind, prefix)?;
         }
         self.next_end = self.entries.values().flatten().copied().min().unwrap_or(u64::MAX);
         Ok(())

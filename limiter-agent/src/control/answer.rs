@@ -1,99 +1,198 @@
 //! What the agent does for each request.
 
-use std::{net::IpAddr, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::IpNet;
 use limiter_common::counters::{List, Verdict};
 use serde_json::{Value, to_value};
 
-use super::{Request, reports::*};
+use super::{protocol::Request, reports::*};
 use crate::{
-    agent::Agent,
-    bans::{Kind, Listed},
-    datapath::{RuleStats, list_name, verdict_name},
-    fleet::Fleet,
+    bans::{Bans, Kind, Listed},
+    datapath::{Buckets, RuleStats, list_name, verdict_name},
+    enforcer::Enforcer,
+    monitor::Monitor,
     policy::ConfigError,
     text::{self, counted, listed, quoted},
 };
 
-pub fn answer(agent: &Agent, request: Request) -> Result<Value> {
-    Ok(match request {
-        Request::Status => to_value(status(agent)?),
-        Request::Top { rule, keys } => to_value(top(agent, rule.as_deref(), keys)?),
-        Request::Explain(address) => to_value(explain(agent, address)?),
-        Request::Refill(address) => to_value(refill(agent, address)?),
-        Request::Add { kind, prefix, lasts } => to_value(add(agent, kind, prefix, lasts)?),
-        Request::Remove { kind, prefix } => to_value(remove(agent, kind, prefix)?),
-        Request::List => {
-            let bans = agent.bans.lock().unwrap();
-            to_value(lists(|kind| bans.all(kind)))
-        }
-        Request::Reload => to_value(reload(agent)?),
-    }?)
+/// The handles that requests go to.
+pub struct Responder {
+    pub monitor: Monitor,
+    pub buckets: Buckets,
+    pub bans: Arc<Mutex<Bans>>,
+    pub enforcer: Arc<Mutex<Enforcer>>,
 }
 
-fn status(agent: &Agent) -> Result<Status> {
-    let (stats, policy) = (agent.stats()?, agent.datapath.policy());
-    let rules = policy.rules.iter().filter_map(|rule| {
-        let counts = stats.rule(&rule.name)?;
-        let by_verdict = |count: &dyn Fn(Verdict) -> u64| {
-            Verdict::ALL.map(|verdict| (verdict_name(verdict).into(), count(verdict))).into()
-        };
-        Some(RuleStatus {
-            name: rule.name.clone(),
-            description: policy.describe(rule),
-            packets: by_verdict(&|verdict| counts.packets(verdict)),
-            bytes: by_verdict(&|verdict| counts.traffic(verdict).bytes),
-        })
-    });
-    Ok(Status {
-        version: env!("CARGO_PKG_VERSION").into(),
-        interfaces: agent.interfaces(),
-        rules: rules.collect(),
-        seen_packets: stats.totals.seen,
-        list_packets: List::ALL.map(|list| (list_name(list).into(), stats.listed(list))).into(),
-        exceptions: stats.exceptions().map(|(kind, count)| (kind.into(), count)).into(),
-        failures: agent
-            .failures(&stats)
-            .into_iter()
-            .map(|(cause, count)| (cause.into(), count))
-            .collect(),
-        keys: stats.keys,
-        keys_max: agent.settings.max_keys,
-        reload_ok: agent.reload_ok.load(Relaxed),
-        redis: agent.fleet.as_ref().map(Fleet::health),
-    })
-}
-
-fn top(agent: &Agent, only: Option<&str>, most: usize) -> Result<Top> {
-    let (stats, policy) = (agent.stats()?, agent.datapath.policy());
-    if let Some(unknown) = only.filter(|name| stats.rule(name).is_none()) {
-        let known = listed(stats.rules.iter().map(|rule| quoted(&rule.name)), "and");
-        return Err(ConfigError::new(format!(
-            "there is no rule {}; the rules are {known}",
-            quoted(unknown)
-        ))
-        .into());
+impl Responder {
+    pub fn answer(&self, request: Request) -> Result<Value> {
+        Ok(match request {
+            Request::Status => to_value(self.status()?),
+            Request::Top { rule, keys } => to_value(self.top(rule.as_deref(), keys)?),
+            Request::Explain(address) => to_value(self.explain(address)?),
+            Request::Refill(address) => to_value(self.refill(address)?),
+            Request::Add { kind, prefix, lasts } => to_value(self.add(kind, prefix, lasts)?),
+            Request::Remove { kind, prefix } => to_value(self.remove(kind, prefix)?),
+            Request::List => {
+                let bans = self.bans.lock().unwrap();
+                to_value(lists(|kind| bans.all(kind)))
+            }
+            Request::Reload => to_value(self.reload()?),
+        }?)
     }
-    let wanted = |name: &str| only.is_none_or(|only| only == name);
-    let total = |rule: &RuleStats, refusals: bool| {
-        Verdict::ALL
+
+    fn status(&self) -> Result<Status> {
+        let (stats, policy) = (self.monitor.counters.stats()?, self.monitor.current.policy());
+        let rules = policy.rules.iter().filter_map(|rule| {
+            let counts = stats.rule(&rule.name)?;
+            let by_verdict = |count: &dyn Fn(Verdict) -> u64| {
+                Verdict::ALL.map(|verdict| (verdict_name(verdict).into(), count(verdict))).into()
+            };
+            Some(RuleStatus {
+                name: rule.name.clone(),
+                description: policy.describe(rule),
+                packets: by_verdict(&|verdict| counts.packets(verdict)),
+                bytes: by_verdict(&|verdict| counts.traffic(verdict).bytes),
+            })
+        });
+        Ok(Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            interfaces: self.monitor.interfaces(),
+            rules: rules.collect(),
+            seen_packets: stats.totals.seen,
+            list_packets: List::ALL.map(|list| (list_name(list).into(), stats.listed(list))).into(),
+            exceptions: stats.exceptions().map(|(kind, count)| (kind.into(), count)).into(),
+            failures: self
+                .monitor
+                .failures(&stats)
+                .into_iter()
+                .map(|(cause, count)| (cause.into(), count))
+                .collect(),
+            keys: stats.keys,
+            keys_max: self.monitor.max_keys,
+            reload_ok: self.monitor.reload_ok.load(Relaxed),
+            redis: self.monitor.redis(),
+        })
+    }
+
+    fn top(&self, only: Option<&str>, most: usize) -> Result<Top> {
+        let (stats, policy) = (self.monitor.counters.stats()?, self.monitor.current.policy());
+        if let Some(unknown) = only.filter(|name| stats.rule(name).is_none()) {
+            let known = listed(stats.rules.iter().map(|rule| quoted(&rule.name)), "and");
+            return Err(ConfigError::new(format!(
+                "there is no rule {}; the rules are {known}",
+                quoted(unknown)
+            ))
+            .into());
+        }
+        let wanted = |name: &str| only.is_none_or(|only| only == name);
+        let total = |rule: &RuleStats, refusals: bool| {
+            Verdict::ALL
+                .into_iter()
+                .filter(|verdict| verdict.is_refusal() == refusals)
+                .map(|verdict| rule.packets(verdict))
+                .sum()
+        };
+        let rules = stats.rules.iter().filter(|rule| wanted(&rule.name)).map(|rule| RuleTotals {
+            name: rule.name.clone(),
+            passed: total(rule, false),
+            refused: total(rule, true),
+            dry_run: policy.rules.iter().any(|same| same.name == rule.name && same.dry_run),
+        });
+        let keys = self
+            .monitor
+            .counters
+            .most_refused()?
             .into_iter()
-            .filter(|verdict| verdict.is_refusal() == refusals)
-            .map(|verdict| rule.packets(verdict))
-            .sum()
-    };
-    let rules = stats.rules.iter().filter(|rule| wanted(&rule.name)).map(|rule| RuleTotals {
-        name: rule.name.clone(),
-        passed: total(rule, false),
-        refused: total(rule, true),
-        dry_run: policy.rules.iter().any(|same| same.name == rule.name && same.dry_run),
-    });
-    let keys =
-        agent.datapath.most_refused()?.into_iter().filter(|key| wanted(&key.rule)).take(most);
-    let keys = keys.map(|key| RefusedKey { rule: key.rule, key: key.key, refused: key.packets });
-    Ok(Top { rules: rules.collect(), keys: keys.collect() })
+            .filter(|key| wanted(&key.rule))
+            .take(most);
+        let keys =
+            keys.map(|key| RefusedKey { rule: key.rule, key: key.key, refused: key.packets });
+        Ok(Top { rules: rules.collect(), keys: keys.collect() })
+    }
+
+    fn explain(&self, address: IpAddr) -> Result<Explanation> {
+        let (policy, bans) = (self.monitor.current.policy(), self.bans.lock().unwrap());
+        let holding = |list: &[IpNet]| {
+            list.iter().copied().filter(|prefix| prefix.contains(&address)).collect()
+        };
+        let buckets = self.buckets.levels(address)?.into_iter().map(|level| BucketStatus {
+            rule: level.rule,
+            key: level.key,
+            tokens: level.available,
+            capacity: level.capacity,
+            seconds_to_full: level.full_in.as_secs_f64(),
+            penalty_seconds_left: level.penalty_left.as_secs_f64(),
+        });
+        Ok(Explanation {
+            address,
+            allow: holding(&policy.allow),
+            deny: holding(&policy.deny),
+            groups: policy
+                .groups
+                .iter()
+                .filter(|group| group.contains(address))
+                .map(|group| group.name.clone())
+                .collect(),
+            lists: lists(|kind| bans.covering(kind, address.into())),
+            buckets: buckets.collect(),
+            dry_run: policy.dry_run,
+        })
+    }
+
+    fn refill(&self, address: IpAddr) -> Result<Done> {
+        let refilled = self.buckets.refill(address)?;
+        if let Some(fleet) = &self.monitor.fleet {
+            fleet
+                .refill(&refilled)
+                .context("refilled on this node alone; run it again when Redis is up")?;
+        }
+        Ok(done(format!("refilled {} of {address}", counted(refilled.len() as u64, "bucket"))))
+    }
+
+    fn add(&self, kind: Kind, prefix: IpNet, lasts: Option<Duration>) -> Result<Done> {
+        self.bans.lock().unwrap().add(kind, prefix, lasts, &self.monitor.current.policy())?;
+        let verb = if kind == Kind::Ban { "banned" } else { "allowed" };
+        let time = lasts.map(|lasts| format!(" for {}", text::duration(lasts))).unwrap_or_default();
+        let idle = if kind == Kind::Ban && self.monitor.current.policy().dry_run {
+            " (a dry run: nothing is dropped)"
+        } else {
+            ""
+        };
+        Ok(done(format!("{verb} {}{time}{idle}", text::prefix(&prefix))))
+    }
+
+    fn remove(&self, kind: Kind, prefix: IpNet) -> Result<Done> {
+        let (policy, mut bans) = (self.monitor.current.policy(), self.bans.lock().unwrap());
+        let name = text::prefix(&prefix);
+        let mut message = match bans.remove(kind, prefix)? {
+            true => format!("removed the {kind} of {name}"),
+            false => format!("there was no {kind} of {name}"),
+        };
+        let (list, configured) =
+            if kind == Kind::Ban { ("deny", &policy.deny) } else { ("allow", &policy.allow) };
+        if let Some(wider) = bans.covering(kind, prefix).next() {
+            message += &format!("; the {kind} of {} still covers it", wider.prefix);
+        } else if let Some(wider) = configured.iter().find(|wider| wider.contains(&prefix)) {
+            message += &format!("; {list} in the configuration still covers it, by {wider}");
+        }
+        Ok(done(message))
+    }
+
+    fn reload(&self) -> Result<Done> {
+        self.enforcer.lock().unwrap().reload()?;
+        Ok(Done {
+            message: format!(
+                "reloaded {}",
+                counted(self.monitor.current.policy().rules.len() as u64, "rule")
+            ),
+        })
+    }
 }
 
 fn lists<I: Iterator<Item = Listed>>(of: impl Fn(Kind) -> I) -> Lists {
@@ -107,79 +206,7 @@ fn lists<I: Iterator<Item = Listed>>(of: impl Fn(Kind) -> I) -> Lists {
     }
 }
 
-fn explain(agent: &Agent, address: IpAddr) -> Result<Explanation> {
-    let (policy, bans) = (agent.datapath.policy(), agent.bans.lock().unwrap());
-    let holding =
-        |list: &[IpNet]| list.iter().copied().filter(|prefix| prefix.contains(&address)).collect();
-    let buckets = agent.datapath.standings(address)?.into_iter().map(|standing| BucketStatus {
-        rule: standing.rule,
-        key: standing.key,
-        tokens: standing.available,
-        capacity: standing.capacity,
-        seconds_to_full: standing.full_in.as_secs_f64(),
-        penalty_seconds_left: standing.penalty_left.as_secs_f64(),
-    });
-    Ok(Explanation {
-        address,
-        allow: holding(&policy.allow),
-        deny: holding(&policy.deny),
-        groups: policy
-            .groups
-            .iter()
-            .filter(|group| group.contains(address))
-            .map(|group| group.name.clone())
-            .collect(),
-        lists: lists(|kind| bans.covering(kind, address.into())),
-        buckets: buckets.collect(),
-        dry_run: policy.dry_run,
-    })
-}
-
 fn done(message: String) -> Done {
     log::info!("{message}");
     Done { message }
-}
-
-fn refill(agent: &Agent, address: IpAddr) -> Result<Done> {
-    let refilled = agent.refill(address)?;
-    Ok(done(format!("refilled {} of {address}", counted(refilled as u64, "bucket"))))
-}
-
-fn add(agent: &Agent, kind: Kind, prefix: IpNet, lasts: Option<Duration>) -> Result<Done> {
-    agent.bans.lock().unwrap().add(kind, prefix, lasts, &agent.datapath)?;
-    let verb = if kind == Kind::Ban { "banned" } else { "allowed" };
-    let time = lasts.map(|lasts| format!(" for {}", text::duration(lasts))).unwrap_or_default();
-    let idle = if kind == Kind::Ban && agent.datapath.policy().dry_run {
-        " (a dry run: nothing is dropped)"
-    } else {
-        ""
-    };
-    Ok(done(format!("{verb} {}{time}{idle}", text::prefix(&prefix))))
-}
-
-fn remove(agent: &Agent, kind: Kind, prefix: IpNet) -> Result<Done> {
-    let (policy, mut bans) = (agent.datapath.policy(), agent.bans.lock().unwrap());
-    let name = text::prefix(&prefix);
-    let mut message = match bans.remove(kind, prefix, &agent.datapath)? {
-        true => format!("removed the {kind} of {name}"),
-        false => format!("there was no {kind} of {name}"),
-    };
-    let (list, configured) =
-        if kind == Kind::Ban { ("deny", &policy.deny) } else { ("allow", &policy.allow) };
-    if let Some(wider) = bans.covering(kind, prefix).next() {
-        message += &format!("; the {kind} of {} still covers it", wider.prefix);
-    } else if let Some(wider) = configured.iter().find(|wider| wider.contains(&prefix)) {
-        message += &format!("; {list} in the configuration still covers it, by {wider}");
-    }
-    Ok(done(message))
-}
-
-fn reload(agent: &Agent) -> Result<Done> {
-    agent.reload()?;
-    Ok(Done {
-        message: format!(
-            "reloaded {}",
-            counted(agent.datapath.policy().rules.len() as u64, "rule")
-        ),
-    })
 }

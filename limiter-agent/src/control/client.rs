@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use serde::de::DeserializeOwned;
 
-use super::{Reply, Request};
+use super::protocol::{Reply, Request};
 use crate::policy::{ConfigError, DEFAULT_CONTROL};
 
 /// Long enough for a reload of the largest lists.

@@ -4,32 +4,8 @@
 
 mod answer;
 mod client;
+mod protocol;
 pub mod reports;
 mod server;
 
-use std::{net::IpAddr, time::Duration};
-
-use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
-
-pub use self::{client::Client, server::Socket};
-use crate::bans::Kind;
-
-#[derive(Debug, Deserialize, Serialize)]
-pub enum Request {
-    Status,
-    Top { rule: Option<String>, keys: usize },
-    Explain(IpAddr),
-    Refill(IpAddr),
-    Add { kind: Kind, prefix: IpNet, lasts: Option<Duration> },
-    Remove { kind: Kind, prefix: IpNet },
-    List,
-    Reload,
-}
-
-#[derive(Deserialize, Serialize)]
-enum Reply<T> {
-    Done(T),
-    Failed(String),
-    BadConfiguration(String),
-}
+pub use self::{answer::Responder, client::Client, protocol::Request, server::Socket};

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::{fleet::Health, monitor::InterfaceStatus};
+
 /// By verdict, list or cause, named as in the metrics.
 pub type Counts = BTreeMap<String, u64>;
 
@@ -23,14 +25,7 @@ pub struct Status {
     pub keys_max: u32,
     pub reload_ok: bool,
     /// `None` if no Redis is set.
-    pub redis: Option<crate::fleet::Health>,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct InterfaceStatus {
-    pub name: String,
-    pub mode: String,
-    pub attached: bool,
+    pub redis: Option<Health>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

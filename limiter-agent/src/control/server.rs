@@ -17,8 +17,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Reply, answer::answer};
-use crate::{agent::Agent, lock::Lock, policy::ConfigError};
+use super::{answer::Responder, protocol::Reply};
+use crate::{lock::Lock, policy::ConfigError};
 
 const LONGEST_REQUEST: u64 = 4096;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
@@ -53,11 +53,11 @@ impl Socket {
         Ok(socket)
     }
 
-    pub async fn serve(self, agent: Arc<Agent>) {
+    pub async fn serve(self, responder: Arc<Responder>) {
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) => {
-                    let conversation = converse(stream, agent.clone());
+                    let conversation = converse(stream, responder.clone());
                     tokio::spawn(async {
                         conversation
                             .await
@@ -80,7 +80,7 @@ impl Drop for Socket {
     }
 }
 
-async fn converse(mut stream: UnixStream, agent: Arc<Agent>) -> Result<()> {
+async fn converse(mut stream: UnixStream, responder: Arc<Responder>) -> Result<()> {
     // The file's mode says the same, but only from a moment after it appears.
     let caller = stream.peer_cred()?.uid();
     ensure!(caller == 0 || caller == geteuid().as_raw(), "user {caller} is not root");
@@ -91,8 +91,7 @@ async fn converse(mut stream: UnixStream, agent: Arc<Agent>) -> Result<()> {
     )
     .await??;
     let outcome = spawn_blocking(move || {
-        answer(
-            &agent,
+        responder.answer(
             serde_json::from_str(&line)
                 .context("the agent does not know this command; is it another version?")?,
         )

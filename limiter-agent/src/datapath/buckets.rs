@@ -1,107 +1,72 @@
-//! The maps that hold buckets, and the program through which the agent changes them.
+//! Looking at, and refilling, the buckets of one address.
 
-use std::{
-    io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use limiter_common::{
-    command::{Command, MAX_COMMANDS},
-    hash::Seeds,
-    state::{Bucket, Budget, Key, Occupancy, PROBATION_WAYS},
+    command::{Operation, Target},
+    state::Bucket,
 };
 
 use super::{
-    object::Object,
-    sys::{self, Mapped, Table},
+    encode::keys::{bucket_of, key_label},
+    generation::Current,
+    store::Store,
 };
+use crate::policy::KeyBy;
 
-/// With the table's 113 bytes a key the cache's 16 and the filter's one, this makes 143.
-pub fn probation_sets(max_keys: u32) -> u32 {
-    const FEWEST: u32 = 16;
-    (max_keys / 16 * 5).div_ceil(PROBATION_WAYS as u32).max(FEWEST)
+pub struct Level {
+    pub rule: String,
+    pub key: String,
+    pub capacity: u64,
+    pub available: f64,
+    pub full_in: Duration,
+    pub penalty_left: Duration,
 }
 
-/// The table of keys, with what only makes sense beside it.
-pub struct KeyMaps {
-    pub table: Table<Key, Bucket>,
-    pub probation: OwnedFd,
-    pub occupancy: OwnedFd,
-}
-
-impl KeyMaps {
-    pub fn by_name(&self) -> [(&'static str, BorrowedFd<'_>); 3] {
-        [
-            ("BUCKETS", self.table.as_fd()),
-            ("PROBATION", self.probation.as_fd()),
-            ("OCCUPANCY", self.occupancy.as_fd()),
-        ]
-    }
-
-    /// Those with which its keys on probation were tagged.
-    pub fn seeds(&self) -> io::Result<Seeds> {
-        let occupancy = Mapped::<Occupancy<AtomicU64>>::new(self.occupancy.as_fd())?;
-        Ok(bytemuck::cast(occupancy.seeds.each_ref().map(|seed| seed.load(Relaxed))))
-    }
-}
-
+#[derive(Clone)]
 pub struct Buckets {
-    pub keys: KeyMaps,
-    pub budgets: Table<u32, Budget>,
-    pub occupancy: Mapped<Occupancy<AtomicU64>>,
-    control: OwnedFd,
+    store: Arc<Store>,
+    current: Current,
 }
 
 impl Buckets {
-    pub fn new(object: &mut Object, seeds: Seeds) -> Result<Self> {
-        let occupancy: Mapped<Occupancy<_>> = Mapped::new(object.map("OCCUPANCY")?)?;
-        let seeds: [u64; 7] = bytemuck::cast(seeds);
-        occupancy.seeds.iter().zip(seeds).for_each(|(word, seed)| word.store(seed, Relaxed));
-        let keys = KeyMaps {
-            table: object.table("BUCKETS")?,
-            probation: object.map("PROBATION")?.try_clone_to_owned()?,
-            occupancy: object.map("OCCUPANCY")?.try_clone_to_owned()?,
-        };
-        let control = object.program("limiter_control")?;
-        Ok(Self { keys, budgets: object.table("BUDGETS")?, occupancy, control })
+    pub(super) fn new(store: Arc<Store>, current: Current) -> Self {
+        Self { store, current }
     }
 
-    /// How many keys the table holds.
-    pub fn len(&self) -> u64 {
-        self.occupancy.keys.load(Relaxed).min(self.capacity())
+    /// Under each rule that applies to `address`.
+    pub fn levels(&self, address: IpAddr) -> Result<Vec<Level>> {
+        let generation = self.current.generation();
+        let levels = generation.rules().filter_map(|(rule, entry)| {
+            let target = bucket_of(&generation.policy, rule, entry, address)?;
+            let mut read = [entry.command(Operation::READ, target)];
+            Some(self.store.run(&mut read).map(|()| {
+                let Bucket { state, penalty_ends, .. } = read[0].bucket;
+                let (meter, now) = (entry.meter, self.store.clock.now());
+                Level {
+                    rule: rule.name.clone(),
+                    key: key_label(&generation.policy, rule, &target.key),
+                    capacity: meter.capacity(),
+                    available: (meter.capacity() as f64 - meter.spent(state, now)).max(0.0),
+                    full_in: meter.time_to_full(state, now).into(),
+                    penalty_left: (penalty_ends - now).into(),
+                }
+            }))
+        });
+        levels.collect()
     }
 
-    pub fn capacity(&self) -> u64 {
-        self.keys.table.capacity().into()
-    }
-
-    /// The kernel answers each command in its place.
-    pub fn run(&self, commands: &mut [Command]) -> Result<()> {
-        for batch in commands.chunks_mut(MAX_COMMANDS) {
-            let mut bytes = bytemuck::cast_slice(batch).to_vec();
-            sys::test_run(self.control.as_fd(), &mut bytes).context("cannot reach the buckets")?;
-            bytemuck::cast_slice_mut(batch).copy_from_slice(&bytes);
-        }
-        Ok(())
-    }
-
-    /// Runs the commands that `choose` gives for each key of `table`, in constant memory.
-    pub fn run_for_each<C: IntoIterator<Item = Command>>(
-        &self,
-        table: &Table<Key, Bucket>,
-        mut choose: impl FnMut(Key, Bucket) -> C,
-    ) -> Result<()> {
-        let mut commands = Vec::new();
-        table.for_each(|key, bucket| {
-            commands.extend(choose(key, bucket));
-            if commands.len() >= MAX_COMMANDS {
-                self.run(&mut commands)?;
-                commands.clear();
-            }
-            anyhow::Ok(())
-        })?;
-        self.run(&mut commands)
+    /// Leaves alone the buckets that everyone shares. Returns the others.
+    pub fn refill(&self, address: IpAddr) -> Result<Vec<Target>> {
+        let generation = self.current.generation();
+        let own = generation.rules().filter(|(rule, _)| rule.key != KeyBy::All);
+        let refills = own.filter_map(|(rule, entry)| {
+            let target = bucket_of(&generation.policy, rule, entry, address)?;
+            Some(entry.command(Operation::REFILL, target))
+        });
+        let mut refills: Vec<_> = refills.collect();
+        self.store.refill(&mut refills)?;
+        Ok(refills.iter().map(|refill| refill.target).collect())
     }
 }

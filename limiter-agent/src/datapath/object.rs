@@ -1,26 +1,41 @@
 //! One load of the embedded kernel object.
+//!
+//! aya makes its maps. It could share one between loads only through a pin, which needs a mounted
+//! bpffs, so the programs are relocated here, with aya's own library, against the maps of our choice.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{
+    collections::BTreeMap,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{Program, ProgramError, SchedClassifier, TcAttachType, tc},
+    programs::{SchedClassifier, TcAttachType, tc},
 };
 use bytemuck::Pod;
 use limiter_common::settings::Frozen;
 
 use super::sys::{self, Table};
+use crate::kernel::Kernel;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/limiter.o"));
 
-pub struct Object(Ebpf);
+/// Passes the kernel program's log lines on when it is flushed.
+pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
+
+/// One that the verifier has accepted.
+pub type Program = Arc<OwnedFd>;
+
+pub struct Object {
+    own: Ebpf,
+    shared: BTreeMap<&'static str, OwnedFd>,
+}
 
 impl Object {
-    /// Creates the maps. Programs are verified when they are first asked for.
-    ///
-    /// `policy` is the start of a [`Frozen`], whose rest is zeros.
+    /// Creates the maps. `policy` is the start of a [`Frozen`], whose rest is zeros.
     pub fn load(sizes: &[(&str, u32)], policy: &[u8]) -> Result<Self> {
         let mut policy = policy.to_vec();
         policy.resize(size_of::<Frozen>(), 0);
@@ -32,83 +47,126 @@ impl Object {
             loader.map_max_entries(map, entries);
         }
         loader.override_global("POLICY", &*policy, true);
-        loader.load(OBJECT).map(Self).context("cannot create the kernel's maps")
+        let own = loader.load(OBJECT).context("cannot create the kernel's maps")?;
+        Ok(Self { own, shared: BTreeMap::new() })
     }
 
     pub fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
-        match self.0.map(name) {
-            Some(
-                Map::Array(map)
-                | Map::HashMap(map)
-                | Map::LpmTrie(map)
-                | Map::LruHashMap(map)
-                | Map::PerCpuArray(map)
-                | Map::RingBuf(map),
+        match (self.shared.get(name), self.own.map(name)) {
+            (Some(map), Some(_)) => Ok(map.as_fd()),
+            (
+                None,
+                Some(
+                    Map::Array(map)
+                    | Map::HashMap(map)
+                    | Map::LpmTrie(map)
+                    | Map::LruHashMap(map)
+                    | Map::PerCpuArray(map)
+                    | Map::RingBuf(map),
+                ),
             ) => Ok(map.fd().as_fd()),
             _ => bail!("the kernel program has no map {name}"),
         }
     }
 
     pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
-        Table::new(self.map(name)?.try_clone_to_owned()?).with_context(|| format!("map {name}"))
+        Table::new(self.map(name)?).with_context(|| format!("map {name}"))
     }
 
     /// Has the programs use `map` in place of the one that was created for them.
-    pub fn share(&self, name: &str, map: BorrowedFd) -> Result<()> {
-        Ok(sys::substitute(self.map(name)?, map)?)
+    pub fn share(&mut self, name: &'static str, map: BorrowedFd) -> Result<()> {
+        self.shared.insert(name, map.try_clone_to_owned()?);
+        self.map(name).map(drop)
     }
 
-    pub fn program(&mut self, name: &str) -> Result<OwnedFd> {
-        let program = self.0.program_mut(name).with_context(|| format!("no program {name}"))?;
-        let loaded = match program {
-            Program::Xdp(program) => program.load(),
-            Program::SchedClassifier(program) => program.load(),
-            _ => Err(ProgramError::UnexpectedProgramType),
-        };
-        match loaded {
-            Ok(()) | Err(ProgramError::AlreadyLoaded) => {
-                Ok(program.fd()?.as_fd().try_clone_to_owned()?)
-            }
-            Err(error) => Err(refusal(name, error)),
-        }
+    pub fn link(&self) -> Result<Programs> {
+        let mut object = aya_obj::Object::parse(OBJECT)?;
+        let features = aya::features();
+        let types = features.btf().context("this kernel has no BTF; limiter needs Linux 6.1")?;
+        let types = object.fixup_and_sanitize_btf(types)?.context("the program has no BTF")?;
+        let types = sys::load_btf(&types.to_bytes()).context("the kernel refused the types")?;
+
+        let definitions = std::mem::take(&mut object.maps);
+        let maps = definitions.keys().map(|name| Ok(self.map(name)?.try_clone_to_owned()?));
+        let maps: Vec<_> = maps.collect::<Result<_>>()?;
+        let chosen = definitions.iter().zip(&maps);
+        let text = object.functions.keys().map(|&(section, _)| section).collect();
+        object.relocate_maps(
+            chosen.map(|((name, definition), map)| (&**name, map.as_raw_fd(), definition)),
+            &text,
+        )?;
+        object.relocate_calls(&text)?;
+        object.sanitize_functions(features);
+        let programs = object.programs.into_iter().map(|(name, header)| {
+            let code = object.functions.remove(&header.function_key()).context("it has no code")?;
+            Ok((name, Linked { header, code, loaded: OnceLock::new() }))
+        });
+        Ok(Programs { by_name: programs.collect::<Result<_>>()?, types, _maps: maps })
     }
 
-    /// How many instructions the verifier went through for a program.
-    pub fn verifier_cost(&mut self, name: &str) -> Result<u32> {
-        self.program(name)?;
-        let program = self.0.program(name).with_context(|| format!("no program {name}"))?;
-        program.info()?.verified_instruction_count().context("the kernel does not say")
-    }
-
-    pub fn program_names(&self) -> Vec<String> {
-        self.0.programs().map(|(name, _)| name.to_owned()).collect()
-    }
-
-    /// Attaches a TC program to the ingress of a device that ends with this process.
+    /// Attaches a TC program, with this object's own maps, to a device that ends with this process.
     pub fn attach_to_own_device(&mut self, name: &str, device: &str) -> Result<()> {
-        self.program(name)?;
-        if crate::doctor::lacks_tcx() {
+        if Kernel::running() < Kernel::WITH_TCX {
             tc::qdisc_add_clsact(device)?;
         }
-        let program = self.0.program_mut(name).with_context(|| format!("no program {name}"))?;
-        <&mut SchedClassifier>::try_from(program)?.attach(device, TcAttachType::Ingress)?;
+        let program = self.own.program_mut(name).with_context(|| format!("no program {name}"))?;
+        let program = <&mut SchedClassifier>::try_from(program)?;
+        program.load()?;
+        program.attach(device, TcAttachType::Ingress)?;
         Ok(())
     }
 
-    pub fn take_logger(&mut self) -> Result<super::Diagnostics> {
-        Ok(aya_log::EbpfLogger::init(&mut self.0)?)
+    pub fn take_logger(&mut self) -> Result<Diagnostics> {
+        Ok(aya_log::EbpfLogger::init(&mut self.own)?)
+    }
+}
+
+struct Linked {
+    header: aya_obj::Program,
+    code: aya_obj::Function,
+    loaded: OnceLock<Program>,
+}
+
+/// Each is verified when it is first asked for.
+pub struct Programs {
+    by_name: BTreeMap<String, Linked>,
+    types: OwnedFd,
+    /// The code names these by their descriptors.
+    _maps: Vec<OwnedFd>,
+}
+
+impl Programs {
+    pub fn get(&self, name: &str) -> Result<Program> {
+        let Linked { header, code, loaded } =
+            self.by_name.get(name).with_context(|| format!("no program {name}"))?;
+        if let Some(program) = loaded.get() {
+            return Ok(program.clone());
+        }
+        let load = |log: &mut [u8]| sys::load_program(name, header, code, self.types.as_fd(), log);
+        match load(&mut []) {
+            Ok(program) => Ok(loaded.get_or_init(|| program.into()).clone()),
+            Err(error) => bail!(
+                "the kernel refused {name} ({error}); limiter needs Linux 6.1 or later\n{}",
+                reason(|log| drop(load(log)))
+            ),
+        }
+    }
+
+    /// Verifies every program, and gives how many instructions the verifier went through for each.
+    pub fn verifier_costs(&self) -> Result<Vec<(String, u32)>> {
+        let cost = |name| Ok(sys::program_info(self.get(name)?.as_fd())?.verified_insns);
+        self.by_name.keys().map(|name| cost(name).map(|cost| (name.clone(), cost))).collect()
     }
 }
 
 /// The verifier's log runs to megabytes, and its reason is at the end.
-fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
+fn reason(write_log: impl FnOnce(&mut [u8])) -> String {
+    const LOG_BYTES: usize = 64 << 20;
     const LINES_SHOWN: usize = 24;
-    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
-    let log = verifier_log.to_string();
+    let mut log = vec![0; LOG_BYTES];
+    write_log(&mut log);
+    let log = std::ffi::CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
     log::trace!("{log}");
     let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("subprog ")).collect();
-    let end = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
-    anyhow::anyhow!(
-        "the kernel refused {name} ({io_error}); limiter needs Linux 6.1 or later\n{end}"
-    )
+    lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n")
 }

@@ -3,16 +3,19 @@
 //! | entry | what it is |
 //! |---|---|
 //! | `layout` | an array of one word: [`LAYOUT`]. It comes first and goes first |
-//! | `roster` | an array holding the [`Roster`] as JSON, without which buckets mean nothing |
+//! | `roster` | an array holding the [`RuleTable`] as JSON, without which buckets mean nothing |
 //! | `buckets`, `budgets` | the maps that the program charges |
 //! | `probation`, `occupancy` | what goes with `buckets` if it is a plain hash map. Without them it is copied |
 //! | `link-MODE-NAME` | a link for each interface, with the name in hexadecimal |
 //! | `http-NAME` | the link of the HTTP program there, if some rule counts requests |
+//! | `program-LINK` | the program in one of those links, for an agent that has to put it back |
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -21,10 +24,11 @@ use limiter_common::state::{BUDGETS, Bucket, Budget, Key};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
-    Link,
-    buckets::{Buckets, KeyMaps},
-    roster::Roster,
+    hook::Hook,
+    rule_table::RuleTable,
+    store::{KeyMaps, Store},
     sys::{self, Table},
+    transaction::Transaction,
 };
 use crate::{lock::Lock, policy::Mode};
 
@@ -32,34 +36,48 @@ use crate::{lock::Lock, policy::Mode};
 /// adopt every earlier one.
 const LAYOUT: u64 = 1;
 
-const MAPS: [&str; 4] = ["layout", "roster", "buckets", "budgets"];
+const RULE_TABLE: &str = "roster";
+const MAPS: [&str; 4] = ["layout", RULE_TABLE, "buckets", "budgets"];
 /// An agent that does not know these copies `buckets` to a map of its own, and leaves them behind.
 const BESIDE_BUCKETS: [&str; 2] = ["probation", "occupancy"];
+const LINK_PREFIXES: [&str; 3] = ["link-", "http-", "program-"];
 const DRAFT: &str = "draft";
 
-/// What an earlier agent left.
-pub struct Legacy {
-    pub roster: Roster,
+/// The rules and buckets that an earlier agent left.
+pub struct PinnedState {
+    pub rule_table: RuleTable,
     pub buckets: Table<Key, Bucket>,
     pub budgets: Table<u32, Budget>,
     /// If `buckets` can be used as it is.
     pub key_maps: Option<KeyMaps>,
 }
 
+/// What is attached to one interface.
+#[derive(Clone)]
 pub struct PinnedLink {
     pub interface: String,
     pub mode: Mode,
-    pub descriptor: OwnedFd,
-    pub requests: Option<OwnedFd>,
-    path: PathBuf,
+    pub main: Hook,
+    pub http: Option<Hook>,
 }
 
 impl PinnedLink {
-    pub fn remove(self) -> io::Result<()> {
-        sys::detach_link(self.descriptor.as_fd())?;
-        self.requests.iter().try_for_each(|link| sys::detach_link(link.as_fd()))?;
-        remove_if_present(&self.path.with_file_name(requests_name(&self.interface)))?;
-        remove_if_present(&self.path)
+    fn names(interface: &str, mode: Mode) -> [String; 2] {
+        let interface = hex::encode(interface);
+        [format!("link-{mode}-{interface}"), format!("http-{interface}")]
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (String, BorrowedFd<'_>)> {
+        let hooks = [Some(&self.main), self.http.as_ref()];
+        Self::names(&self.interface, self.mode).into_iter().zip(hooks).flat_map(|(name, hook)| {
+            let program = hook.and_then(|hook| hook.program.as_ref());
+            let program = program.map(|program| (format!("program-{name}"), program.as_fd()));
+            hook.map(|hook| (name, hook.link.as_fd())).into_iter().chain(program)
+        })
+    }
+
+    pub fn detach(&self) -> io::Result<()> {
+        [&self.main].into_iter().chain(&self.http).try_for_each(Hook::detach)
     }
 }
 
@@ -89,20 +107,23 @@ impl Pin {
         &self.folder
     }
 
-    /// False once `detach` has run.
-    pub fn stands(&self) -> bool {
-        self.folder.join("layout").exists()
+    pub fn cannot_adopt(&self) -> String {
+        let folder = self.folder.display();
+        format!(
+            "cannot adopt {folder}, so it is left in force (`limiter-agent detach --pin {folder}` ends it)"
+        )
     }
 
     /// `None` if nothing is enforcing from here.
-    pub(super) fn legacy(&self) -> Result<Option<Legacy>> {
+    pub fn state(&self) -> Result<Option<PinnedState>> {
         let open = |name: &str| {
             sys::open_pinned(&self.folder.join(name))
                 .with_context(|| format!("cannot open its {name}"))
         };
-        if self.stands() {
-            let layout = Table::<u32, u64>::new(open("layout")?).and_then(|layout| layout.get(&0));
-            let layout = layout.context("its layout is unreadable")?.unwrap_or_default();
+        if stands(&self.folder) {
+            let layout = sys::open_as::<Array<MapData, u64>>(open("layout")?.as_fd());
+            let layout = layout.and_then(|layout| Ok(layout.get(&0, 0)?));
+            let layout = layout.context("its layout is unreadable")?;
             ensure!(
                 layout == LAYOUT,
                 "it has layout {layout}, and this agent knows layout {LAYOUT}"
@@ -114,114 +135,145 @@ impl Pin {
         }
         open("layout")?;
         let mut json = Vec::new();
-        Table::<u32, u8>::new(open("roster")?).context("its roster")?.for_each(|_, byte| {
+        let bytes = Table::<u32, u8>::new(open(RULE_TABLE)?.as_fd()).context("its roster")?;
+        bytes.for_each(|_, byte| {
             json.push(byte);
             io::Result::Ok(())
         })?;
-        let buckets = Table::new(open("buckets")?).context("its buckets")?;
-        let key_maps = match BESIDE_BUCKETS.map(open) {
-            [Ok(probation), Ok(occupancy)] if buckets.is_plain_hash() => {
-                Some(KeyMaps { table: buckets.try_clone()?, probation, occupancy })
-            }
-            _ => None,
-        };
-        let legacy = Legacy {
-            key_maps,
-            roster: serde_json::from_slice(&json).context("its roster is unreadable")?,
+        let buckets = Table::new(open("buckets")?.as_fd()).context("its buckets")?;
+        let is_whole = BESIDE_BUCKETS.iter().all(|name| self.folder.join(name).exists());
+        let key_maps = (is_whole && buckets.is_plain_hash()).then(|| {
+            let [probation, occupancy] = BESIDE_BUCKETS.map(open);
+            let table = Table::new(buckets.as_fd())?;
+            anyhow::Ok(KeyMaps { table, probation: probation?, occupancy: occupancy? })
+        });
+        let state = PinnedState {
+            key_maps: key_maps.transpose()?,
+            rule_table: serde_json::from_slice(&json).context("its roster is unreadable")?,
             buckets,
-            budgets: Table::new(open("budgets")?).context("its budgets")?,
+            budgets: Table::new(open("budgets")?.as_fd()).context("its budgets")?,
         };
-        ensure!(legacy.budgets.capacity() == BUDGETS, "its budgets have another layout");
-        Ok(Some(legacy))
+        ensure!(state.budgets.capacity() == BUDGETS, "its budgets have another layout");
+        Ok(Some(state))
     }
 
-    pub(super) fn links(&self) -> Result<Vec<PinnedLink>> {
+    pub fn links(&self) -> Result<Vec<PinnedLink>> {
         links_in(&self.folder)
     }
 
-    pub(super) fn keep_maps(&self, Buckets { keys, budgets, .. }: &Buckets) -> Result<()> {
-        self.keep_array("layout", &[LAYOUT])?;
-        // It goes first and comes last, so that a crash leaves no mixture of two agents' maps.
-        remove_if_present(&self.folder.join("occupancy"))?;
-        self.keep("buckets", keys.table.as_fd())?;
-        self.keep("budgets", budgets.as_fd())?;
-        self.keep("probation", keys.probation.as_fd())?;
-        self.keep("occupancy", keys.occupancy.as_fd())
+    pub fn set_maps(&self, store: &Store, transaction: &mut Transaction) -> Result<()> {
+        let Store { keys, budgets, .. } = store;
+        let entries = [
+            ("layout", Some(array_of(&[LAYOUT])?)),
+            // It goes first and comes last, so that a crash leaves no mixture of two agents' maps.
+            ("occupancy", None),
+            ("buckets", Some(keys.table.as_fd().try_clone_to_owned()?)),
+            ("budgets", Some(budgets.as_fd().try_clone_to_owned()?)),
+            ("probation", Some(keys.probation.try_clone()?)),
+            ("occupancy", Some(keys.occupancy.try_clone()?)),
+        ];
+        let set = |(name, map): &(&str, Option<OwnedFd>)| {
+            self.set(name, map.as_ref().map(AsFd::as_fd), transaction)
+        };
+        entries.iter().try_for_each(set)
     }
 
-    /// Due before a program uses the roster's ids, so that no later agent gives them out again.
-    pub(super) fn keep_roster(&self, roster: &Roster) -> Result<()> {
-        self.keep_array("roster", &serde_json::to_vec(roster)?)
+    pub fn set_rule_table(&self, table: &RuleTable, transaction: &mut Transaction) -> Result<()> {
+        self.set(RULE_TABLE, Some(array_of(&serde_json::to_vec(table)?)?.as_fd()), transaction)
     }
 
-    pub(super) fn keep_link(&self, link: &Link) -> Result<()> {
-        self.keep(&link_name(link), link.descriptor.as_fd())?;
-        self.keep_requests(link)
+    /// Every other link is unpinned.
+    pub fn set_links(&self, links: &[PinnedLink], transaction: &mut Transaction) -> Result<()> {
+        let wanted: BTreeMap<_, _> = links.iter().flat_map(PinnedLink::entries).collect();
+        wanted.iter().try_for_each(|(name, object)| self.set(name, Some(*object), transaction))?;
+        let mut stale =
+            link_entries(&self.folder)?.into_iter().filter(|name| !wanted.contains_key(name));
+        stale.try_for_each(|name| self.set(&name, None, transaction))
     }
 
-    pub(super) fn keep_requests(&self, link: &Link) -> Result<()> {
-        let name = requests_name(&link.interface.name);
-        match &*link.requests.lock().unwrap() {
-            Some(requests) => self.keep(&name, requests.as_fd()),
-            None => Ok(remove_if_present(&self.folder.join(name))?),
-        }
-    }
-
-    pub(super) fn forget_link(&self, link: &Link) -> io::Result<()> {
-        remove_if_present(&self.folder.join(requests_name(&link.interface.name)))?;
-        remove_if_present(&self.folder.join(link_name(link)))
-    }
-
-    fn keep_array<T: aya::Pod + bytemuck::Pod>(&self, name: &str, values: &[T]) -> Result<()> {
-        let array = Array::<MapData, T>::create(values.len() as u32, 0)?;
-        let table = Table::<u32, T>::new(array.map().fd().as_fd().try_clone_to_owned()?)?;
-        table.set_all((0..).zip(values.iter().copied()))?;
-        self.keep(name, table.as_fd())
-    }
-
-    /// By renaming, so that a crash leaves either the old entry or the new.
-    fn keep(&self, name: &str, object: BorrowedFd) -> Result<()> {
-        let (draft, path) = (self.folder.join(DRAFT), self.folder.join(name));
-        let kept = remove_if_present(&draft)
-            .and_then(|()| sys::pin(object, &draft))
-            .and_then(|()| fs::rename(draft, &path));
-        kept.with_context(|| format!("cannot pin {}", path.display()))
+    fn set(
+        &self,
+        name: &str,
+        new: Option<BorrowedFd>,
+        transaction: &mut Transaction,
+    ) -> Result<()> {
+        let path = self.folder.join(name);
+        let old = open_if_present(&path)?;
+        replace(&path, new)?;
+        transaction.on_failure(move || replace(&path, old.as_ref().map(AsFd::as_fd)));
+        Ok(())
     }
 }
 
-fn link_name(link: &Link) -> String {
-    format!("link-{}-{}", link.mode, hex::encode(&link.interface.name))
+/// False once `detach` has run.
+pub fn stands(folder: &Path) -> bool {
+    folder.join("layout").exists()
 }
 
-fn requests_name(interface: &str) -> String {
-    format!("http-{}", hex::encode(interface))
+fn array_of<T: aya::Pod + bytemuck::Pod>(values: &[T]) -> Result<OwnedFd> {
+    let array = Array::<MapData, T>::create(values.len() as u32, 0)?;
+    let array = array.map().fd().as_fd();
+    Table::<u32, T>::new(array)?.set_all((0..).zip(values.iter().copied()))?;
+    Ok(array.try_clone_to_owned()?)
+}
+
+/// By renaming, so that a crash leaves either the old entry or the new.
+fn replace(path: &Path, object: Option<BorrowedFd>) -> Result<()> {
+    let Some(object) = object else { return remove_if_present(path) };
+    let draft = path.with_file_name(DRAFT);
+    remove_if_present(&draft)?;
+    let pinned = sys::pin(object, &draft).and_then(|()| fs::rename(&draft, path));
+    if pinned.is_err() {
+        // A draft would keep a link attached.
+        remove_if_present(&draft)?;
+    }
+    pinned.with_context(|| format!("cannot pin {}", path.display()))
+}
+
+fn open_if_present(path: &Path) -> Result<Option<OwnedFd>> {
+    match sys::open_pinned(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some).with_context(|| format!("cannot open {}", path.display())),
+    }
+}
+
+fn remove_if_present(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
+/// The names that belong to links, among whatever else the folder holds.
+fn link_entries(folder: &Path) -> Result<Vec<String>> {
+    let is_ours = |name: &String| {
+        let interface = name.rsplit('-').next().filter(|digits| !digits.is_empty());
+        LINK_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && interface.is_some_and(|digits| hex::decode(digits).is_ok())
+    };
+    let entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?.into_iter();
+    Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_ours).collect())
 }
 
 fn links_in(folder: &Path) -> Result<Vec<PinnedLink>> {
+    let open = |name: &str| {
+        let Some(link) = open_if_present(&folder.join(name))? else { return Ok(None) };
+        let program = open_if_present(&folder.join(format!("program-{name}")))?;
+        anyhow::Ok(Some(Hook::inherit(Arc::new(link), program)))
+    };
     let mut links = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        let named = path.file_name().and_then(|name| {
-            let (mode, interface) = name.to_str()?.strip_prefix("link-")?.split_once('-')?;
+    for name in link_entries(folder)? {
+        let named = name.strip_prefix("link-").and_then(|rest| {
+            let (mode, interface) = rest.split_once('-')?;
             Some((mode.parse().ok()?, String::from_utf8(hex::decode(interface).ok()?).ok()?))
         });
-        if let Some((mode, interface)) = named {
-            let open = |path: &Path| {
-                sys::open_pinned(path).with_context(|| format!("cannot open {}", path.display()))
-            };
-            let requests = folder.join(requests_name(&interface));
-            let requests = requests.exists().then(|| open(&requests)).transpose()?;
-            links.push(PinnedLink { interface, mode, descriptor: open(&path)?, requests, path });
+        let Some((mode, interface)) = named else { continue };
+        let [main, http] = PinnedLink::names(&interface, mode);
+        if let Some(main) = open(&main)? {
+            links.push(PinnedLink { interface, mode, main, http: open(&http)? });
         }
     }
     Ok(links)
-}
-
-fn remove_if_present(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
 }
 
 /// Ends pinned enforcement of any layout, and returns the interfaces that it was on. An agent that
@@ -236,12 +288,12 @@ pub fn detach(folder: &Path) -> Result<Vec<String>> {
         "{} is not on a bpffs, so it is no pin",
         folder.display()
     );
-    let mut entries = MAPS.iter().chain(&BESIDE_BUCKETS).chain(&[DRAFT]);
-    entries.try_for_each(|name| remove_if_present(&folder.join(name)))?;
+    let mut maps = MAPS.iter().chain(&BESIDE_BUCKETS).chain(&[DRAFT]);
+    maps.try_for_each(|name| remove_if_present(&folder.join(name)))?;
     let links = links_in(folder)?;
-    let interfaces = links.iter().map(|link| link.interface.clone()).collect();
-    links.into_iter().try_for_each(PinnedLink::remove)?;
+    links.iter().try_for_each(PinnedLink::detach)?;
+    link_entries(folder)?.iter().try_for_each(|name| remove_if_present(&folder.join(name)))?;
     // It stays if it holds something else, or is the bpffs itself.
     let _ = fs::remove_dir(folder);
-    Ok(interfaces)
+    Ok(links.into_iter().map(|link| link.interface).collect())
 }

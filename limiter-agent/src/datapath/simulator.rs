@@ -2,9 +2,9 @@
 
 use std::{
     net::IpAddr,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::AsFd,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,11 +14,24 @@ use anyhow::{Context, Result, bail};
 use limiter_common::{
     counters::{List, Verdict},
     rule::Slot,
+    simulation::Simulation,
     state::Key,
     time::Moment,
 };
 
-use super::{Datapath, Options, link::program_name, requests, sys};
+use super::{
+    attachment::{Attachment, http_program, main_program},
+    bans::BanMaps,
+    buckets::Buckets,
+    counters::Counters,
+    load::Datapath,
+    object::Program,
+    options::Options,
+    rules::Rules,
+    shared_buckets::SharedBuckets,
+    sweeper::Sweeper,
+    sys::{self, Mapped},
+};
 use crate::{
     interfaces::Framing,
     policy::{Mode, Policy},
@@ -60,10 +73,16 @@ pub struct Judgement {
 }
 
 pub struct Simulator {
-    pub datapath: Datapath,
+    pub bans: BanMaps,
+    pub buckets: Buckets,
+    pub shared_buckets: SharedBuckets,
+    pub counters: Counters,
+    rules: Rules,
+    attachment: Attachment,
+    /// Several threads may judge at once, as CPUs do.
+    sweeper: Mutex<Sweeper>,
+    simulation: Mapped<Simulation<AtomicU64>>,
     mode: Mode,
-    program: OwnedFd,
-    requests: Option<OwnedFd>,
 }
 
 impl Simulator {
@@ -72,31 +91,49 @@ impl Simulator {
     }
 
     pub fn in_mode(mode: Mode, policy: Policy, options: Options) -> Result<Self> {
-        let (datapath, _) =
-            Datapath::load(Arc::new(policy), Options { simulated: true, ..options }, None)?;
-        let program = datapath.generation().program(program_name(mode, Framing::Ethernet))?;
-        let requests = requests::program(&datapath.generation(), Framing::Ethernet)?;
-        Ok(Self { datapath, mode, program, requests })
+        let Datapath {
+            rules, attachment, bans, sweeper, buckets, shared_buckets, counters, ..
+        } = Datapath::load(Arc::new(policy), Options { simulated: true, ..options }, None)?;
+        let (sweeper, simulation) = (sweeper.into(), Mapped::new(rules.maps.get("SIMULATION")?)?);
+        let simulator = Self {
+            bans,
+            buckets,
+            shared_buckets,
+            counters,
+            rules,
+            attachment,
+            sweeper,
+            simulation,
+            mode,
+        };
+        simulator.programs()?;
+        Ok(simulator)
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.rules.policy()
     }
 
     pub fn reload(&mut self, policy: Policy) -> Result<()> {
-        self.datapath.reload(Arc::new(policy))?;
-        self.program =
-            self.datapath.generation().program(program_name(self.mode, Framing::Ethernet))?;
-        self.requests = requests::program(&self.datapath.generation(), Framing::Ethernet)?;
-        Ok(())
+        self.rules.reload(Arc::new(policy), &mut self.attachment)?;
+        self.programs().map(drop)
+    }
+
+    fn programs(&self) -> Result<(Program, Option<Program>)> {
+        let (generation, framing) = (self.rules.generation(), Framing::Ethernet);
+        Ok((main_program(&generation, self.mode, framing)?, http_program(&generation, framing)?))
     }
 
     /// As [`Simulator::judge`], with the reasons.
     pub fn explain(&self, frame: &[u8], time: Duration) -> Result<Judgement> {
-        let report = &self.datapath.tables.simulation;
+        let report = &self.simulation;
         let take = |word: &AtomicU64| word.swap(0, Relaxed);
         let take_key =
             |words: &[AtomicU64; 3]| bytemuck::cast::<_, Key>(words.each_ref().map(take));
         let units = report.rulings.iter().map(|ruling| &ruling.units);
         units.chain(&report.source).chain([&report.list]).for_each(|word| word.store(0, Relaxed));
         let outcome = self.judge(frame, time)?;
-        let rulings = (0..self.datapath.policy().rules.len()).filter_map(|rule| {
+        let rulings = (0..self.policy().rules.len()).filter_map(|rule| {
             let ruling = &report.rulings[Slot::of_position(rule).index()];
             let (key, units) = (take_key(&ruling.key), take(&ruling.units) as u32);
             let verdict = Verdict::ALL[take(&ruling.verdict) as usize];
@@ -117,10 +154,11 @@ impl Simulator {
     /// As [`Simulator::judge`]. If it is rejected, the frame becomes the reply.
     pub fn rewrite(&self, frame: &mut Vec<u8>, time: Duration) -> Result<Outcome> {
         let now = Moment::from_nanos(time.as_nanos() as u64);
-        self.datapath.tables.simulation.now.store(now.0, Relaxed);
-        self.datapath.sweep()?;
-        let first = self.run(&self.program, self.mode == Mode::Tc, frame, now)?;
-        match (first, &self.requests) {
+        self.simulation.now.store(now.0, Relaxed);
+        self.sweeper.lock().unwrap().sweep()?;
+        let (main, http) = self.programs()?;
+        let first = self.run(&main, self.mode == Mode::Tc, frame, now)?;
+        match (first, &http) {
             (Outcome::Passed, Some(requests)) => self.run(requests, true, frame, now),
             // The clock stays, since other packets come before this one is released.
             (Outcome::Delayed(wait), Some(requests)) => {
@@ -136,14 +174,14 @@ impl Simulator {
 
     fn run(
         &self,
-        program: &OwnedFd,
+        program: &Program,
         is_tc: bool,
         frame: &mut Vec<u8>,
         now: Moment,
     ) -> Result<Outcome> {
         let action = sys::test_run(program.as_fd(), frame)
             .context("the kernel would not run the program on a packet")?;
-        let due = Moment(self.datapath.tables.simulation.due.swap(0, Relaxed));
+        let due = Moment(self.simulation.due.swap(0, Relaxed));
         Ok(match (is_tc, action) {
             _ if due.0 != 0 => Outcome::Delayed((due - now).into()),
             (false, XDP_PASS) | (true, TC_NEXT) => Outcome::Passed,

@@ -84,15 +84,10 @@ impl Stats {
         Self { totals, rules: rules.collect(), ..Self::default() }
     }
 
-    /// The same rules, with nothing counted.
-    pub(super) fn zeroed(mut self) -> Self {
-        self.rules.iter_mut().for_each(|rule| rule.traffic = RuleTraffic::default());
-        Self { rules: self.rules, ..Self::default() }
-    }
-
     /// Adds `other`'s counts, leaving out the rules that only it has.
     pub(super) fn plus(mut self, other: &Self) -> Self {
         self.totals = sum([self.totals, other.totals]);
+        self.refused_overflow += other.refused_overflow;
         for rule in &mut self.rules {
             rule.traffic = sum(other
                 .rule(&rule.name)

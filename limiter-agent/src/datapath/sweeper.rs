@@ -4,7 +4,10 @@
 //! something goes only for a drained key that is waiting on probation, the lightest first. A key that
 //! is refused, drained or under a penalty never goes.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use anyhow::Result;
 use limiter_common::{
@@ -14,7 +17,14 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::{buckets::Buckets, roster::Roster};
+use super::{
+    clock::Clock,
+    counters::Counters,
+    generation::Current,
+    maps::SharedMaps,
+    rule_table::RuleTable,
+    store::{Store, filter::Filter},
+};
 
 pub const SWEEP_EVERY: Span = Span(Span::SECOND.0 / 10);
 
@@ -25,17 +35,13 @@ const CALM: Span = Span(10 * Span::SECOND.0);
 const OWING: usize = 64;
 const RANKS: usize = 2 * OWING;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Losses {
-    /// Keys that were evicted while they owed something.
-    pub evicted: u64,
-    /// Times that a drained key found nobody to evict.
-    pub overflowed: u64,
-}
-
-#[derive(Default)]
 pub struct Sweeper {
-    pub losses: Losses,
+    store: Arc<Store>,
+    filter: Filter,
+    current: Current,
+    counters: Counters,
+    /// When it may run next.
+    due: Moment,
     unplaced: u64,
     /// When the period of watching for calm began, and the count of probationers then.
     watch: (Moment, u64),
@@ -44,32 +50,68 @@ pub struct Sweeper {
 }
 
 /// A sixteenth of the table is kept free, if that costs nobody anything.
-fn has_reserve(buckets: &Buckets) -> bool {
-    buckets.capacity() - buckets.len() >= buckets.capacity().div_ceil(16)
-}
-
-pub fn is_needed(buckets: &Buckets) -> bool {
-    !has_reserve(buckets) || buckets.occupancy.is_closed.load(Relaxed) != 0
+fn has_reserve(store: &Store) -> bool {
+    store.capacity() - store.len() >= store.capacity().div_ceil(16)
 }
 
 impl Sweeper {
-    pub fn sweep(
+    pub(super) fn new(maps: &SharedMaps, current: Current, counters: Counters) -> Result<Self> {
+        Ok(Self {
+            store: maps.store.clone(),
+            filter: Filter::new(
+                maps.get("KEY_FILTER")?,
+                maps.settings.max_keys,
+                maps.settings.seeds,
+            )?,
+            current,
+            counters,
+            due: Moment::NEVER,
+            unplaced: 0,
+            watch: (Moment::NEVER, 0),
+            next_expiry: Moment::NEVER,
+        })
+    }
+
+    /// Makes room if the table needs any. Due every [`SWEEP_EVERY`].
+    pub fn sweep(&mut self) -> Result<()> {
+        let (store, started) = (self.store.clone(), Instant::now());
+        let now = store.clock.now();
+        if now < self.due {
+            return Ok(());
+        }
+        if !has_reserve(&store) || store.occupancy.is_closed.load(Relaxed) != 0 {
+            let (generation, totals) = (self.current.generation(), self.counters.stats()?.totals);
+            self.relieve(&store, &generation.table, &totals, now)?;
+        }
+        if self.filter.is_stale(&store.signals) {
+            self.filter.rebuild(&store)?;
+        }
+        self.due = now
+            + match store.clock {
+                // A flood must not get the agent to spend more than a tenth of a CPU here.
+                Clock::Monotonic => Span::saturating_from(10 * started.elapsed()),
+                Clock::Simulated(_) => SWEEP_EVERY,
+            };
+        Ok(())
+    }
+
+    fn relieve(
         &mut self,
-        buckets: &Buckets,
-        roster: &Roster,
+        store: &Store,
+        rules: &RuleTable,
         totals: &Totals,
         now: Moment,
     ) -> Result<()> {
         let unplaced = totals.unplaced - std::mem::replace(&mut self.unplaced, totals.unplaced);
-        let demand = if buckets.len() == buckets.capacity() { unplaced } else { 0 };
-        if !has_reserve(buckets) && (demand > 0 || now >= self.next_expiry) {
-            self.evict(buckets, roster, demand, now)?;
+        let demand = if store.len() == store.capacity() { unplaced } else { 0 };
+        if !has_reserve(store) && (demand > 0 || now >= self.next_expiry) {
+            self.evict(store, rules, demand, now)?;
         }
-        buckets.occupancy.sweeps.fetch_add(1, Relaxed);
-        let is_calm = totals.probationers - self.watch.1 <= buckets.capacity() / 8;
+        store.occupancy.sweeps.fetch_add(1, Relaxed);
+        let is_calm = totals.probationers - self.watch.1 <= store.capacity() / 8;
         if now >= self.watch.0 + CALM {
-            if is_calm && has_reserve(buckets) {
-                buckets.occupancy.is_closed.store(0, Relaxed);
+            if is_calm && has_reserve(store) {
+                store.occupancy.is_closed.store(0, Relaxed);
             }
             self.watch = (now, totals.probationers);
         }
@@ -77,34 +119,28 @@ impl Sweeper {
     }
 
     /// Walks the table twice, to count the ranks and then to evict, so that memory stays flat.
-    fn evict(
-        &mut self,
-        buckets: &Buckets,
-        roster: &Roster,
-        demand: u64,
-        now: Moment,
-    ) -> Result<()> {
-        let (mut counts, table) = ([0; RANKS], &buckets.keys.table);
+    fn evict(&mut self, store: &Store, rules: &RuleTable, demand: u64, now: Moment) -> Result<()> {
+        let (mut counts, table) = ([0; RANKS], &store.keys.table);
         self.next_expiry = now + CALM;
         table.for_each(|key, bucket| {
-            rank(key, &bucket, roster, now).into_iter().for_each(|rank| counts[rank] += 1);
+            rank(key, &bucket, rules, now).into_iter().for_each(|rank| counts[rank] += 1);
             self.next_expiry = self.next_expiry.min(bucket.expires());
             anyhow::Ok(())
         })?;
         let free = counts[..OWING].iter().sum::<u64>();
-        let mut wanted = free.max(demand).min(buckets.capacity().div_ceil(8));
+        let mut wanted = free.max(demand).min(store.capacity().div_ceil(8));
         let mut quotas = counts.map(|count| {
             let quota = count.min(wanted);
             wanted -= quota;
             quota
         });
-        self.losses.evicted += quotas[OWING..].iter().sum::<u64>();
         if quotas == [0; RANKS] {
-            self.losses.overflowed += demand;
+            self.counters.add_losses(0, demand);
             return Ok(());
         }
-        buckets.run_for_each(table, |key, bucket| {
-            let quota = &mut quotas[rank(key, &bucket, roster, now)?];
+        self.counters.add_losses(quotas[OWING..].iter().sum(), 0);
+        store.run_for_each(table, |key, bucket| {
+            let quota = &mut quotas[rank(key, &bucket, rules, now)?];
             *quota = quota.checked_sub(1)?;
             Some(Command { bucket, ..Command::new(Operation::EVICT, Target::key(key)) })
         })
@@ -112,11 +148,11 @@ impl Sweeper {
 }
 
 /// The lowest goes first, and `None` never.
-fn rank(key: Key, bucket: &Bucket, roster: &Roster, now: Moment) -> Option<usize> {
+fn rank(key: Key, bucket: &Bucket, rules: &RuleTable, now: Moment) -> Option<usize> {
     if bucket.expires() <= now {
         return Some(((now - bucket.expires()).0 | 1).leading_zeros() as usize);
     }
-    let meter = roster.member(key.rule)?.meter;
+    let meter = rules.entry(key.rule)?.meter;
     let was_refused =
         bucket.penalty_ends != Moment::NEVER && bucket.penalty_ends + meter.depth() > now;
     let share = meter.spent(bucket.state, now) / meter.capacity() as f64;

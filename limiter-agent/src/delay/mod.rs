@@ -1,6 +1,6 @@
 //! Keeping the packets that leaky buckets delay, and releasing each at its time.
 
-mod parcel;
+mod held_frame;
 
 use std::{
     collections::BTreeMap,
@@ -18,8 +18,8 @@ use limiter_common::{
     time::Moment,
 };
 
-use self::parcel::Parcel;
-use crate::datapath::{self, DelayLine, Ring, now};
+use self::held_frame::HeldFrame;
+use crate::datapath::{self, DelayQueue, Ring, now};
 
 /// The longest sleep, well within the lease.
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -27,68 +27,60 @@ const HEARTBEAT: Duration = Duration::from_millis(50);
 /// Taking and releasing alternate after this many, so that neither starves the other.
 const TURN: usize = 256;
 
-#[derive(Default)]
-struct Shared {
-    stopping: AtomicBool,
-    lost: AtomicU64,
-}
-
 /// Has a thread of its own, so that nothing else in the agent can make a packet late.
-pub struct Courier {
-    shared: Arc<Shared>,
+pub struct Releaser {
+    stopping: Arc<AtomicBool>,
     thread: JoinHandle<()>,
 }
 
-impl Courier {
-    pub fn start(line: Arc<DelayLine>) -> Result<Self> {
-        let shared = Arc::new(Shared::default());
-        let mut round = Round {
-            ring: line.ring()?,
-            line,
-            shared: shared.clone(),
+impl Releaser {
+    /// `lost` counts the packets that the kernel would not take back.
+    pub fn start(queue: Arc<DelayQueue>, lost: Arc<AtomicU64>) -> Result<Self> {
+        let stopping = Arc::new(AtomicBool::new(false));
+        let mut scheduler = Scheduler {
+            ring: queue.ring()?,
+            queue,
+            stopping: stopping.clone(),
+            lost,
             waiting: BTreeMap::new(),
             taken: 0,
         };
-        round.line.set_next_due(None);
-        round.line.lease_until(now() + LEASE);
-        let thread = thread::Builder::new().name("courier".into()).spawn(move || {
-            if let Err(error) = round.run() {
+        scheduler.queue.set_next_due(None);
+        scheduler.queue.lease_until(now() + LEASE);
+        let thread = thread::Builder::new().name("releaser".into()).spawn(move || {
+            if let Err(error) = scheduler.run() {
                 log::error!("leaky buckets act as token buckets from now on: {error:#}");
             }
-            round.release_everything();
+            scheduler.release_everything();
         })?;
-        Ok(Self { shared, thread })
-    }
-
-    /// Packets that the kernel would not take back.
-    pub fn lost(&self) -> u64 {
-        self.shared.lost.load(Relaxed)
+        Ok(Self { stopping, thread })
     }
 
     /// Delivers what is waiting at once, since its time may be hours away.
     pub fn stop(self) {
-        self.shared.stopping.store(true, Relaxed);
-        self.thread.join().expect("the courier does not panic");
+        self.stopping.store(true, Relaxed);
+        self.thread.join().expect("the releaser does not panic");
     }
 }
 
-struct Round {
-    line: Arc<DelayLine>,
+struct Scheduler {
+    queue: Arc<DelayQueue>,
     ring: Ring,
-    shared: Arc<Shared>,
+    stopping: Arc<AtomicBool>,
+    lost: Arc<AtomicU64>,
     /// By due time, and then by arrival.
-    waiting: BTreeMap<(Moment, u64), Parcel>,
+    waiting: BTreeMap<(Moment, u64), HeldFrame>,
     taken: u64,
 }
 
-impl Round {
+impl Scheduler {
     fn run(&mut self) -> Result<()> {
-        while !self.shared.stopping.load(Relaxed) {
+        while !self.stopping.load(Relaxed) {
             let started = now();
-            self.line.lease_until(started + LEASE);
+            self.queue.lease_until(started + LEASE);
             // Only then is nothing in the ring due before what goes now.
             if self.take() < TURN {
-                self.line.set_drained_at(started);
+                self.queue.set_drained_at(started);
             }
             self.release(started);
             let next = self.next_due().map_or(HEARTBEAT, |due| (due - now()).into());
@@ -106,14 +98,14 @@ impl Round {
     fn take(&mut self) -> usize {
         let mut next_due = self.next_due();
         self.ring.drain(TURN, |record| {
-            let parcel = Parcel::new(record);
+            let frame = HeldFrame::new(record);
             // Before it leaves the ring, so that the kernel never misses it in both places.
-            if next_due.is_none_or(|next| parcel.due < next) {
-                next_due = Some(parcel.due);
-                self.line.set_next_due(next_due);
+            if next_due.is_none_or(|next| frame.due < next) {
+                next_due = Some(frame.due);
+                self.queue.set_next_due(next_due);
             }
             self.taken += 1;
-            self.waiting.insert((parcel.due, self.taken), parcel);
+            self.waiting.insert((frame.due, self.taken), frame);
         })
     }
 
@@ -123,20 +115,20 @@ impl Round {
             else {
                 return;
             };
-            let ((_, arrival), mut parcel) = first.remove_entry();
-            let (number, route) = ((arrival % u64::from(ROUTES)) as u32, parcel.route);
-            if let Err(error) = self.line.send(number, &route, parcel.by_route(number))
-                && self.shared.lost.fetch_add(1, Relaxed) == 0
+            let ((_, arrival), mut frame) = first.remove_entry();
+            let (number, route) = ((arrival % u64::from(ROUTES)) as u32, frame.route);
+            if let Err(error) = self.queue.send(number, &route, frame.by_route(number))
+                && self.lost.fetch_add(1, Relaxed) == 0
             {
                 log::error!("a delayed packet was lost ({error}); more are counted as held_lost");
             }
-            self.line.count_out(parcel.weight);
-            self.line.set_next_due(self.next_due());
+            self.queue.count_out(frame.weight);
+            self.queue.set_next_due(self.next_due());
         }
     }
 
     fn release_everything(&mut self) {
-        self.line.lease_until(Moment(0));
+        self.queue.lease_until(Moment(0));
         datapath::wait_for_running_programs();
         while self.take() > 0 || !self.waiting.is_empty() {
             self.release(Moment(u64::MAX));

@@ -1,9 +1,7 @@
 //! What drivers demand of native mode, as their sources state it.
 
-use super::{
-    Problem,
-    facts::{Facts, Kernel},
-};
+use super::{facts::Facts, problem::Problem};
+use crate::kernel::Kernel;
 
 const WITH_NATIVE: &[&str] = &[
     "bnxt_en",

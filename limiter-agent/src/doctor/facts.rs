@@ -7,31 +7,10 @@ use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs}
 
 use crate::{
     interfaces::{self, Channels, Details, Interface},
+    kernel::Kernel,
     policy::Mode,
     text::Printable,
 };
-
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub struct Kernel(pub u32, pub u32);
-
-impl Kernel {
-    pub const OLDEST: Self = Self(6, 1);
-    pub const WITH_TCX: Self = Self(6, 6);
-
-    pub fn running() -> Self {
-        let names = rustix::system::uname();
-        let release = names.release().to_string_lossy();
-        let mut numbers = release.split(|character: char| !character.is_ascii_digit());
-        let mut next = || numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
-        Self(next(), next())
-    }
-}
-
-impl Display for Kernel {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "Linux {}.{}", self.0, self.1)
-    }
-}
 
 /// A program that is already attached.
 #[derive(Clone, Debug)]

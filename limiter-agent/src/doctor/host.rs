@@ -6,19 +6,19 @@ use anyhow::Result;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
-    Problem,
-    facts::Kernel,
+    problem::Problem,
     report::{Report, Status},
 };
 use crate::{
-    datapath::{self, Options, Simulator},
+    datapath::{Options, Simulator},
+    kernel::{self, Kernel},
     policy::{Config, Flags, Mode},
     privileges,
     text::Printable,
 };
 
 pub fn check_kernel(report: &mut Report) {
-    if let Err(error) = datapath::check_preemption() {
+    if let Err(error) = kernel::check_preemption() {
         let fix = "boot a kernel that is not a real-time one";
         report.add(Status::Problem, [Problem::new(error.to_string(), fix)]);
     }

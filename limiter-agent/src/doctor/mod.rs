@@ -6,6 +6,7 @@ mod drivers;
 mod facts;
 mod host;
 mod modes;
+mod problem;
 mod report;
 
 use std::{io, path::Path};
@@ -13,26 +14,11 @@ use std::{io, path::Path};
 use anyhow::Result;
 
 use self::{
-    facts::{Facts, Kernel},
+    facts::Facts,
+    problem::Problem,
     report::{Report, Status},
 };
-use crate::{
-    interfaces::{self, Interface},
-    policy::Mode,
-    text::Printable,
-};
-
-#[derive(Debug, PartialEq)]
-struct Problem {
-    cause: String,
-    remedy: String,
-}
-
-impl Problem {
-    fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into() }
-    }
-}
+use crate::{interfaces::Interface, kernel::Kernel, policy::Mode, text::Printable};
 
 /// A clause that gives the cause and the remedy of a failed attach.
 pub fn why_refused(interface: &Interface, mode: Mode, error: &io::Error) -> String {
@@ -46,35 +32,17 @@ pub fn why_refused(interface: &Interface, mode: Mode, error: &io::Error) -> Stri
     clauses.join("; and ")
 }
 
-/// Why a reply may not leave `interface` in `mode`, with the remedy.
-pub fn loses_replies(interface: &Interface, mode: Mode) -> Option<&'static str> {
-    match (mode, &*interfaces::driver(&interface.name).unwrap_or_default()) {
-        (Mode::Native, "veth") => Some(
-            "a veth loses native replies unless its peer has GRO on; use `ethtool -K PEER gro on`, \
-             or another mode",
-        ),
-        (Mode::Native | Mode::Generic, "wireguard") => {
-            Some("WireGuard loses replies from XDP; use --mode tc")
-        }
-        _ => None,
-    }
-}
-
-pub fn lacks_tcx() -> bool {
-    Kernel::running() < Kernel::WITH_TCX
-}
-
 /// Attaches nothing, and changes nothing.
 pub fn examine(interfaces: &[Interface], wanted: Mode, pin: Option<&Path>) -> Result<Report> {
     let mut report = Report::new();
     host::check_kernel(&mut report);
     host::check_bpffs(&mut report, pin)?;
-    let has_legacy = pin.is_some_and(|folder| folder.join("layout").exists());
+    let is_pinned = pin.is_some_and(|folder| folder.join("layout").exists());
     let mut modes = Vec::new();
     for interface in interfaces {
         let facts = Facts::of(interface)?;
         describe(&mut report, &facts);
-        let mode = match facts.limiter().filter(|_| has_legacy) {
+        let mode = match facts.limiter().filter(|_| is_pinned) {
             Some(holder) => {
                 report.ok(format!(
                     "{} has a limiter ({holder}), which an agent takes over if it is this pin's",

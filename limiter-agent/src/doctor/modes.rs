@@ -2,11 +2,8 @@
 
 use std::io;
 
-use super::{
-    Problem, drivers,
-    facts::{Facts, Kernel},
-};
-use crate::{policy::Mode, text::Printable};
+use super::{drivers, facts::Facts, problem::Problem};
+use crate::{kernel::Kernel, policy::Mode, text::Printable};
 
 pub fn obstacles(facts: &Facts, mode: Mode) -> Vec<Problem> {
     match (mode, occupied(facts)) {

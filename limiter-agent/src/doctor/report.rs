@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
-use super::Problem;
+use super::problem::Problem;
 
 #[derive(Clone, Copy, Eq, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]

@@ -10,10 +10,10 @@ use limiter_common::{
 
 use super::clock::Microseconds;
 
-/// Spending that was noted longer ago than this is taken to have gone on until now.
+/// Spending that began longer ago than this is taken to have gone on until now.
 const HORIZON: Span = Span(Span::SECOND.0 / 4);
 
-/// The numbers are those of `settle.lua`.
+/// The numbers are those of `sync.lua`.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Kind {
     Spent = 0,
@@ -44,12 +44,12 @@ impl Report {
         kind: Kind,
         penalty: Span,
         collected: &Command,
-        noted: Moment,
+        since: Moment,
         heard: Microseconds,
     ) -> Self {
         let Command { meter, bucket: Bucket { state, penalty_ends, unsynced }, .. } = *collected;
         let ((full_at, count), units) = (meter.parts(state), units_in(unsynced));
-        Self { kind, meter, penalty, since: noted, units, full_at, count, penalty_ends, heard }
+        Self { kind, meter, penalty, since, units, full_at, count, penalty_ends, heard }
     }
 
     /// Takes in a later report on the same bucket.

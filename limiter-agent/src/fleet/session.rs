@@ -1,8 +1,8 @@
-//! Settling with the fleet, round by round, for as long as this node and Redis stay in step.
+//! Syncing with the fleet, round by round, for as long as this node and Redis stay in step.
 
 use std::{
     io,
-    sync::mpsc::{self, Receiver, TryRecvError},
+    sync::mpsc::{self, Receiver, SyncSender, TryRecvError},
     thread,
     time::{Duration, Instant},
 };
@@ -11,71 +11,85 @@ use anyhow::Result;
 use limiter_common::command::Target;
 
 use super::{
-    Fleet, Request, agreement,
-    books::{self, Books, lane_of},
+    agreement,
+    collector::{self, Collector, shard_of},
     connection::Connection,
-    lane::{Lane, Standings},
     report::Kind,
+    shard::{FleetBuckets, Shard},
+    status::Status,
 };
-use crate::datapath::Datapath;
+use crate::datapath::SharedBuckets;
 
 const ROUND: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// Lua can pass at most 8,000 keys to one command.
 const REPORTS_PER_ROUND: usize = 2000;
 
+/// Answered when a round that began after it has reached Redis, and dropped if that fails.
+pub struct Request {
+    pub refills: Vec<Target>,
+    pub done: SyncSender<()>,
+}
+
+impl Request {
+    fn answer(self) {
+        // Whoever asked may have stopped waiting.
+        self.done.try_send(()).ok();
+    }
+}
+
 enum Phase {
     /// Reporting every bucket that this node has. The journal is skipped, as the next phase covers it.
-    Telling(Receiver<Target>),
+    Pushing(Receiver<Target>),
     /// Reading every bucket that the fleet has.
-    Recalling {
-        lane: usize,
+    Pulling {
+        shard: usize,
         cursor: u64,
     },
     Steady,
 }
 
 pub struct Session<'a> {
-    pub fleet: &'a Fleet,
-    pub datapath: &'a Datapath,
+    pub status: &'a Status,
+    pub buckets: &'a SharedBuckets,
     pub requests: &'a Receiver<Request>,
     pub connection: &'a mut Connection,
-    pub lanes: &'a mut [Lane],
-    pub books: &'a mut Books,
+    pub shards: &'a mut [Shard],
+    pub collector: &'a mut Collector,
 }
 
 impl Session<'_> {
     /// Ends without an error when the node has to catch up afresh.
     pub fn run(&mut self) -> Result<()> {
-        let (datapath, version) = (self.datapath, self.datapath.ledger().version());
+        let (buckets, version) = (self.buckets, self.buckets.lock().version());
         let (sender, receiver) = mpsc::sync_channel(REPORTS_PER_ROUND);
         thread::scope(|scope| {
             // A large table takes longer to read than the lease lasts.
             scope.spawn(move || {
                 let send =
                     |target| sender.send(target).map_err(|_| io::ErrorKind::BrokenPipe.into());
-                match datapath.for_each_shared(send) {
-                    Err(error) if !is_broken_pipe(&error) => {
+                match buckets.for_each(send) {
+                    Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                         log::error!("cannot tell the fleet of this node's buckets: {error:#}");
                     }
                     _ => {}
                 }
             });
-            self.settle_while_in_step(version, Phase::Telling(receiver))
+            self.sync_while_in_step(version, Phase::Pushing(receiver))
         })
     }
 
-    fn settle_while_in_step(&mut self, version: u64, mut phase: Phase) -> Result<()> {
+    fn sync_while_in_step(&mut self, version: u64, mut phase: Phase) -> Result<()> {
         let (mut heartbeat_due, mut compared_since) = (Instant::now(), 0);
-        while self.datapath.ledger().version() == version {
+        while self.buckets.lock().version() == version {
             let started = Instant::now();
             let heartbeat = started >= heartbeat_due;
             let requests: Vec<_> = self.requests.try_iter().collect();
-            if heartbeat || !self.datapath.ledger().accounts().is_empty() {
+            if heartbeat || !self.buckets.lock().rules().is_empty() {
                 self.collect(&requests)?;
                 phase = self.catch_up(phase)?;
                 let in_step = self.exchange(&phase, heartbeat)?;
-                self.fleet.renew_lease(self.datapath);
+                self.status.renew_lease();
                 requests.into_iter().for_each(Request::answer);
                 if !in_step {
                     thread::sleep(ROUND);
@@ -89,7 +103,7 @@ impl Session<'_> {
                 heartbeat_due = started + HEARTBEAT;
             }
             if matches!(phase, Phase::Steady) {
-                self.fleet.has_settled();
+                self.status.has_synced();
             }
             thread::sleep(ROUND.saturating_sub(started.elapsed()));
         }
@@ -97,20 +111,20 @@ impl Session<'_> {
     }
 
     fn collect(&mut self, requests: &[Request]) -> Result<()> {
-        let mut ledger = self.datapath.ledger();
-        let skipped = self.books.read_notes(&mut ledger, self.lanes)?;
-        self.fleet.state().health.reports_skipped += skipped;
+        let buckets = self.buckets.lock();
+        let skipped = self.collector.read_dirty_keys(&buckets, self.shards)?;
+        self.status.count(|health| health.reports_skipped += skipped);
         let refills = requests.iter().flat_map(|request| &request.refills).copied().collect();
-        self.books.report(&mut ledger, self.lanes, Kind::Refill, refills)
+        self.collector.report(&buckets, self.shards, Kind::Refill, refills)
     }
 
     fn catch_up(&mut self, phase: Phase) -> Result<Phase> {
         match phase {
-            Phase::Telling(receiver) => {
-                self.lanes.iter_mut().for_each(Lane::skip_journal);
-                let wanted = REPORTS_PER_ROUND.saturating_sub(self.books.backlog.regulars());
+            Phase::Pushing(receiver) => {
+                self.shards.iter_mut().for_each(Shard::skip_journal);
+                let wanted = REPORTS_PER_ROUND.saturating_sub(self.collector.backlog.regulars());
                 // However busy the node is, this phase must end.
-                let wanted = wanted.max(REPORTS_PER_ROUND / 4).min(self.books.backlog.room());
+                let wanted = wanted.max(REPORTS_PER_ROUND / 4).min(self.collector.backlog.room());
                 let mut targets: Vec<_> = receiver.try_iter().take(wanted).collect();
                 let is_done = match receiver.try_recv() {
                     Err(error) => error == TryRecvError::Disconnected,
@@ -119,26 +133,21 @@ impl Session<'_> {
                         false
                     }
                 };
-                self.books.report(
-                    &mut self.datapath.ledger(),
-                    self.lanes,
-                    Kind::CatchUp,
-                    targets,
-                )?;
+                self.collector.report(&self.buckets.lock(), self.shards, Kind::CatchUp, targets)?;
                 Ok(if is_done {
-                    Phase::Recalling { lane: 0, cursor: 0 }
+                    Phase::Pulling { shard: 0, cursor: 0 }
                 } else {
-                    Phase::Telling(receiver)
+                    Phase::Pushing(receiver)
                 })
             }
-            Phase::Recalling { lane, cursor } if !self.datapath.ledger().accounts().is_empty() => {
-                let (found, next) = self.recall(lane, cursor)?;
-                let failed = books::raise(&mut self.datapath.ledger(), &self.lanes[lane], &found)?;
-                self.fleet.state().health.not_learned += failed;
+            Phase::Pulling { shard, cursor } if !self.buckets.lock().rules().is_empty() => {
+                let (found, next) = self.scan(shard, cursor)?;
+                let failed = collector::raise(&self.buckets.lock(), &self.shards[shard], &found)?;
+                self.status.count(|health| health.not_learned += failed);
                 Ok(match next {
-                    Some(cursor) => Phase::Recalling { lane, cursor },
-                    None if lane + 1 < self.lanes.len() => {
-                        Phase::Recalling { lane: lane + 1, cursor: 0 }
+                    Some(cursor) => Phase::Pulling { shard, cursor },
+                    None if shard + 1 < self.shards.len() => {
+                        Phase::Pulling { shard: shard + 1, cursor: 0 }
                     }
                     None => Phase::Steady,
                 })
@@ -148,10 +157,10 @@ impl Session<'_> {
     }
 
     /// Reads pages for half a round, since in a database with other data most of them are empty.
-    fn recall(&mut self, lane: usize, mut cursor: u64) -> Result<(Standings, Option<u64>)> {
+    fn scan(&mut self, shard: usize, mut cursor: u64) -> Result<(FleetBuckets, Option<u64>)> {
         let (started, mut found) = (Instant::now(), Vec::new());
         loop {
-            let (page, next) = self.lanes[lane].recall(&mut *self.connection.redis, cursor)?;
+            let (page, next) = self.shards[shard].scan(&mut *self.connection.redis, cursor)?;
             found.extend(page);
             match next {
                 Some(next) if started.elapsed() < ROUND / 2 && found.len() < REPORTS_PER_ROUND => {
@@ -164,39 +173,36 @@ impl Session<'_> {
 
     /// Returns whether the node is still in step.
     fn exchange(&mut self, phase: &Phase, heartbeat: bool) -> Result<bool> {
-        if self.lanes.iter().all(Lane::is_free) {
-            for (name, report) in self.books.backlog.take(REPORTS_PER_ROUND) {
-                self.lanes[lane_of(&name, self.lanes.len())].unanswered.push((name, report));
+        if self.shards.iter().all(Shard::is_free) {
+            for (name, report) in self.collector.backlog.take(REPORTS_PER_ROUND) {
+                self.shards[shard_of(&name, self.shards.len())].unanswered.push((name, report));
             }
         }
         let mut in_step = true;
-        for lane in &mut *self.lanes {
-            let mut answer = lane.exchange(&mut *self.connection.redis, heartbeat)?;
-            let sent = answer.standings.len() as u64;
+        for shard in &mut *self.shards {
+            let mut answer = shard.exchange(&mut *self.connection.redis, heartbeat)?;
+            let sent = answer.reported.len() as u64;
             // The answers are newer than anything in the journal.
-            answer.announced.append(&mut answer.standings);
-            let failed = books::raise(&mut self.datapath.ledger(), lane, &answer.announced)?;
+            answer.announced.append(&mut answer.reported);
+            let failed = collector::raise(&self.buckets.lock(), shard, &answer.announced)?;
             in_step &= !answer.is_out_of_step;
             if matches!(phase, Phase::Steady) && !answer.is_out_of_step {
-                lane.heard = answer.read_to;
+                shard.heard = answer.read_to;
             }
-            let health = &mut self.fleet.state().health;
-            health.reports_sent += sent;
-            health.not_learned += failed;
+            self.status.count(|health| {
+                health.reports_sent += sent;
+                health.not_learned += failed;
+            });
         }
         Ok(in_step)
     }
 
     fn compare_rules(&mut self, since: &mut u64) -> Result<()> {
-        let accounts = self.datapath.ledger().accounts().to_vec();
-        let own: Vec<_> = accounts.iter().map(agreement::published).collect();
-        let published = self.lanes[0].compare(&mut *self.connection.redis, &own, since)?;
-        let rules = &self.datapath.policy().rules;
-        self.fleet.set_disagreements(agreement::disagreements(&accounts, rules, &published));
+        let shared = self.buckets.lock().rules().to_vec();
+        let own: Vec<_> = shared.iter().map(agreement::published).collect();
+        let published = self.shards[0].compare(&mut *self.connection.redis, &own, since)?;
+        let rules = &self.buckets.policy().rules;
+        self.status.set_disagreements(agreement::disagreements(&shared, rules, &published));
         Ok(())
     }
-}
-
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -13,7 +13,7 @@ pub use self::{
     tap::Tap,
 };
 use crate::{
-    policy::ConfigError,
+    policy::{ConfigError, Mode},
     text::{listed, quoted},
 };
 
@@ -52,6 +52,20 @@ pub struct Interface {
 impl Interface {
     pub fn is_loopback(&self) -> bool {
         ioctl::hardware_type(&self.name).is_ok_and(|found| found == libc::ARPHRD_LOOPBACK)
+    }
+
+    /// Why a reply may not leave it in `mode`, with the remedy.
+    pub fn loses_replies(&self, mode: Mode) -> Option<&'static str> {
+        match (mode, &*driver(&self.name).unwrap_or_default()) {
+            (Mode::Native, "veth") => Some(
+                "a veth loses native replies unless its peer has GRO on; use `ethtool -K PEER gro on`, \
+             or another mode",
+            ),
+            (Mode::Native | Mode::Generic, "wireguard") => {
+                Some("WireGuard loses replies from XDP; use --mode tc")
+            }
+            _ => None,
+        }
     }
 
     pub fn still_has_its_name(&self) -> bool {

@@ -7,9 +7,8 @@ use limiter_common::counters::{List, Verdict};
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::{
-    agent::Agent,
     datapath::{list_name, verdict_name},
-    fleet::Fleet,
+    monitor::Monitor,
 };
 
 /// Filled afresh for each scrape, because the kernel keeps the counts.
@@ -48,9 +47,9 @@ impl Page {
     }
 }
 
-pub fn render(agent: &Agent) -> Result<String> {
-    let stats = agent.stats()?;
-    let max_keys = u64::from(agent.datapath.options.max_keys);
+pub fn render(monitor: &Monitor) -> Result<String> {
+    let stats = monitor.counters.stats()?;
+    let max_keys = u64::from(monitor.max_keys);
     let traffic = || {
         stats.rules.iter().flat_map(|rule| {
             Verdict::ALL
@@ -76,7 +75,7 @@ pub fn render(agent: &Agent) -> Result<String> {
     page.counters(
         ("limiter_failures_total", "Things that the limiter could not do, by cause."),
         ["cause"],
-        agent.failures(&stats).into_iter().map(|(cause, count)| ([cause], count)),
+        monitor.failures(&stats).into_iter().map(|(cause, count)| ([cause], count)),
     )?;
     page.counters(
         ("limiter_list_packets_total", "Packets that a list decided."),
@@ -90,10 +89,10 @@ pub fn render(agent: &Agent) -> Result<String> {
     )?;
     page.gauge(
         ("limiter_reload_ok", "0 if the last reload failed."),
-        agent.reload_ok.load(Relaxed),
+        monitor.reload_ok.load(Relaxed),
     )?;
-    if let Some(redis) = agent.fleet.as_ref().map(Fleet::health) {
-        page.gauge(("limiter_redis_up", "1 while this node settles with Redis."), redis.up)?;
+    if let Some(redis) = monitor.redis() {
+        page.gauge(("limiter_redis_up", "1 while this node syncs with Redis."), redis.up)?;
         page.counters(
             ("limiter_redis_reports_total", "Reports on shared buckets, by what became of them."),
             ["result"],
@@ -104,7 +103,7 @@ pub fn render(agent: &Agent) -> Result<String> {
             redis.disagreements.len() as u64,
         )?;
     }
-    let interfaces = agent.interfaces();
+    let interfaces = monitor.interfaces();
     page.gauges(
         ("limiter_attached", "1 while the interface is protected."),
         ["iface", "mode"],

@@ -1,6 +1,6 @@
 //! The HTTP server. A client can hold one connection for a few seconds, and nothing else.
 
-use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, time::Duration};
 
 use anyhow::{Result, anyhow};
 use http_body_util::Full;
@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::render::render;
-use crate::{agent::Agent, policy::Place};
+use crate::{monitor::Monitor, policy::Place};
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 * 1024;
@@ -34,7 +34,7 @@ pub async fn bind(place: &Place<SocketAddr>) -> Result<Option<TcpListener>> {
     place.or_without("metrics", listener)
 }
 
-pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
+pub async fn serve(listener: TcpListener, monitor: Monitor) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         match listener.accept().await {
@@ -43,7 +43,7 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
                 if connections.len() == MOST_CONNECTIONS {
                     connections.pop_front().inspect(|oldest| oldest.abort());
                 }
-                connections.push_back(tokio::spawn(converse(stream, agent.clone())));
+                connections.push_back(tokio::spawn(converse(stream, monitor.clone())));
             }
             Err(error) => {
                 log::warn!("cannot accept a metrics connection: {error}");
@@ -53,9 +53,9 @@ pub async fn serve(listener: TcpListener, agent: Arc<Agent>) {
     }
 }
 
-async fn converse(stream: TcpStream, agent: Arc<Agent>) {
+async fn converse(stream: TcpStream, monitor: Monitor) {
     let service =
-        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &agent))));
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &monitor))));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -66,14 +66,14 @@ async fn converse(stream: TcpStream, agent: Arc<Agent>) {
     }
 }
 
-fn answer(request: &Request<Incoming>, agent: &Agent) -> Response<Full<Bytes>> {
+fn answer(request: &Request<Incoming>, monitor: &Monitor) -> Response<Full<Bytes>> {
     let (status, body) = match (request.method(), request.uri().path()) {
-        (&Method::GET | &Method::HEAD, "/metrics") => match render(agent) {
+        (&Method::GET | &Method::HEAD, "/metrics") => match render(monitor) {
             Ok(metrics) => (StatusCode::OK, metrics),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
         },
         (&Method::GET | &Method::HEAD, "/healthz") => {
-            match agent.interfaces().iter().find(|interface| !interface.attached) {
+            match monitor.interfaces().iter().find(|interface| !interface.attached) {
                 Some(lost) => {
                     (StatusCode::SERVICE_UNAVAILABLE, format!("{} is not protected\n", lost.name))
                 }

@@ -8,8 +8,10 @@ use std::{
 use strum::{Display, EnumString, VariantNames};
 
 use super::{
-    ConfigError, RedisUrl, keys,
-    section::Section,
+    error::ConfigError,
+    keys,
+    redis_url::RedisUrl,
+    source::section::Section,
     values::{Parsed, choice, whole_number},
 };
 use crate::text::quoted;

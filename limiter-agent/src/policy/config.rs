@@ -5,12 +5,17 @@ use std::path::PathBuf;
 use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
 
 use super::{
-    AgentSettings, ConfigError, Flags, Limit, Policy, Rule,
-    file::{self, Document},
+    agent::AgentSettings,
+    error::ConfigError,
     keys,
+    model::Policy,
     prefixes::{Group, Reader, parse_prefix},
-    requests, rule,
-    section::{Item, Section},
+    rule::{self, Rule, limit::Limit},
+    source::{
+        file::{self, Document},
+        flags::Flags,
+        section::{Item, Section},
+    },
 };
 use crate::text::quoted;
 
@@ -106,7 +111,7 @@ fn read_rules(sections: &[Section], reader: &mut Reader) -> Result<Vec<Rule>, Co
             );
         }
         rules.push(rule);
-        if let Some(cause) = requests::excess(&rules) {
+        if let Some(cause) = rule::excess(&rules) {
             return Err(section.error(keys::UNIT, cause));
         }
     }

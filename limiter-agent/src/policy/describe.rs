@@ -5,7 +5,14 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::{
-    Action, Addresses, Algorithm, KeyBy, OnRedisFailure, Policy, Protocol, Requests, Rule,
+    model::Policy,
+    prefixes::Addresses,
+    rule::{
+        Rule,
+        choices::{Action, KeyBy, OnRedisFailure, Protocol},
+        limit::Algorithm,
+        requests::Requests,
+    },
 };
 use crate::text::{self, counted, listed, quoted};
 

@@ -7,7 +7,11 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{ConfigError, file::read_text, section::Item, values::Parsed};
+use super::{
+    error::ConfigError,
+    source::{file::read_text, section::Item},
+    values::Parsed,
+};
 use crate::text::{nearest, quoted};
 
 const MOST_PREFIXES: usize = 4_000_000;

@@ -4,7 +4,14 @@ use std::{collections::BTreeSet, fs, ops::RangeInclusive};
 
 use limiter_common::http::WINDOW;
 
-use super::{KeyBy, Policy, Protocol, Rule, Unit};
+use super::{
+    model::Policy,
+    rule::{
+        Rule,
+        choices::{KeyBy, Protocol},
+        limit::Unit,
+    },
+};
 use crate::text::quoted;
 
 const USUAL_EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;

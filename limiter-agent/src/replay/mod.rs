@@ -37,7 +37,7 @@ impl Run {
     pub fn new(policy: Policy, max_keys: u32) -> Result<Self> {
         let framer = Framer::new(policy.rules.iter().any(|rule| rule.limit.unit.implies_tcp()));
         let simulator = Simulator::new(policy, Options::new(max_keys))?;
-        let tally = Tally::new(simulator.datapath.policy());
+        let tally = Tally::new(simulator.policy());
         let clock = Clock::default();
         Ok(Self { simulator, clock, framer, tally, packets: 0, ignored: 0, cut_short: 0 })
     }
@@ -79,7 +79,7 @@ impl Run {
         }
         warnings.extend(self.clock.warnings());
         warnings.extend(self.tally.warnings());
-        let stats = self.simulator.datapath.stats()?;
+        let stats = self.simulator.counters.stats()?;
         Ok(Report::new(self.packets, self.ignored, &stats, &self.tally, warnings))
     }
 }

@@ -34,7 +34,7 @@ fn abusers_stay_limited_and_nobody_else_is_refused() {
         }
     }
     assert_eq!((strangers, early, late, polite), (STRANGERS as usize, 20, 20, 20));
-    assert_eq!(limiter.datapath.stats().unwrap().keys, u64::from(MAX_KEYS));
+    assert_eq!(limiter.counters.stats().unwrap().keys, u64::from(MAX_KEYS));
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn racing_cpus_share_one_burst_and_every_packet_is_counted() {
         floods.map(|flood| flood.join().unwrap()).iter().sum()
     });
     assert_eq!(total, EACH);
-    let stats = limiter.datapath.stats().unwrap();
+    let stats = limiter.counters.stats().unwrap();
     let half = Traffic { packets: EACH as u64, bytes: 28 * EACH as u64 };
     let counted =
         [Verdict::Passed, Verdict::Dropped].map(|verdict| stats.rules[0].traffic(verdict));
@@ -53,6 +53,6 @@ fn racing_cpus_share_one_burst_and_every_packet_is_counted() {
 fn a_dry_run_counts_and_refuses_nothing() {
     let limiter = limiter("--port 80 --rate 2/hour --dry-run");
     assert_eq!(passed(&limiter, &udp(80, 0).from(CLIENT), 5, Duration::ZERO), 5);
-    let rule = &limiter.datapath.stats().unwrap().rules[0];
+    let rule = &limiter.counters.stats().unwrap().rules[0];
     assert_eq!(Verdict::ALL.map(|verdict| rule.packets(verdict)), [2, 0, 0, 0, 3]);
 }

@@ -68,7 +68,7 @@ fn a_hundred_a_second_are_exempt_and_the_rest_count_as_denied() {
         let limiter = limiter(DENY_ALL);
         let times = [0, 255, 60_000].map(Duration::from_millis);
         assert_eq!(times.map(|time| passed(&limiter, &frame, 300, time)), [100, 25, 100]);
-        assert_eq!(limiter.datapath.stats().unwrap().listed(List::Deny), 900 - 225);
+        assert_eq!(limiter.counters.stats().unwrap().listed(List::Deny), 900 - 225);
     }
 }
 

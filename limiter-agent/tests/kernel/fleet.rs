@@ -16,32 +16,31 @@ use crate::{MAX_KEYS, START, file_policy, packets::*, passed};
 pub fn node(configuration: &str) -> Simulator {
     let options = Options { fleet: true, ..Options::new(MAX_KEYS) };
     let node = Simulator::new(file_policy(configuration), options).unwrap();
-    node.datapath.open_accounts();
-    node.datapath.set_fleet_lease(Moment(u64::MAX));
+    node.shared_buckets.set_lease(Moment(u64::MAX));
     node
 }
 
 /// The units that each rule has to report, of the keys that the kernel has named.
 pub fn sync(node: &Simulator) -> BTreeMap<String, u64> {
-    let (ledger, mut units) = (node.datapath.ledger(), BTreeMap::new());
-    node.datapath.dirty_keys().unwrap().drain(usize::MAX, |bytes| {
+    let (shared, mut units) = (node.shared_buckets.lock(), BTreeMap::new());
+    node.shared_buckets.dirty_keys().unwrap().drain(usize::MAX, |bytes| {
         let DirtyKey { target, .. } = bytemuck::pod_read_unaligned(bytes);
-        let account = ledger.owner_of(&target).unwrap();
-        let mut collect = [account.command(Operation::COLLECT, target)];
-        ledger.run(&mut collect).unwrap();
-        *units.entry(account.rule.clone()).or_default() += units_in(collect[0].bucket.unsynced);
+        let rule = shared.owner_of(&target).unwrap();
+        let mut collect = [rule.command(Operation::COLLECT, target)];
+        shared.run(&mut collect).unwrap();
+        *units.entry(rule.name.clone()).or_default() += units_in(collect[0].bucket.unsynced);
     });
     units.retain(|_, units| *units > 0);
     units
 }
 
 pub fn raise(node: &Simulator, key: Key, [full_at, penalty_ends]: [Moment; 2]) {
-    let (ledger, policy) = (node.datapath.ledger(), node.datapath.policy());
-    let account = ledger.accounts().iter().find(|account| account.id == key.rule);
-    let account = account.unwrap_or_else(|| panic!("{key:?} is not shared in {policy:?}"));
-    let target = account.target_of(&account.name_of(&Target::key(key)));
+    let (shared, policy) = (node.shared_buckets.lock(), node.policy());
+    let rule = shared.rules().iter().find(|rule| rule.id == key.rule);
+    let rule = rule.unwrap_or_else(|| panic!("{key:?} is not shared in {policy:?}"));
+    let target = rule.target_of(&rule.name_of(&Target::key(key)));
     let bucket = Bucket { state: State(full_at.0), penalty_ends, unsynced: 0 };
-    ledger.run(&mut [Command { bucket, ..account.command(Operation::RAISE, target) }]).unwrap();
+    shared.run(&mut [Command { bucket, ..rule.command(Operation::RAISE, target) }]).unwrap();
 }
 
 const FIVE_AN_HOUR: &str =
@@ -64,7 +63,7 @@ fn keys_that_the_fleet_tells_of_evict_nobody() {
     let (node, frame) = (node(FIVE_AN_HOUR), udp(80, 0).from(CLIENT));
     assert_eq!(passed(&node, &frame, 9, Duration::ZERO), 5);
     learn_a_crowd(&node);
-    node.datapath.set_fleet_lease(Moment::NEVER);
+    node.shared_buckets.set_lease(Moment::NEVER);
     assert_eq!(passed(&node, &frame, 9, Duration::from_secs(1)), 0);
 }
 

@@ -50,7 +50,7 @@ fn later_fragments_share_the_fate_of_their_first_and_are_not_counted_by_its_rule
         let limiter = after_two_datagrams(source, "");
         let passes = [1, 2].map(|id| copies_passed(&limiter, Datagram::new(source, id), NOW));
         assert_eq!(passes, [COPIES, 0], "{source}");
-        let rule = &limiter.datapath.stats().unwrap().rules[0];
+        let rule = &limiter.counters.stats().unwrap().rules[0];
         assert_eq!(
             [Verdict::Passed, Verdict::Dropped].map(|verdict| rule.packets(verdict)),
             [1, 1]

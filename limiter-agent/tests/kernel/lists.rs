@@ -15,7 +15,7 @@ fn allow_beats_deny_and_both_come_before_rules() {
     );
     let sources = ["10.1.0.1", "::1", "255.255.255.255", "ffff::1", "11.0.0.1"];
     assert_eq!(sources.map(|source| passes_from(&limiter, source)), [3, 3, 0, 0, 1]);
-    let stats = limiter.datapath.stats().unwrap();
+    let stats = limiter.counters.stats().unwrap();
     assert_eq!([List::Allow, List::Deny].map(|list| stats.listed(list)), [6, 6]);
 }
 
@@ -45,7 +45,7 @@ fn a_denied_source_loses_everything_but_what_a_host_cannot_do_without() {
 fn a_dry_run_covers_the_deny_list() {
     let limiter = limiter("--deny 10.0.0.1 --dry-run");
     assert_eq!(passes_from(&limiter, "10.0.0.1"), 3);
-    assert_eq!(limiter.datapath.stats().unwrap().listed(List::Deny), 3);
+    assert_eq!(limiter.counters.stats().unwrap().listed(List::Deny), 3);
 }
 
 #[test]

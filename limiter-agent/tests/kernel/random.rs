@@ -224,7 +224,7 @@ fn compare(
         }
         Some(news) => {
             model.is_redis_up = news == News::RedisUp;
-            limiter.datapath.set_fleet_lease(Moment(if model.is_redis_up { u64::MAX } else { 0 }));
+            limiter.shared_buckets.set_lease(Moment(if model.is_redis_up { u64::MAX } else { 0 }));
         }
         None => {}
     }

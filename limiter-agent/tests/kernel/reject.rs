@@ -142,7 +142,7 @@ fn what_must_not_be_answered_is_dropped() {
             assert_eq!(limiter.judge(frame, START).unwrap(), Outcome::Dropped, "{what}");
         }
         assert_eq!(limiter.judge(&icmp(1, 3, 3).from(CLIENT), START).unwrap(), Outcome::Passed);
-        let counts = &limiter.datapath.stats().unwrap().rules[0];
+        let counts = &limiter.counters.stats().unwrap().rules[0];
         assert_eq!(
             [Verdict::Dropped, Verdict::Rejected].map(|verdict| counts.packets(verdict)),
             [11, 0]
@@ -161,7 +161,7 @@ fn replies_beyond_the_reply_rate_become_drops() {
     };
     assert_eq!(rejected(&limiter, Duration::ZERO), 5);
     assert_eq!(rejected(&limiter, Duration::from_mins(12)), 1);
-    let counts = &limiter.datapath.stats().unwrap().rules[0];
+    let counts = &limiter.counters.stats().unwrap().rules[0];
     assert_eq!(
         [Verdict::Dropped, Verdict::Rejected].map(|verdict| counts.packets(verdict)),
         [94, 6]

@@ -51,11 +51,11 @@ fn buckets_and_counters_follow_a_rules_name() {
         limiter.reload(file_policy(&file)).unwrap();
         assert_eq!(passes_from(&limiter, CLIENT), 0);
     }
-    let stats = limiter.datapath.stats().unwrap();
+    let stats = limiter.counters.stats().unwrap();
     assert_eq!((stats.rules[0].packets(Verdict::Dropped), stats.keys), (7, 2));
 
     limiter.reload(file_policy(other)).unwrap();
-    assert_eq!(limiter.datapath.stats().unwrap().keys, 1, "a removed rule's keys go with it");
+    assert_eq!(limiter.counters.stats().unwrap().keys, 1, "a removed rule's keys go with it");
     limiter.reload(file_policy(api)).unwrap();
     assert_eq!(passes_from(&limiter, CLIENT), 2);
 }

@@ -125,7 +125,7 @@ fn rules_apply_in_order_and_the_first_refusal_is_final() {
     );
     assert_eq!(["10.0.0.1", "10.0.0.2"].map(|source| passes_from(&limiter, source)), [2, 1]);
     let verdicts = [Verdict::Passed, Verdict::Dropped, Verdict::WouldRefuse];
-    let rules = limiter.datapath.stats().unwrap().rules;
+    let rules = limiter.counters.stats().unwrap().rules;
     let counts: Vec<_> =
         rules.iter().map(|rule| verdicts.map(|verdict| rule.packets(verdict))).collect();
     assert_eq!(counts, [[2, 0, 4], [4, 2, 0], [3, 1, 0]]);
@@ -139,7 +139,7 @@ fn sixty_four_rules_can_all_judge_one_packet() {
     };
     let limiter = configured(&(2..66).rev().map(rule).collect::<String>());
     assert_eq!(passes_from(&limiter, "10.0.0.1"), 2);
-    let rules = limiter.datapath.stats().unwrap().rules;
+    let rules = limiter.counters.stats().unwrap().rules;
     let counts: Vec<_> = rules.iter().map(|rule| rule.packets(Verdict::Passed)).collect();
     assert_eq!(counts, [vec![3; 63], vec![2]].concat());
 }

@@ -1,8 +1,12 @@
 //! The verifier's work, which `cargo xtask vm` thus bounds on the oldest kernel too.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
-use limiter_agent::datapath::{Datapath, Options};
+use anyhow::Result;
+use limiter_agent::{
+    datapath::{Datapath, Options, Placement},
+    policy::{Mode, Policy},
+};
 use limiter_testbed::Namespace;
 
 use crate::{MAX_KEYS, file_policy};
@@ -31,17 +35,52 @@ fn largest_policy() -> String {
     )
 }
 
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn every_program_takes_under_half_of_the_verifiers_limit() -> anyhow::Result<()> {
+/// With an earlier agent's pin of another size, the programs are those that migrate its keys.
+fn costs(policy: Policy, options: Options, is_migrating: bool) -> Result<Vec<(String, u32)>> {
+    let pin = Some(Path::new("/sys/fs/bpf/limiter"));
     // A leaky bucket makes a TAP device.
-    let costs = Namespace::new()?.run(|| {
-        let policy = Arc::new(file_policy(&largest_policy()));
-        let options = Options { fleet: true, diagnostics: true, ..Options::new(MAX_KEYS) };
-        Datapath::load(policy, options, None)?.0.verifier_costs()
-    })?;
+    Namespace::new()?.run_with_bpffs(|| {
+        if is_migrating {
+            let policy = Arc::new(file_policy("[[rule]]\nport = 1\nrate = 1"));
+            let mut earlier = Datapath::load(policy, Options::new(MAX_KEYS / 2), pin)?;
+            let placement =
+                Placement { mode: Mode::Auto, explain: |_, _, error| error.to_string() };
+            earlier.rules.start(&mut earlier.attachment, &[], placement)?;
+        }
+        Datapath::load(Arc::new(policy), options, pin)?.rules.verifier_costs()
+    })
+}
+
+#[track_caller]
+fn assert_cheap(costs: &[(String, u32)]) {
     println!("{costs:?}");
     assert!(costs.iter().any(|(name, _)| name == "limiter_xdp"));
     assert!(costs.iter().all(|&(_, cost)| cost < KERNEL_LIMIT / 2), "{costs:?}");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn every_program_with_every_feature_takes_under_half_of_the_verifiers_limit() -> Result<()> {
+    for simulated in [false, true] {
+        let options =
+            Options { fleet: true, diagnostics: true, simulated, ..Options::new(MAX_KEYS) };
+        assert_cheap(&costs(file_policy(&largest_policy()), options, !simulated)?);
+    }
+    Ok(())
+}
+
+/// Without a feature the verifier takes other ways, on which it may know less.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn every_program_loads_with_no_option_and_with_each_alone() -> Result<()> {
+    let plain = Options::new(MAX_KEYS);
+    let cost = |options, is_migrating| {
+        let costs = costs(file_policy("[[rule]]\nport = 1\nrate = 1"), options, is_migrating)?;
+        assert_cheap(&costs);
+        anyhow::Ok(costs.iter().map(|(_, cost)| cost).sum::<u32>())
+    };
+    let least = cost(plain, false)?;
+    assert!(cost(plain, true)? > least, "the verifier never saw the code that migrates");
+    assert!(cost(Options { diagnostics: true, ..plain }, false)? > least, "nor that which logs");
     Ok(())
 }

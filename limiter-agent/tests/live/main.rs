@@ -27,6 +27,7 @@ macro_rules! in_modes {
     };
 }
 
+mod atomicity;
 mod bans;
 mod commands;
 mod contention;

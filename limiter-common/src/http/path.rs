@@ -3,7 +3,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Digest, WINDOW, hex_digit};
+use super::text::{Digest, WINDOW, hex_digit};
 
 /// Of a rule's path, in bytes.
 pub const LONGEST_PATH: usize = 250;

@@ -2,11 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Digest, Scanner, path::Path};
+use super::{
+    path::Path,
+    scanner::Scanner,
+    text::{Digest, MAX_HEADERS},
+};
 use crate::rule::RuleSet;
 
 pub const MAX_PATTERNS: usize = 256;
-pub const MAX_HEADERS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]

@@ -2,10 +2,12 @@
 
 use bytemuck::Zeroable;
 
-use super::{Digest, Identity, MAX_HEADERS, path::Path, value::Value};
+use super::{
+    path::Path,
+    text::{Digest, MAX_HEADERS},
+    value::{Identity, Value},
+};
 
-/// How far into a request anything is read.
-pub const WINDOW: u32 = 4096;
 pub const LONGEST_METHOD: u32 = 24;
 const VERSION: &str = "HTTP/";
 /// The method of the line with which HTTP/2 starts.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::hex_digit;
+use super::text::hex_digit;
 use crate::state::{Address, Family};
 
 const GROUPS: u32 = 8;

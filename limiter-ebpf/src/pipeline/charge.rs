@@ -50,7 +50,7 @@ fn charge_stranger(rule: &Rule, units: u32, context: &mut Context) -> Option<Rul
     let Decision::Admit { next, .. } = rule.meter.charge(State::FRESH, units, now) else {
         return Some(RuleVerdict::Dropped);
     };
-    if rule.caps_newcomers && !budgets::admits(&rule.newcomers, rule.budget + 1, now) {
+    if rule.caps_new_keys && !budgets::admits(&rule.new_keys, rule.budget + 1, now) {
         return Some(RuleVerdict::Dropped);
     }
     // The bucket goes in already charged, so no other CPU can find it full.

@@ -5,7 +5,7 @@ use aya_ebpf::macros::map;
 use bytemuck::Zeroable;
 use limiter_common::{
     cache::WorkingSet,
-    counters::Counters,
+    counters::{Counters, SCRATCH_BYTES},
     heavy::Spot,
     http::{Identity, MAX_HEADERS},
     ranges::Class,
@@ -67,6 +67,9 @@ pub struct Context {
     /// Last, where the agent finds them.
     pub counters: Counters,
 }
+
+/// The cell has a word of its own in front. If this fails, the error gives the new size.
+const _: [(); SCRATCH_BYTES] = [(); size_of::<u64>() + core::mem::offset_of!(Context, counters)];
 
 /// Where the packet's refusal would go in the cache. It is made before any list or bucket is read, so
 /// an entry that rests on something which changed meanwhile is void from the start.

@@ -8,8 +8,8 @@ use aya_ebpf::{
 use limiter_common::{
     command::Target,
     counters::{Failure, Verdict as RuleVerdict},
-    fleet::{DIRTY_RING_BYTES, DirtyKey, Sharing},
-    rule::{Rule, Subject},
+    fleet::{DIRTY_RING_BYTES, DirtyKey},
+    rule::{Rule, Sharing, Subject},
     time::Moment,
 };
 

@@ -15,7 +15,7 @@ use ratatui::{
 
 use super::{
     history::{History, Key, Rule},
-    rule_label,
+    plain::rule_label,
 };
 use crate::text::Printable;
 

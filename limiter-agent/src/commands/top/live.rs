@@ -2,7 +2,7 @@
 
 use std::{
     thread::{sleep, spawn},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -15,7 +15,7 @@ use tokio::{
     sync::mpsc::{Receiver, Sender, channel},
 };
 
-use super::{INTERVAL, Options, draw::draw, history::History};
+use super::{draw::draw, history::History};
 use crate::control::reports::Top;
 
 /// Far more than fit, because they come by total and are shown by rate.
@@ -26,10 +26,11 @@ enum Event {
     Terminal(std::io::Result<event::Event>),
 }
 
-pub fn run(options: Options) -> Result<()> {
+/// `ask` gives a report with that many keys.
+pub fn run(interval: Duration, ask: impl Fn(usize) -> Result<Top> + Send + 'static) -> Result<()> {
     // A mistake in the command is an ordinary error, before the screen is taken over.
     let mut history = History::default();
-    history.record(options.ask(WATCHED_KEYS)?, Instant::now());
+    history.record(ask(WATCHED_KEYS)?, Instant::now());
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
@@ -39,8 +40,8 @@ pub fn run(options: Options) -> Result<()> {
         let (sender, events) = channel(1);
         forward(sender.clone(), || Event::Terminal(event::read()));
         forward(sender, move || {
-            sleep(INTERVAL);
-            Event::Answer(options.ask(WATCHED_KEYS), Instant::now())
+            sleep(interval);
+            Event::Answer(ask(WATCHED_KEYS), Instant::now())
         });
         let outcome = tokio::select! {
             outcome = show(&mut terminal, history, events) => outcome,

@@ -17,13 +17,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::output::Output;
-use crate::{
-    control::{
-        Client, Request,
-        reports::{RuleTotals, Top},
-    },
-    text::Printable,
-};
+use crate::control::{Client, Request, reports::Top};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PRINTED_KEYS: usize = 20;
@@ -48,7 +42,7 @@ impl Options {
             return self.output.print(&self.ask(PRINTED_KEYS)?);
         }
         if io::stdout().is_terminal() {
-            return live::run(self);
+            return live::run(INTERVAL, move |keys| self.ask(keys));
         }
         loop {
             writeln!(io::stdout(), "{}", self.ask(PRINTED_KEYS)?)?;
@@ -59,8 +53,4 @@ impl Options {
     fn ask(&self, keys: usize) -> Result<Top> {
         self.client.ask(&Request::Top { rule: self.rule.clone(), keys })
     }
-}
-
-fn rule_label(rule: &RuleTotals) -> String {
-    format!("{}{}", Printable(&rule.name), if rule.dry_run { " (dry run)" } else { "" })
 }

@@ -2,8 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use super::rule_label;
-use crate::{control::reports::Top, text::Printable};
+use crate::{
+    control::reports::{RuleTotals, Top},
+    text::Printable,
+};
 
 impl Display for Top {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -20,4 +22,8 @@ impl Display for Top {
             writeln!(out, "{:>16}  {name:width$}  {rule}", key.refused)
         })
     }
+}
+
+pub fn rule_label(rule: &RuleTotals) -> String {
+    format!("{}{}", Printable(&rule.name), if rule.dry_run { " (dry run)" } else { "" })
 }

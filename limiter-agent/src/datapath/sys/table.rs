@@ -1,22 +1,26 @@
-//! Typed access to a map.
+//! Typed access to a map: through aya for one entry, and in batches for many.
 
 use std::{
     io,
     marker::PhantomData,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
 };
 
-use aya_obj::generated::{
-    BPF_ANY, bpf_cmd, bpf_map_info,
-    bpf_map_type::{BPF_MAP_TYPE_HASH, BPF_MAP_TYPE_PERCPU_ARRAY},
-};
+use anyhow::{Result, ensure};
+use aya::maps::{Map, MapData, MapError, MapType};
+use aya_obj::generated::bpf_cmd;
 use bytemuck::Pod;
 
-use super::{bpf, information, raw};
+use super::call::{bpf, raw};
 
-/// A map whose keys and values are known to have the sizes of `K` and `V`.
+/// As one of aya's types, which checks the map's kind and sizes.
+pub fn open_as<T: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> Result<T> {
+    Ok(Map::from_map_data(MapData::from_fd(map.try_clone_to_owned()?)?)?.try_into()?)
+}
+
+/// An array or hash map whose keys and values are known to have the sizes of `K` and `V`.
 pub struct Table<K, V> {
-    descriptor: OwnedFd,
+    map: MapData,
     is_plain_hash: bool,
     capacity: u32,
     types: PhantomData<fn() -> (K, V)>,
@@ -24,27 +28,24 @@ pub struct Table<K, V> {
 
 impl<K, V> AsFd for Table<K, V> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.descriptor.as_fd()
+        self.map.fd().as_fd()
     }
 }
 
 impl<K: Pod, V: Pod> Table<K, V> {
     const BATCH: usize = 8192;
 
-    pub fn new(descriptor: OwnedFd) -> io::Result<Self> {
-        // SAFETY: this is the structure for a map.
-        let info = unsafe { information::<bpf_map_info>(descriptor.as_fd())? };
-        let sizes = (info.key_size as usize, info.value_size as usize);
-        let is_per_cpu = info.type_ == BPF_MAP_TYPE_PERCPU_ARRAY as u32;
-        if sizes != (size_of::<K>(), size_of::<V>()) || is_per_cpu {
-            return Err(io::Error::other("its entries have another layout"));
-        }
-        let is_plain_hash = info.type_ == BPF_MAP_TYPE_HASH as u32;
-        Ok(Self { descriptor, is_plain_hash, capacity: info.max_entries, types: PhantomData })
-    }
-
-    pub fn try_clone(&self) -> io::Result<Self> {
-        Self::new(self.descriptor.try_clone()?)
+    pub fn new(map: BorrowedFd) -> Result<Self> {
+        let map = MapData::from_fd(map.try_clone_to_owned()?)?;
+        let info = map.info()?;
+        let (kind, sizes) = (info.map_type()?, [info.key_size(), info.value_size()]);
+        ensure!(
+            matches!(kind, MapType::Array | MapType::Hash | MapType::LruHash)
+                && sizes.map(|size| size as usize) == [size_of::<K>(), size_of::<V>()],
+            "its entries have another layout"
+        );
+        let (is_plain_hash, capacity) = (kind == MapType::Hash, info.max_entries());
+        Ok(Self { map, is_plain_hash, capacity, types: PhantomData })
     }
 
     pub fn is_plain_hash(&self) -> bool {
@@ -53,24 +54,6 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     pub fn capacity(&self) -> u32 {
         self.capacity
-    }
-
-    pub fn get(&self, key: &K) -> io::Result<Option<V>> {
-        let mut value = V::zeroed();
-        // SAFETY: the key and value have the map's sizes.
-        let is_there = unsafe { element(bpf_cmd::BPF_MAP_LOOKUP_ELEM, self, key, &mut value) }?;
-        Ok(is_there.then_some(value))
-    }
-
-    pub fn set(&self, key: &K, mut value: V) -> io::Result<()> {
-        // SAFETY: the key and value have the map's sizes.
-        unsafe { element(bpf_cmd::BPF_MAP_UPDATE_ELEM, self, key, &mut value) }.map(drop)
-    }
-
-    pub fn remove(&self, key: &K) -> io::Result<()> {
-        let no_value = std::ptr::null_mut::<V>();
-        // SAFETY: the key has the map's size.
-        unsafe { element(bpf_cmd::BPF_MAP_DELETE_ELEM, self, key, no_value) }.map(drop)
     }
 
     pub fn set_all(&self, entries: impl IntoIterator<Item = (K, V)>) -> io::Result<()> {
@@ -114,7 +97,10 @@ impl<K: Pod, V: Pod> Table<K, V> {
                 });
                 (result, attributes.batch.count as usize)
             };
-            let more = found(result)?;
+            let more = match result {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+                result => result.map(|_| true)?,
+            };
             for (&key, &value) in keys.iter().zip(&values).take(count) {
                 visit(key, value)?;
             }
@@ -123,49 +109,5 @@ impl<K: Pod, V: Pod> Table<K, V> {
             }
             started = true;
         }
-    }
-}
-
-/// The last bytes of each CPU's value in a per-CPU array of one.
-pub fn per_cpu_suffixes<T: Pod>(array: BorrowedFd) -> io::Result<Vec<T>> {
-    // SAFETY: this is the structure for a map.
-    let info = unsafe { information::<bpf_map_info>(array)? };
-    assert_eq!(info.type_, BPF_MAP_TYPE_PERCPU_ARRAY as u32);
-    let size = (info.value_size as usize).next_multiple_of(8);
-    let mut bytes = vec![0u8; size * aya::util::nr_cpus().map_err(|(_, error)| error)?];
-    // SAFETY: such an array's key is a `u32`, and there is room for every possible CPU's value.
-    unsafe { element(bpf_cmd::BPF_MAP_LOOKUP_ELEM, array, &0u32, bytes.as_mut_ptr()) }?;
-    let suffixes = bytes.chunks(size).map(|value| &value[size - size_of::<T>()..]);
-    Ok(suffixes.map(bytemuck::pod_read_unaligned).collect())
-}
-
-/// False if the key is absent.
-///
-/// # Safety
-///
-/// `key` and `value` must have the sizes that `command` uses on this map.
-unsafe fn element<K, V>(
-    command: bpf_cmd,
-    map: impl AsFd,
-    key: &K,
-    value: *mut V,
-) -> io::Result<bool> {
-    // SAFETY: the caller vouches for the pointers.
-    let (result, _) = unsafe {
-        bpf(command, |attributes| {
-            let element = &mut attributes.__bindgen_anon_2;
-            element.map_fd = raw(&map);
-            element.flags = BPF_ANY.into();
-            element.key = std::ptr::from_ref(key) as u64;
-            element.__bindgen_anon_1.value = value as u64;
-        })
-    };
-    found(result)
-}
-
-fn found(result: io::Result<i32>) -> io::Result<bool> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        other => other.map(|_| true),
     }
 }

@@ -1,0 +1,197 @@
+//! Putting a generation on the interfaces and in the pin, whole or not at all.
+
+mod link;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use limiter_common::state::RuleId;
+use tokio::sync::watch;
+
+pub use self::link::{Link, Placement, http_program, main_program};
+use super::{
+    generation::{Current, Generation},
+    pin::{self, Pin, PinnedLink, PinnedState},
+    rule_table::RuleTable,
+    store::Store,
+    transaction::Transaction,
+};
+use crate::{interfaces::Interface, policy::Mode};
+
+pub struct Attachment {
+    links: watch::Sender<Vec<Link>>,
+    pin: Option<Pin>,
+    /// An earlier agent's links, until they are taken over. `None` if it left nothing.
+    inherited: Option<Vec<PinnedLink>>,
+}
+
+/// The links, for those who only look at them. No change holds them up.
+#[derive(Clone)]
+pub struct Links {
+    links: watch::Receiver<Vec<Link>>,
+    pin: Option<PathBuf>,
+}
+
+impl Links {
+    pub fn all(&self) -> Vec<Link> {
+        self.links.borrow().clone()
+    }
+
+    /// True once `detach` has ended this agent's pinned enforcement.
+    pub fn were_detached(&self) -> bool {
+        self.pin.as_ref().is_some_and(|folder| !pin::stands(folder))
+    }
+}
+
+impl Attachment {
+    pub(super) fn open(pin: Option<&Path>) -> Result<(Self, Option<PinnedState>)> {
+        let pin = pin.map(Pin::lock).transpose()?;
+        let read =
+            |pin: &Pin| pin.state()?.map(|state| anyhow::Ok((state, pin.links()?))).transpose();
+        let found = pin.as_ref().map(|pin| read(pin).with_context(|| pin.cannot_adopt()));
+        let (state, inherited) = found.transpose()?.flatten().unzip();
+        Ok((Self { links: watch::Sender::default(), pin, inherited }, state))
+    }
+
+    pub fn links(&self) -> Links {
+        let pin = self.pin.as_ref().map(|pin| pin.folder().to_owned());
+        Links { links: self.links.subscribe(), pin }
+    }
+
+    /// Due before a program uses ids up to `last_id`, so that no later agent gives them out again.
+    pub(super) fn reserve_ids(&self, in_force: &RuleTable, last_id: RuleId) -> Result<()> {
+        let Some(pin) = self.pin.as_ref().filter(|_| last_id != in_force.last_id) else {
+            return Ok(());
+        };
+        let table = RuleTable { last_id, ..in_force.clone() };
+        Transaction::run(|transaction| pin.set_rule_table(&table, transaction))
+    }
+
+    /// `migrate` copies an earlier agent's buckets, if they need it, once its programs are out.
+    pub(super) fn start(
+        &mut self,
+        generation: &Generation,
+        interfaces: &[Interface],
+        placement: Placement,
+        store: &Store,
+        migrate: Option<impl FnOnce() -> Result<()>>,
+    ) -> Result<()> {
+        let mut unclaimed = self.inherited.clone().unwrap_or_default();
+        let (mut adopted, mut fresh) = (Vec::new(), Vec::new());
+        for interface in interfaces {
+            let found = claim(&mut unclaimed, interface, placement.mode);
+            match found
+                .with_context(|| self.pin.iter().map(Pin::cannot_adopt).collect::<String>())?
+            {
+                Some(link) => adopted.push(link),
+                None => fresh.push(Link::attach(generation, interface, placement)?),
+            }
+        }
+        let links = Transaction::run(|transaction| {
+            // A crash must leave no link pinned without the maps that its program charges.
+            if let Some(pin) = self.pin.as_ref().filter(|_| self.inherited.is_none()) {
+                pin.set_maps(store, transaction)?;
+            }
+            let links = self.swap_in(generation, &adopted, fresh, transaction)?;
+            if let Some((migrate, pin)) = migrate.zip(self.pin.as_ref()) {
+                migrate()?;
+                pin.set_maps(store, transaction)?;
+            }
+            Ok(links)
+        })?;
+        self.publish(&adopted, links);
+        for link in unclaimed {
+            let name = &link.interface;
+            log::info!("ending what was pinned on {name}, which is gone or no longer named");
+            link.detach().unwrap_or_else(|error| log::warn!("cannot detach from {name}: {error}"));
+        }
+        if let Some((_, pin)) = self.inherited.take().zip(self.pin.as_ref()) {
+            log::info!("adopted the buckets in {}", pin.folder().display());
+        }
+        Ok(())
+    }
+
+    /// Moves every link to `generation`, or none.
+    pub(super) fn switch(&mut self, generation: &Generation) -> Result<()> {
+        let old = self.links.borrow().clone();
+        let new =
+            Transaction::run(|transaction| self.swap_in(generation, &old, vec![], transaction))?;
+        self.publish(&old, new);
+        Ok(())
+    }
+
+    /// Returns what `old` became, and then `fresh`. The swaps come last, being the hardest to undo.
+    fn swap_in(
+        &self,
+        generation: &Generation,
+        old: &[Link],
+        fresh: Vec<Link>,
+        transaction: &mut Transaction,
+    ) -> Result<Vec<Link>> {
+        let prepared = old.iter().map(|link| link.prepare(generation));
+        let new: Vec<_> = prepared.chain(fresh.into_iter().map(Ok)).collect::<Result<_>>()?;
+        if let Some(pin) = &self.pin {
+            pin.set_rule_table(&generation.table, transaction)?;
+        }
+        self.pin_links(&new, transaction)?;
+        old.iter().zip(&new).try_for_each(|(old, new)| old.swap(new, transaction))?;
+        Ok(new)
+    }
+
+    fn pin_links(&self, links: &[Link], transaction: &mut Transaction) -> Result<()> {
+        let links: Vec<_> = links.iter().map(Link::as_pinned).collect();
+        self.pin.iter().try_for_each(|pin| pin.set_links(&links, transaction))
+    }
+
+    fn publish(&self, old: &[Link], new: Vec<Link>) {
+        for (old, new) in old.iter().zip(&new) {
+            // It is unpinned, so it goes anyway when nobody holds it open.
+            if let Err(error) = old.release(new) {
+                log::warn!("cannot detach the HTTP program from {}: {error}", old.interface.name);
+            }
+        }
+        self.links.send_replace(new);
+    }
+
+    /// Replaces any link to an interface of that name.
+    pub fn reattach(
+        &mut self,
+        current: &Current,
+        interface: &Interface,
+        placement: Placement,
+    ) -> Result<Mode> {
+        let (lost, mut links): (Vec<_>, _) =
+            self.links().all().into_iter().partition(|link| link.interface.name == interface.name);
+        // What is left of it would stand in the way.
+        lost.iter().try_for_each(|link| link.as_pinned().detach())?;
+        let link = Link::attach(&current.generation(), interface, placement)?;
+        let mode = link.mode;
+        links.push(link);
+        links.sort_by(|a, b| a.interface.name.cmp(&b.interface.name));
+        Transaction::run(|transaction| self.pin_links(&links, transaction))?;
+        self.links.send_replace(links);
+        Ok(mode)
+    }
+}
+
+/// Takes the interface's link out of `pinned`, if it has one that is still attached.
+fn claim(
+    pinned: &mut Vec<PinnedLink>,
+    interface: &Interface,
+    wanted: Mode,
+) -> Result<Option<Link>> {
+    let name = &interface.name;
+    for (position, link) in pinned.iter().enumerate().filter(|(_, link)| link.interface == *name) {
+        let (Some(index), mode) = (link.main.interface()?, link.mode) else { continue };
+        ensure!(
+            index == interface.index,
+            "it is attached to another interface that was named {name}"
+        );
+        ensure!(
+            [Mode::Auto, mode].contains(&wanted),
+            "it is on {name} in {mode} mode, and a mode cannot change without a gap"
+        );
+        return Ok(Some(Link::adopt(interface, pinned.swap_remove(position))));
+    }
+    Ok(None)
+}

@@ -1,0 +1,9 @@
+//! From a policy to the contents of its read-only maps. A new key of a rule arrives in [`rules`].
+
+mod cache;
+pub mod keys;
+pub mod ranges;
+pub mod requests;
+pub mod rules;
+mod sets;
+pub mod settings;

@@ -1,0 +1,108 @@
+//! Each rule as the kernel holds it.
+
+use std::{
+    hash::Hasher,
+    net::{Ipv4Addr, Ipv6Addr},
+};
+
+use bytemuck::Zeroable;
+use ipnet::IpNet;
+use limiter_common::{
+    cache::CacheClock,
+    rule::{self as kernel, Charge, MAX_RULES, RuleSet, Sharing, Slot, Subject},
+    settings::Settings,
+    state::Address,
+};
+
+use super::requests;
+use crate::{
+    datapath::rule_table::RuleTable,
+    policy::{Action, KeyBy, OnRedisFailure, Policy, Rule, Unit},
+};
+
+/// Sizes the cache entries of a byte rule, since big packets wait longest.
+const FULL_PACKET: u32 = 1500;
+
+pub fn by_port(policy: &Policy) -> Vec<RuleSet> {
+    let mut table = vec![RuleSet::NONE; 1 << u16::BITS];
+    for (position, rule) in policy.rules.iter().enumerate() {
+        for port in rule.ports.iter() {
+            table[usize::from(port)] |= RuleSet::only(position);
+        }
+    }
+    table
+}
+
+pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<kernel::Rule> {
+    let mut slots = vec![kernel::Rule::zeroed(); MAX_RULES];
+    for (position, (rule, entry)) in policy.rules.iter().zip(&table.entries).enumerate() {
+        let usual_units = if rule.limit.unit == Unit::Bytes { FULL_PACKET } else { 1 };
+        let usual_wait = if rule.penalty.is_some() {
+            entry.penalty
+        } else {
+            entry.meter.longest_wait(usual_units)
+        };
+        let groups = rule.from.iter().flat_map(|from| &from.groups);
+        slots[Slot::of_position(position).index()] = kernel::Rule {
+            masks: masks(rule),
+            salt: entry.salt(),
+            id: entry.id,
+            budget: entry.budget,
+            cache_clock: CacheClock::for_wait(usual_wait, settings.jiffy),
+            charge: charge(rule),
+            subject: match rule.key {
+                KeyBy::Source => Subject::Source,
+                KeyBy::Destination => Subject::Destination,
+                KeyBy::Group => Subject::Group,
+                KeyBy::All => Subject::Everyone,
+                KeyBy::Header => Subject::Header,
+            },
+            header: requests::place_of_header(policy, rule),
+            dry_run: rule.dry_run,
+            action: match rule.action {
+                Action::Drop => kernel::Action::Drop,
+                Action::Reject => kernel::Action::Reject,
+                Action::Respond => kernel::Action::Respond,
+            },
+            holds: rule.holds(),
+            sharing: sharing(rule),
+            caps_new_keys: entry.new_keys.is_some(),
+            meter: entry.meter,
+            penalty: entry.penalty,
+            groups: groups.fold(0, |bits, group| bits | 1 << group),
+            new_keys: entry.new_keys.unwrap_or(Zeroable::zeroed()),
+            ..Zeroable::zeroed()
+        };
+    }
+    slots
+}
+
+pub fn masks(rule: &Rule) -> [Address; 2] {
+    let families = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    families.map(|zero| IpNet::new_assert(zero, rule.key_length(zero)).netmask().into())
+}
+
+fn sharing(rule: &Rule) -> Sharing {
+    match rule.shared {
+        None => Sharing::Never,
+        Some(OnRedisFailure::Local) => Sharing::OrLimitLocally,
+        Some(OnRedisFailure::Pass) => Sharing::OrPass,
+        Some(OnRedisFailure::Refuse) => Sharing::OrRefuse,
+    }
+}
+
+pub fn charge(rule: &Rule) -> Charge {
+    match rule.limit.unit {
+        Unit::Packets | Unit::Connections => Charge::Segments,
+        Unit::Bytes if rule.ports.is_any() => Charge::PacketBytes,
+        Unit::Bytes => Charge::DatagramBytes,
+        Unit::Requests => Charge::Request,
+    }
+}
+
+/// From the name, so that a group keeps its bucket when groups are reordered.
+pub fn group_key(name: &str) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(name.as_bytes());
+    hasher.finish()
+}

@@ -1,0 +1,109 @@
+//! What the kernel knows of a policy as a whole.
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use limiter_common::{
+    budgets,
+    cache::WAYS,
+    hash::Seeds,
+    rule::{Charge, MAX_GROUPS, RuleSet, Slot},
+    settings::{Kind, Settings},
+    time::Span,
+};
+use nix::time::{ClockId, clock_getres};
+
+use super::{
+    cache,
+    ranges::RangeTables,
+    rules::{charge, group_key},
+    sets::rules_where,
+};
+use crate::{
+    datapath::{options::Options, store},
+    policy::{Addresses, Policy, Protocol, Unit},
+};
+
+/// The settings that every generation of one agent has in common. `seeds` are an earlier agent's.
+pub fn common(options: &Options, seeds: Option<Seeds>) -> Result<Settings> {
+    let mut random = [0u64; 7];
+    if options.simulated {
+        // So that a replay gives the same result every time.
+        fastrand::Rng::with_seed(1).fill(bytemuck::cast_slice_mut(&mut random));
+    } else {
+        getrandom::fill(bytemuck::cast_slice_mut(&mut random)).map_err(anyhow::Error::msg)?;
+    }
+    Ok(Settings {
+        seeds: seeds.unwrap_or(bytemuck::cast(random.map(|word| word | 1))),
+        jiffy: Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
+        cached_rules: if options.cache { RuleSet::ALL } else { RuleSet::NONE },
+        // Half full at most, so that few lines overflow.
+        cache_ways: (2 * options.max_keys).next_multiple_of(WAYS as u32),
+        probation_sets: store::probation_sets(options.max_keys),
+        max_keys: options.max_keys,
+        simulated: options.simulated,
+        diagnostics: options.diagnostics,
+        shares: options.fleet,
+        orphan_fragments: budgets::orphan_fragments(),
+        exempt_icmp: budgets::exempt_icmp(),
+        ..Settings::zeroed()
+    })
+}
+
+pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> Settings {
+    let mut group_keys = [0; MAX_GROUPS];
+    for (position, group) in policy.groups.iter().enumerate() {
+        group_keys[Slot::of_position(position).index()] = group_key(&group.name);
+    }
+    Settings {
+        rule_count: policy.rules.len() as u32,
+        has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
+        lists_dry_run: policy.dry_run,
+        has_deny_list: !policy.deny.is_empty(),
+        cache_salt: fastrand::u64(..),
+        cache_masks: cache::masks(policy),
+        cached_rules: common.cached_rules & cache::cached_rules(policy),
+        weighs_packets: policy.rules.iter().any(|rule| charge(rule) != Charge::Segments),
+        rules_by_source: rules_where(policy, |rule| {
+            rule.from.is_some() || rule.except != Addresses::default()
+        }),
+        rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
+        request_rules: rules_where(policy, |rule| rule.requests.is_some()),
+        tcp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Udp),
+        udp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Tcp),
+        enforcing_rules: rules_where(policy, |rule| !rule.dry_run),
+        fragment_rules: rules_where(policy, |rule| {
+            rule.ports.is_any() && matches!(rule.limit.unit, Unit::Packets | Unit::Bytes)
+        }),
+        datagram_rules: rules_where(policy, |rule| {
+            charge(rule) == Charge::DatagramBytes && !rule.dry_run
+        }),
+        source_trees: ranges.sources.shapes(),
+        destination_trees: ranges.destinations.shapes(),
+        rules_by_kind: rules_by_kind(policy),
+        group_keys,
+        holds: policy.holds(),
+        answers: policy.answers(),
+        shares: common.shares && policy.rules.iter().any(|rule| rule.shared.is_some()),
+        replies: policy.replies.meter,
+        ..*common
+    }
+}
+
+fn rules_by_kind(policy: &Policy) -> [RuleSet; Kind::TABLE_LEN] {
+    let tcp = rules_where(policy, |rule| rule.protocol != Protocol::Udp);
+    let udp = rules_where(policy, |rule| rule.protocol != Protocol::Tcp);
+    let connections = rules_where(policy, |rule| rule.limit.unit == Unit::Connections);
+    let any_packet = rules_where(policy, |rule| rule.requests.is_none());
+    let mut table = [RuleSet::NONE; Kind::TABLE_LEN];
+    for (kind, rules) in [
+        (Kind::Udp, udp),
+        (Kind::TcpOpening, tcp),
+        (Kind::Tcp, tcp & !connections),
+        (Kind::LaterFragment, any_packet),
+        (Kind::HiddenPort, any_packet),
+        (Kind::HiddenSource, any_packet),
+    ] {
+        table[kind as usize] = rules;
+    }
+    table
+}

@@ -1,0 +1,73 @@
+//! One BPF link, and the program in it.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+
+use super::{object::Program, sys, transaction::Transaction};
+
+/// Unless it is pinned, the kernel detaches the program when the last clone goes, even after SIGKILL.
+#[derive(Clone)]
+pub struct Hook {
+    pub link: Arc<OwnedFd>,
+    /// `None` if it is an earlier agent's, and out of reach.
+    pub program: Option<Program>,
+}
+
+impl Hook {
+    pub fn new(link: OwnedFd, program: Program) -> Self {
+        Self { link: link.into(), program: Some(program) }
+    }
+
+    /// The first release pinned no programs, and finding one by its id takes `CAP_SYS_ADMIN`.
+    pub fn inherit(link: Arc<OwnedFd>, pinned: Option<OwnedFd>) -> Self {
+        let program = sys::link_info(link.as_fd()).ok().and_then(|info| {
+            let id =
+                |program: &OwnedFd| sys::program_info(program.as_fd()).ok().map(|info| info.id);
+            let pinned = pinned.filter(|program| id(program) == Some(info.program_id));
+            pinned.or_else(|| sys::program_by_id(info.program_id).ok())
+        });
+        Self { link, program: program.map(Arc::new) }
+    }
+
+    /// The index of its interface. `None` once that has gone, or someone has detached the link.
+    pub fn interface(&self) -> io::Result<Option<u32>> {
+        Ok(Some(sys::link_info(self.link.as_fd())?.interface).filter(|&index| index != 0))
+    }
+
+    /// What this becomes after [`Hook::swap`].
+    pub fn with(&self, program: Program) -> Self {
+        Self { link: self.link.clone(), program: Some(program) }
+    }
+
+    pub fn is_same_link(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.link, &other.link)
+    }
+
+    /// Each packet meets either this hook's program or that of `next`.
+    pub fn swap(&self, next: &Self, transaction: &mut Transaction) -> Result<()> {
+        next.install()?;
+        let before = self.clone();
+        transaction.on_failure(move || before.install());
+        Ok(())
+    }
+
+    fn install(&self) -> Result<()> {
+        let program = self.program.as_ref();
+        let program = program.context("putting back the earlier program takes CAP_SYS_ADMIN")?;
+        match sys::update_link(self.link.as_fd(), program.as_fd()) {
+            // A link whose interface has gone has nothing to swap.
+            Err(_) if matches!(self.interface(), Ok(None)) => Ok(()),
+            updated => Ok(updated?),
+        }
+    }
+
+    /// Even though others hold it open.
+    pub fn detach(&self) -> io::Result<()> {
+        sys::detach_link(self.link.as_fd())
+    }
+}

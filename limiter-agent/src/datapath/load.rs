@@ -1,0 +1,65 @@
+//! Making the maps and the first generation, and a handle for each job.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::{
+    attachment::Attachment,
+    bans::BanMaps,
+    buckets::Buckets,
+    counters::Counters,
+    generation::{Current, Generation},
+    maps::SharedMaps,
+    object::Diagnostics,
+    options::Options,
+    rules::Rules,
+    shared_buckets::SharedBuckets,
+    sweeper::Sweeper,
+};
+use crate::{kernel, policy::Policy, privileges};
+
+/// The first five change things, and each has one owner. The rest may be cloned.
+pub struct Datapath {
+    pub rules: Rules,
+    pub attachment: Attachment,
+    pub bans: BanMaps,
+    pub sweeper: Sweeper,
+    pub diagnostics: Diagnostics,
+    pub buckets: Buckets,
+    pub shared_buckets: SharedBuckets,
+    pub counters: Counters,
+}
+
+impl Datapath {
+    /// No packet meets the programs until [`Rules::start`].
+    pub fn load(policy: Arc<Policy>, options: Options, pin: Option<&Path>) -> Result<Self> {
+        privileges::check()?;
+        if !options.simulated {
+            kernel::check_preemption()?;
+        }
+        let (attachment, pinned) = Attachment::open(pin)?;
+        let (mut maps, diagnostics) = SharedMaps::create(&options, pinned.as_ref())?;
+        let store = maps.store.clone();
+        let earlier = pinned.map(|pinned| pinned.rule_table);
+        let previous = earlier.clone().unwrap_or_default();
+        let table = previous.next(&policy, previous.last_id);
+        let first = Arc::new(Generation::load(policy, table, &mut maps)?);
+
+        let (publisher, receiver) = watch::channel(first.clone());
+        let current = Current::from(receiver);
+        let counters = Counters::new(first, store.clone());
+        let shared_buckets = SharedBuckets::new(store.clone(), current.clone(), &maps)?;
+        Ok(Self {
+            attachment,
+            bans: BanMaps::new(&maps)?,
+            sweeper: Sweeper::new(&maps, current.clone(), counters.clone())?,
+            diagnostics,
+            buckets: Buckets::new(store, current),
+            rules: Rules::new(maps, publisher, earlier, counters.clone(), shared_buckets.clone()),
+            shared_buckets,
+            counters,
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! The maps that outlive a policy.
+
+use std::{
+    collections::BTreeMap,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{Map, MapError};
+use limiter_common::{
+    cache::WAYS,
+    fleet::DIRTY_RING_BYTES,
+    settings::Settings,
+    state::{Bucket, Key, latecomers},
+};
+
+use super::{
+    delay_queue::DelayQueue,
+    encode::settings,
+    object::{Diagnostics, Object},
+    options::Options,
+    pin::PinnedState,
+    store::{KeyMaps, Signals, Store, filter},
+    sys::{self, Table},
+};
+
+const SIGNALS: &str = ".data.signals";
+const SHARED: [&str; 14] = [
+    "ALLOWANCES",
+    "BANS",
+    "BAN_FILTER",
+    "BUCKETS",
+    "PROBATION",
+    "OCCUPANCY",
+    "BUDGETS",
+    "CACHE",
+    "KEY_FILTER",
+    "LATECOMERS",
+    "DIRTY_KEYS",
+    "SIMULATION",
+    "AYA_LOGS",
+    SIGNALS,
+];
+
+pub struct SharedMaps {
+    /// Those that every generation has in common.
+    pub settings: Settings,
+    pub store: Arc<Store>,
+    /// An earlier agent's buckets, if their table had another size or kind.
+    pub former: Option<Table<Key, Bucket>>,
+    by_name: BTreeMap<&'static str, OwnedFd>,
+    /// Made when a rule first needs it.
+    delay_queue: Option<Arc<DelayQueue>>,
+}
+
+impl SharedMaps {
+    pub fn create(options: &Options, pinned: Option<&PinnedState>) -> Result<(Self, Diagnostics)> {
+        let max_keys = options.max_keys;
+        let kept = pinned.and_then(|pinned| pinned.key_maps.as_ref());
+        let kept = kept.filter(|maps| maps.table.capacity() == max_keys);
+        let settings = settings::common(options, kept.map(KeyMaps::seeds).transpose()?)?;
+        let mut sizes = vec![
+            ("CACHE", settings.cache_ways / WAYS as u32),
+            ("LATECOMERS", latecomers(max_keys)),
+            ("KEY_FILTER", filter::most_words(max_keys)),
+        ];
+        if kept.is_none() {
+            sizes.extend([("BUCKETS", max_keys), ("PROBATION", settings.probation_sets)]);
+        }
+        sizes.extend(options.fleet.then_some(("DIRTY_KEYS", DIRTY_RING_BYTES)));
+        let mut object =
+            Object::load(&sizes, bytemuck::bytes_of(&settings)).with_context(|| {
+                format!("cannot make room for {max_keys} keys; try a lower max_keys")
+            })?;
+        let signals = Signals::create()?;
+        object.share(SIGNALS, signals.as_fd())?;
+        for (name, map) in kept.iter().flat_map(|maps| maps.by_name()) {
+            object.share(name, map)?;
+        }
+        pinned.map_or(Ok(()), |pinned| object.share("BUDGETS", pinned.budgets.as_fd()))?;
+        let former = pinned.filter(|_| kept.is_none()).map(|pinned| pinned.buckets.as_fd());
+        let mut maps = Self {
+            settings,
+            store: Store::new(&object, &settings, signals)?.into(),
+            former: former.map(Table::new).transpose()?,
+            by_name: BTreeMap::new(),
+            delay_queue: None,
+        };
+        SHARED.into_iter().try_for_each(|name| maps.keep(name, object.map(name)?))?;
+        Ok((maps, object.take_logger()?))
+    }
+
+    /// Every later generation uses `map`.
+    pub fn keep(&mut self, name: &'static str, map: BorrowedFd) -> Result<()> {
+        self.by_name.insert(name, map.try_clone_to_owned()?);
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        self.by_name.get(name).map(AsFd::as_fd).with_context(|| format!("{name} is not shared"))
+    }
+
+    /// As one of aya's types.
+    pub fn open<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+        sys::open_as(self.get(name)?)
+    }
+
+    pub fn has_delay_queue(&self) -> bool {
+        self.delay_queue.is_some()
+    }
+
+    pub fn open_delay_queue(&mut self) -> Result<Arc<DelayQueue>> {
+        if let Some(queue) = &self.delay_queue {
+            return Ok(queue.clone());
+        }
+        let queue = Arc::new(DelayQueue::create()?);
+        Ok(self.delay_queue.insert(queue).clone())
+    }
+
+    pub fn share_with(&self, object: &mut Object) -> Result<()> {
+        self.former.iter().try_for_each(|former| object.share("FORMER", former.as_fd()))?;
+        self.delay_queue.iter().try_for_each(|queue| queue.share_with(object))?;
+        self.by_name.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
+    }
+}

@@ -1,0 +1,99 @@
+//! A shared rule, and its buckets, by the names that every node of a fleet gives them.
+
+use std::hash::Hasher;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+use fnv::FnvHasher;
+use limiter_common::{
+    command::{Command, Operation, Target},
+    meter::Meter,
+    state::{Family, Key, RuleId},
+    time::Span,
+};
+
+use super::rule_table::RuleEntry;
+use crate::policy::{Algorithm, KeyBy, Rule};
+
+/// Of all that decides what a rule's buckets mean. Nodes share a bucket only if this is the same.
+pub type Digest = [u8; 8];
+
+/// Its bytes are part of the layout in Redis.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct BucketName {
+    pub digest: Digest,
+    ip_version: u8,
+    address: [u8; 16],
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SharedRule {
+    pub name: String,
+    pub digest: Digest,
+    /// What the digest stands for, in words.
+    pub terms: String,
+    pub meter: Meter,
+    pub penalty: Span,
+    pub id: RuleId,
+    salt: u64,
+    /// Its only bucket, if it has one for everyone.
+    pub(super) budget: Option<u16>,
+}
+
+impl SharedRule {
+    pub(super) fn new(rule: &Rule, entry: &RuleEntry) -> Self {
+        Self {
+            name: rule.name.clone(),
+            digest: digest(rule, entry),
+            terms: rule.terms(),
+            meter: entry.meter,
+            penalty: entry.penalty,
+            id: entry.id,
+            salt: entry.salt(),
+            budget: (rule.key == KeyBy::All).then_some(entry.budget),
+        }
+    }
+
+    pub fn command(&self, operation: Operation, target: Target) -> Command {
+        Command { salt: self.salt, meter: self.meter, ..Command::new(operation, target) }
+    }
+
+    pub fn owns(&self, target: &Target) -> bool {
+        match self.budget {
+            Some(budget) => *target == Target::budget(budget),
+            None => target.budget == Target::KEYED && target.key.rule == self.id,
+        }
+    }
+
+    pub fn name_of(&self, Target { key, .. }: &Target) -> BucketName {
+        let ip_version = match key.family {
+            Family::V4 => 4,
+            Family::V6 => 6,
+            _ => 0,
+        };
+        BucketName { digest: self.digest, ip_version, address: bytemuck::cast(key.address) }
+    }
+
+    pub fn target_of(&self, name: &BucketName) -> Target {
+        let family = match name.ip_version {
+            4 => Family::V4,
+            6 => Family::V6,
+            _ => Family::TEXT,
+        };
+        let key = Key { address: bytemuck::cast(name.address), rule: self.id, family };
+        self.budget.map_or(Target::key(key), Target::budget)
+    }
+}
+
+/// Ports and address lists are left out, so that nodes may differ in where they apply the limit.
+fn digest(rule: &Rule, entry: &RuleEntry) -> Digest {
+    let mut hasher = FnvHasher::default();
+    for text in [&entry.name, &entry.meaning] {
+        hasher.write(text.as_bytes());
+        hasher.write(&[0xff]);
+    }
+    hasher.write(bytes_of(&entry.meter));
+    hasher.write(bytes_of(&entry.penalty));
+    hasher.write(&[(rule.limit.algorithm == Algorithm::LeakyBucket).into(), rule.dry_run.into()]);
+    hasher.finish().to_be_bytes()
+}

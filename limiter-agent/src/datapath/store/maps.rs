@@ -1,0 +1,130 @@
+//! The maps that hold buckets, and the program through which the agent changes them.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use anyhow::{Context, Result};
+use limiter_common::{
+    command::{Command, MAX_COMMANDS, Operation, Target},
+    hash::Seeds,
+    settings::Settings,
+    state::{Bucket, Budget, Key, Occupancy, PROBATION_WAYS, REPLY_BUDGET},
+};
+
+use super::signals::Signals;
+use crate::datapath::{
+    clock::Clock,
+    object::{Object, Program},
+    sys::{self, Mapped, Table},
+};
+
+/// With the table's 113 bytes a key, the cache's 16 and the filter's one, this makes 143.
+pub fn probation_sets(max_keys: u32) -> u32 {
+    const FEWEST: u32 = 16;
+    (max_keys / 16 * 5).div_ceil(PROBATION_WAYS as u32).max(FEWEST)
+}
+
+/// The table of keys, with what only makes sense beside it.
+pub struct KeyMaps {
+    pub table: Table<Key, Bucket>,
+    pub probation: OwnedFd,
+    pub occupancy: OwnedFd,
+}
+
+impl KeyMaps {
+    pub fn by_name(&self) -> [(&'static str, BorrowedFd<'_>); 3] {
+        [
+            ("BUCKETS", self.table.as_fd()),
+            ("PROBATION", self.probation.as_fd()),
+            ("OCCUPANCY", self.occupancy.as_fd()),
+        ]
+    }
+
+    /// Those with which its keys on probation were tagged.
+    pub fn seeds(&self) -> io::Result<Seeds> {
+        let occupancy = Mapped::<Occupancy<AtomicU64>>::new(self.occupancy.as_fd())?;
+        Ok(bytemuck::cast(occupancy.seeds.each_ref().map(|seed| seed.load(Relaxed))))
+    }
+}
+
+pub struct Store {
+    pub keys: KeyMaps,
+    pub budgets: Table<u32, Budget>,
+    pub occupancy: Mapped<Occupancy<AtomicU64>>,
+    pub signals: Signals,
+    pub clock: Clock,
+    control: Program,
+}
+
+impl Store {
+    pub fn new(object: &Object, settings: &Settings, signals: Signals) -> Result<Self> {
+        let occupancy: Mapped<Occupancy<_>> = Mapped::new(object.map("OCCUPANCY")?)?;
+        let seeds: [u64; 7] = bytemuck::cast(settings.seeds);
+        occupancy.seeds.iter().zip(seeds).for_each(|(word, seed)| word.store(seed, Relaxed));
+        let keys = KeyMaps {
+            table: object.table("BUCKETS")?,
+            probation: object.map("PROBATION")?.try_clone_to_owned()?,
+            occupancy: object.map("OCCUPANCY")?.try_clone_to_owned()?,
+        };
+        let clock = match settings.simulated {
+            true => Clock::Simulated(Arc::new(Mapped::new(object.map("SIMULATION")?)?)),
+            false => Clock::Monotonic,
+        };
+        let control = object.link()?.get("limiter_control")?;
+        Ok(Self { keys, budgets: object.table("BUDGETS")?, occupancy, signals, clock, control })
+    }
+
+    /// How many keys the table holds.
+    pub fn len(&self) -> u64 {
+        self.occupancy.keys.load(Relaxed).min(self.capacity())
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.keys.table.capacity().into()
+    }
+
+    /// The kernel answers each command in its place.
+    pub fn run(&self, commands: &mut [Command]) -> Result<()> {
+        for batch in commands.chunks_mut(MAX_COMMANDS) {
+            let mut bytes = bytemuck::cast_slice(batch).to_vec();
+            sys::test_run(self.control.as_fd(), &mut bytes).context("cannot reach the buckets")?;
+            bytemuck::cast_slice_mut(batch).copy_from_slice(&bytes);
+        }
+        Ok(())
+    }
+
+    pub fn refill(&self, refills: &mut [Command]) -> Result<()> {
+        self.run(refills)?;
+        self.signals.invalidate_cache();
+        Ok(())
+    }
+
+    /// Debt from a slower `reply_rate` would otherwise silence a faster one.
+    pub fn refill_replies(&self) -> Result<()> {
+        self.run(&mut [Command::new(Operation::REFILL, Target::budget(REPLY_BUDGET))])
+    }
+
+    /// Runs the commands that `choose` gives for each key of `table`, in constant memory.
+    pub fn run_for_each<C: IntoIterator<Item = Command>>(
+        &self,
+        table: &Table<Key, Bucket>,
+        mut choose: impl FnMut(Key, Bucket) -> C,
+    ) -> Result<()> {
+        let mut commands = Vec::new();
+        table.for_each(|key, bucket| {
+            commands.extend(choose(key, bucket));
+            if commands.len() >= MAX_COMMANDS {
+                self.run(&mut commands)?;
+                commands.clear();
+            }
+            anyhow::Ok(())
+        })?;
+        self.run(&mut commands)
+    }
+}

@@ -1,0 +1,119 @@
+//! The one owner of the rules and the attachment. Starts, reloads and repairs take turns here.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use anyhow::{Context, Result};
+use sd_notify::NotifyState;
+
+use crate::{
+    datapath::{Attachment, Placement, Rules},
+    delay::Releaser,
+    doctor,
+    interfaces::Interface,
+    monitor::Monitor,
+    policy::{AgentSettings, Config, ConfigError, Flags, Mode, Policy},
+    systemd,
+};
+
+pub struct Enforcer {
+    flags: Flags,
+    settings: AgentSettings,
+    rules: Rules,
+    attachment: Attachment,
+    monitor: Monitor,
+    /// Started when a rule first needs it.
+    releaser: Option<Releaser>,
+}
+
+impl Enforcer {
+    pub fn new(
+        flags: Flags,
+        settings: AgentSettings,
+        rules: Rules,
+        attachment: Attachment,
+        monitor: Monitor,
+    ) -> Self {
+        Self { flags, settings, rules, attachment, monitor, releaser: None }
+    }
+
+    fn placement(&self) -> Placement {
+        Placement { mode: self.settings.mode, explain: doctor::why_refused }
+    }
+
+    pub fn start(&mut self, interfaces: &[Interface]) -> Result<()> {
+        let placement = self.placement();
+        self.prepare_delays(&self.rules.policy())?;
+        self.rules.start(&mut self.attachment, interfaces, placement)
+    }
+
+    /// Blocks while it reads files and the kernel verifies the programs.
+    pub fn reload(&mut self) -> Result<()> {
+        systemd::reloading();
+        let result =
+            self.try_reload().context("the reload failed, and the old rules stay in force");
+        crate::memory::release_freed();
+        self.monitor.reload_ok.store(result.is_ok(), Relaxed);
+        systemd::notify(&[NotifyState::Ready]);
+        match &result {
+            Ok(()) => log::info!("reloaded"),
+            Err(error) => log::error!("{error:#}"),
+        }
+        result
+    }
+
+    fn try_reload(&mut self) -> Result<()> {
+        let Config { agent: settings, policy, .. } = Config::load(&self.flags)?;
+        if let Some(key) = self.settings.first_difference(&settings) {
+            return Err(ConfigError::new(format!("{key} changed, which takes a restart")).into());
+        }
+        check_delays(&policy, self.monitor.links.all().iter().map(|link| &link.interface))?;
+        self.prepare_delays(&policy)?;
+        self.rules.reload(Arc::new(policy), &mut self.attachment)?;
+        self.announce();
+        Ok(())
+    }
+
+    /// Protects an interface that has come back.
+    pub fn reattach(&mut self, name: &str) -> Result<Mode> {
+        let placement = self.placement();
+        self.attachment.reattach(&self.monitor.current, &Interface::named(name)?, placement)
+    }
+
+    pub fn announce(&self) {
+        let policy = self.rules.policy();
+        policy.in_words().iter().for_each(|line| log::info!("{line}"));
+        policy.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+        for link in self.monitor.links.all().iter().filter(|_| policy.answers()) {
+            if let Some(warning) = link.interface.loses_replies(link.mode) {
+                log::warn!("{}: {warning}", link.interface.name);
+            }
+        }
+    }
+
+    /// Due before `policy` meets a packet.
+    fn prepare_delays(&mut self, policy: &Policy) -> Result<()> {
+        if policy.holds() && self.releaser.is_none() {
+            let lost = self.monitor.held_lost.clone();
+            self.releaser = Some(Releaser::start(self.rules.delay_queue()?, lost)?);
+        }
+        Ok(())
+    }
+
+    pub fn deliver_held_packets(&mut self) {
+        self.releaser.take().into_iter().for_each(Releaser::stop);
+    }
+}
+
+/// The kernel will not have a packet arrive on loopback without the route that it left by.
+pub fn check_delays<'a>(
+    policy: &Policy,
+    mut interfaces: impl Iterator<Item = &'a Interface>,
+) -> Result<()> {
+    match interfaces.find(|interface| policy.holds() && interface.is_loopback()) {
+        Some(Interface { name, .. }) => Err(ConfigError::new(format!(
+            "a leaky bucket cannot give packets back to {name}, which is loopback; use a token bucket"
+        ))
+        .into()),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,43 @@
+//! What the kernel enforces.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{
+    prefixes::{self, Addresses, Group},
+    rule::{Rule, limit::Limit},
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Policy {
+    pub allow: Vec<IpNet>,
+    pub deny: Vec<IpNet>,
+    pub groups: Vec<Group>,
+    pub rules: Vec<Rule>,
+    pub replies: Limit,
+    /// Lists and bans drop nothing. Each rule has its own switch.
+    pub dry_run: bool,
+}
+
+impl Policy {
+    pub fn holds(&self) -> bool {
+        self.rules.iter().any(Rule::holds)
+    }
+
+    pub fn answers(&self) -> bool {
+        self.rules.iter().any(|rule| rule.answers() && rule.requests.is_none())
+    }
+
+    pub fn counts_requests(&self) -> bool {
+        self.rules.iter().any(|rule| rule.requests.is_some())
+    }
+
+    pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
+        let names_it = |addresses: &Addresses| {
+            prefixes::holds(&addresses.prefixes, source)
+                || addresses.groups.iter().any(|&group| self.groups[group].contains(source))
+        };
+        rule.from.as_ref().is_none_or(names_it) && !names_it(&rule.except)
+    }
+}

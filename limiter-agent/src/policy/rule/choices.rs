@@ -1,0 +1,40 @@
+//! The keys of a rule that take one of a few words.
+
+use strum::{Display, EnumString, VariantNames};
+
+#[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Both,
+}
+
+/// Who shares a bucket.
+#[derive(Clone, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum KeyBy {
+    Source,
+    Destination,
+    All,
+    Group,
+    #[strum(to_string = "header:NAME")]
+    Header,
+}
+
+/// What becomes of a refused packet.
+#[derive(Clone, Debug, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Drop,
+    Reject,
+    Respond,
+}
+
+#[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum OnRedisFailure {
+    Local,
+    Pass,
+    Refuse,
+}
