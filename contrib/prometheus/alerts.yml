@@ -36,7 +36,14 @@ groups:
           severity: warning
         annotations:
           summary: "The agent on {{ $labels.instance }} keeps failing with {{ $labels.cause }}."
-          description: Read its log. For table_full, raise max_keys.
+          description: >-
+            Read its log.
+            {{ if eq $labels.cause "refused_overflow" -}}
+            Refused keys alone fill the table, so further ones may get a fresh burst.
+            Raise max_keys, or key by a shorter prefix.
+            {{- else -}}
+            For table_full, raise max_keys.
+            {{- end }}
 
       - alert: LimiterRedisDown
         expr: limiter_redis_up == 0
