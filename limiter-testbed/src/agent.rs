@@ -71,6 +71,10 @@ impl Agent {
         self.process.signal(signal)
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.process.is_frozen()
+    }
+
     /// Sends `signal` and waits for the agent to end.
     pub fn stop(mut self, signal: Signal) -> Result<Outcome> {
         self.signal(signal)?;

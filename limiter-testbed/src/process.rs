@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
@@ -22,6 +23,7 @@ pub struct Process {
     // Unlike pipes, files never fill up and block the child.
     stdout: File,
     stderr: File,
+    is_frozen: bool,
 }
 
 /// How a process ended, and what it wrote.
@@ -47,7 +49,7 @@ impl Process {
         sys::die_with_parent(&mut command);
         let program = command.get_program().display().to_string();
         let child = spawn_from_lasting_thread(command).context(format!("starting {program}"))?;
-        Ok(Self { child, stdout, stderr })
+        Ok(Self { child, stdout, stderr, is_frozen: false })
     }
 
     pub fn id(&self) -> u32 {
@@ -58,10 +60,23 @@ impl Process {
         Ok(self.child.try_wait()?.is_none())
     }
 
+    /// Between SIGSTOP and SIGCONT.
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen
+    }
+
+    /// After SIGSTOP, returns once every thread has stopped.
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         // Once a child has been reaped, its id may be someone else's.
         ensure!(self.is_running()?, "the process has already ended:\n{}", self.stderr()?);
-        Ok(kill(Pid::from_raw(self.id().try_into()?), signal)?)
+        let id = Pid::from_raw(self.id().try_into()?);
+        kill(id, signal)?;
+        if signal == Signal::SIGSTOP && !self.is_frozen {
+            let changes = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED;
+            waitid(Id::Pid(id), changes | WaitPidFlag::WNOWAIT)?;
+        }
+        self.is_frozen = signal == Signal::SIGSTOP || self.is_frozen && signal != Signal::SIGCONT;
+        Ok(())
     }
 
     /// The standard output so far.

@@ -37,6 +37,10 @@ impl Backlog {
         MOST_REPORTS.saturating_sub(self.reports.len().max(self.regulars.len()))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.reports.is_empty()
+    }
+
     pub fn regulars(&self) -> usize {
         self.regulars.len()
     }

@@ -4,7 +4,7 @@
 local max, min, SECOND = math.max, math.min, 1e6
 local clock = redis.call('TIME')
 local now = clock[1] * SECOND + clock[2]
-local BUCKET, BUCKET_LENGTH, STANDING = '<dddddd', 48, '<dddd'
+local BUCKET, BUCKET_LENGTH, ANSWER = '<dddddd', 48, '<dddd'
 
 -- Returns when the bucket is full (or its window ends), the window's count, when its penalty ends,
 -- when it was refilled, and until when that refill must be remembered.

@@ -5,6 +5,6 @@ local NAME_LENGTH = 50
 local page = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 2000)
 local found = {}
 for index, key in ipairs(page[2]) do
-  found[index] = key:sub(-NAME_LENGTH) .. struct.pack(STANDING, read_bucket(redis.call('GET', key)))
+  found[index] = key:sub(-NAME_LENGTH) .. struct.pack(ANSWER, read_bucket(redis.call('GET', key)))
 end
 return { page[1], table.concat(found) }

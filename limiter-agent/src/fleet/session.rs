@@ -95,6 +95,9 @@ impl Session<'_> {
                     thread::sleep(ROUND);
                     break;
                 }
+                if matches!(phase, Phase::Steady) && self.collector.backlog.is_empty() {
+                    self.status.count(|health| health.complete_rounds += 1);
+                }
             } else {
                 requests.into_iter().for_each(Request::answer);
             }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
-use limiter_common::{fleet::SLACK, time::Moment};
+use limiter_common::{meter::SLACK, time::Moment};
 use redis::{ConnectionLike, Script};
 
 use super::{

@@ -25,6 +25,9 @@ pub struct Health {
     /// Why it is down.
     pub error: Option<String>,
     pub disagreements: Vec<String>,
+    /// Those that ended with the node in step, and with nothing left to report.
+    #[serde(skip)]
+    pub complete_rounds: u64,
     #[serde(skip)]
     pub reports_sent: u64,
     #[serde(skip)]

@@ -62,8 +62,8 @@ for index = 3, #KEYS do
   end
   penalty = max(penalty, own_penalty)
 
-  local standing = struct.pack(STANDING, full_at, count, penalty, refilled)
-  reported[index - 2] = standing
+  local answer = struct.pack(ANSWER, full_at, count, penalty, refilled)
+  reported[index - 2] = answer
   local changed = kind == REFILL or full_at ~= old_full_at or count ~= old_count or penalty ~= old_penalty
   local lasts = max(full_at, penalty, kept) - now
   if changed and lasts > 0 then
@@ -71,7 +71,7 @@ for index = 3, #KEYS do
     redis.call('SET', key, value, 'PX', milliseconds(lasts))
     -- A small debt is gone before it matters to a node that has not met the key.
     if is_window or kind == REFILL or penalty > now or full_at - now > min(depth / 2, SECOND) then
-      news[#news + 1] = key:sub(-NAME_LENGTH) .. standing
+      news[#news + 1] = key:sub(-NAME_LENGTH) .. answer
     end
   end
 end

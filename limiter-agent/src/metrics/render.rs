@@ -94,6 +94,11 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     if let Some(redis) = monitor.redis() {
         page.gauge(("limiter_redis_up", "1 while this node syncs with Redis."), redis.up)?;
         page.counters(
+            ("limiter_redis_rounds_total", "Rounds that left this node in step with the fleet."),
+            [],
+            [([], redis.complete_rounds)],
+        )?;
+        page.counters(
             ("limiter_redis_reports_total", "Reports on shared buckets, by what became of them."),
             ["result"],
             [(["sent"], redis.reports_sent), (["skipped"], redis.reports_skipped)],

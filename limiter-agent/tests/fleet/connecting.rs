@@ -1,12 +1,12 @@
 //! The ways to reach Redis.
 
-use std::{fs, thread::sleep};
+use std::fs;
 
 use anyhow::Result;
 use limiter_testbed::{Fleet, Process, Redis, Signal, wait_until};
 use tempfile::TempDir;
 
-use crate::scene::{self, Scene, TEN, milliseconds, settle};
+use crate::scene::{self, Scene, TEN};
 
 const HUB: &str = Fleet::HUB;
 const PASSWORD: &str = "hunter2@/#";
@@ -113,14 +113,14 @@ fn a_sentinel_failover_is_followed_and_loses_nothing() -> Result<()> {
     let url = format!("redis+sentinel://{HUB}:1,{HUB}/main?sentinel_password=guard");
     let mut scene = Scene::on(fleet, master, &format!("{TEN} --redis {url}"))?;
     assert_eq!(scene.burst(1, 0, 3)?, 3);
-    settle();
+    scene.wait_until_synced()?;
 
     scene.redis.kill()?;
     assert_eq!(scene.burst(1, 1, 3)?, 3);
-    wait_until("the failover", || Ok(replica.ask("role")?.starts_with("master")))?;
-    sleep(milliseconds(1500));
-    scene.wait_for_redis(true)?;
-    settle();
+    // Sentinel closes the replica's connections as it promotes it, so a question may go unanswered.
+    let is_master = || Ok(replica.ask("role").is_ok_and(|role| role.starts_with("master")));
+    wait_until("the failover", is_master)?;
+    scene.wait_until_synced()?;
     assert_eq!(scene.burst(1, 2, 10)?, 4);
     scene.assert_shared(2)?;
     Ok(())
@@ -141,7 +141,7 @@ fn a_redis_cluster_holds_buckets_on_each_of_its_servers() -> Result<()> {
     scene.assert_shared(1)?;
     scene.agents.pop().unwrap().stop(Signal::SIGTERM)?;
     (2..40).try_for_each(|client| scene.burst(client, 0, 9).map(drop))?;
-    settle();
+    scene.wait_until_synced()?;
     for redis in others.iter().chain([&scene.redis]) {
         assert!(!redis.ask("keys *:b:*")?.is_empty());
     }

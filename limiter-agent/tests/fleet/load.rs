@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
-use limiter_testbed::{Agent, Fleet, PacketSender, Signal, frames, wait_until};
+use limiter_testbed::{Fleet, PacketSender, Signal, frames};
 
-use crate::scene::{Scene, TEN, settle};
+use crate::scene::{Scene, TEN};
 
 const SENT: &str = "limiter_redis_reports_total{result=\"sent\"}";
 
@@ -21,19 +21,6 @@ fn forge(fleet: &Fleet, sources: u32, repeats: usize) -> Result<()> {
     })
 }
 
-/// Until no node sends reports or learns keys, which a busy machine takes longer over.
-fn wait_until_caught_up(scene: &Scene) -> Result<()> {
-    let progress = || -> Result<Vec<_>> {
-        let of = |agent: &Agent| Ok((agent.metric(SENT)?, agent.metric("limiter_keys")?));
-        scene.agents.iter().map(of).collect()
-    };
-    wait_until("the fleet to catch up", || {
-        let before = progress()?;
-        settle();
-        Ok(progress()? == before)
-    })
-}
-
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn reports_grow_with_keys_and_not_with_packets() -> Result<()> {
@@ -41,7 +28,7 @@ fn reports_grow_with_keys_and_not_with_packets() -> Result<()> {
     let started = std::time::Instant::now();
     forge(&scene.fleet, 2, 150_000)?;
     let rounds = started.elapsed().as_millis() as u64 / 20 + 2;
-    settle();
+    scene.wait_until_synced()?;
     let reports = scene.agents[0].metric(SENT)?;
     assert!((2..=2 * rounds).contains(&reports), "{reports} reports in {rounds} rounds");
     Ok(())
@@ -53,7 +40,7 @@ fn a_million_forged_sources_overwhelm_nothing() -> Result<()> {
     let mut scene = Scene::new(&format!("{TEN} --max-keys 20000"))?;
     assert_eq!(scene.burst(1, 0, 10)?, 10);
     forge(&scene.fleet, 1_000_000, 1)?;
-    settle();
+    scene.wait_until_synced()?;
     let stored: u64 = scene.redis.ask("dbsize")?.parse()?;
     assert!((9000..12_000).contains(&stored), "{stored}");
     assert!(scene.agents[0].metric("limiter_redis_reports_total{result=\"skipped\"}")? > 0);
@@ -74,10 +61,8 @@ fn an_outage_builds_no_backlog() -> Result<()> {
     forge(&scene.fleet, 200_000, 2)?;
     assert!(scene.agents[0].resident_bytes()? < 64 << 20);
     scene.fleet.arrived(1)?;
-    settle();
     scene.redis.signal(Signal::SIGCONT)?;
-    scene.wait_for_redis(true)?;
-    wait_until_caught_up(&scene)?;
+    scene.wait_until_synced()?;
     scene.assert_shared(1)?;
     let reports = scene.agents[0].metric(SENT)?;
     assert!(reports < 10_000, "{reports} reports on a table of 5000");

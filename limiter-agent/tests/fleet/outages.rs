@@ -5,7 +5,7 @@ use std::thread::sleep;
 use anyhow::Result;
 use limiter_testbed::{Fleet, Redis, Signal, wait_until};
 
-use crate::scene::{self, REDIS, Scene, TEN, milliseconds, settle, wait_for_redis};
+use crate::scene::{self, REDIS, Scene, TEN, milliseconds};
 
 const POLICIES: [(&str, u64); 3] = [("local", 10), ("pass", 30), ("refuse", 0)];
 
@@ -56,7 +56,6 @@ fn a_batch_that_is_sent_again_counts_once() -> Result<()> {
         let mut scene = Scene::new(&format!("{TEN} {rule}"))?;
         // With the agent stopped, the report is certain to go to the frozen Redis.
         scene.agents[0].signal(Signal::SIGSTOP)?;
-        settle();
         let socket = scene.fleet.client(1)?;
         (0..3).try_for_each(|_| socket.send_to(b"once", scene.fleet.address_of(0)).map(drop))?;
         scene.redis.signal(Signal::SIGSTOP)?;
@@ -65,7 +64,7 @@ fn a_batch_that_is_sent_again_counts_once() -> Result<()> {
         assert_eq!((scene.burst(1, 0, 1)?, scene.burst(1, 1, 2)?), (1, 2));
         scene.redis.signal(Signal::SIGCONT)?;
         scene.wait_for_redis(true)?;
-        settle();
+        scene.wait_until_synced()?;
         assert_eq!(scene.burst(1, 2, 10)?, 4, "{rule}");
     }
     Ok(())
@@ -77,7 +76,7 @@ fn a_redis_that_comes_back_empty_is_told_everything_again() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     assert_eq!(scene.burst(1, 0, 6)?, 6);
     scene.agents.pop().unwrap().stop(Signal::SIGKILL)?;
-    settle();
+    scene.wait_until_synced()?;
     scene.redis.kill()?;
     scene.wait_for_redis(false)?;
     let refused = scene.agents[0].sandbox().run(&format!("refill {}", Fleet::client_ip(9)))?;
@@ -111,7 +110,7 @@ fn a_dropped_connection_is_no_outage() -> Result<()> {
 fn a_node_that_is_cut_off_limits_alone_and_then_catches_up() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     assert_eq!(scene.burst(3, 2, 10)?, 10);
-    settle();
+    scene.wait_until_synced()?;
     scene.while_cut_off(2, |scene| {
         scene.assert_shared(2)?;
         assert_eq!((scene.burst(1, 0, 3)?, scene.burst(1, 2, 4)?), (3, 4));
@@ -135,6 +134,7 @@ fn a_refill_waits_for_a_node_whose_spending_redis_never_saw() -> Result<()> {
         scene.while_cut_off(2, |scene| {
             assert_eq!(scene.burst(1, 2, 20)?, 10);
             scene.agents[0].sandbox().run(&format!("refill {}", Fleet::client_ip(1)))?.success()?;
+            // The refill has to outlive a bucket that fills in a second.
             sleep(milliseconds(1500));
             Ok(())
         })?;
@@ -164,11 +164,10 @@ fn an_agent_that_was_frozen_learns_what_it_missed() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     scene.agents[2].signal(Signal::SIGSTOP)?;
     assert_eq!(scene.burst(1, 0, 6)?, 6);
-    settle();
+    scene.wait_until_synced()?;
     wait_until("the journal to expire", || Ok(scene.redis.ask("keys *journal")?.is_empty()))?;
     scene.agents[2].signal(Signal::SIGCONT)?;
-    wait_for_redis(&scene.agents[2], true)?;
-    settle();
+    scene.wait_until_synced()?;
     assert_eq!(scene.burst(1, 2, 10)?, 4);
     Ok(())
 }
@@ -183,7 +182,7 @@ fn a_stored_bucket_outlives_a_clock_that_was_set_back_and_garbage_is_ignored() -
         let mut scene = Scene::new(TEN)?;
         scene.agents.pop().unwrap().stop(Signal::SIGKILL)?;
         assert_eq!(scene.burst(1, 0, 6)?, 6);
-        settle();
+        scene.wait_until_synced()?;
 
         assert_eq!(scene.redis.ask(&format!("eval {damage} 1 {}", scene.only_bucket()?))?, "");
         scene.agents.push(scene.fleet.start(2, &format!("{REDIS} {TEN}"))?);

@@ -18,6 +18,7 @@ pub struct Scene {
     pub agents: Vec<Agent>,
     pub redis: Redis,
     pub fleet: Fleet,
+    cut_off: Option<usize>,
 }
 
 pub fn fleet() -> Result<Fleet> {
@@ -32,7 +33,7 @@ impl Scene {
     }
 
     pub fn on(fleet: Fleet, redis: Redis, flags: &str) -> Result<Self> {
-        Ok(Self { agents: fleet.start_all(flags)?, redis, fleet })
+        Ok(Self { agents: fleet.start_all(flags)?, redis, fleet, cut_off: None })
     }
 
     /// Sends `count` packets to one node at once, and returns how many arrived.
@@ -57,6 +58,25 @@ impl Scene {
         self.agents.iter().try_for_each(|agent| wait_for_redis(agent, up))
     }
 
+    /// Until every node that can reach Redis has told it what it spent, and heard what the others did.
+    pub fn wait_until_synced(&self) -> Result<()> {
+        let agents = self.agents.iter().enumerate();
+        let agents: Vec<_> = agents
+            .filter(|&(node, agent)| self.cut_off != Some(node) && !agent.is_frozen())
+            .collect();
+        let rounds = || -> Result<Vec<u64>> {
+            agents.iter().map(|(_, agent)| agent.metric("limiter_redis_rounds_total")).collect()
+        };
+        for step in ["the nodes to report", "the nodes to hear of each other"] {
+            let before = rounds()?;
+            // The first round to end may have begun too early.
+            wait_until(step, || {
+                Ok(rounds()?.iter().zip(&before).all(|(now, then)| *now >= then + 2))
+            })?;
+        }
+        Ok(())
+    }
+
     /// The node's packets to Redis vanish, while its clients still reach it.
     pub fn while_cut_off(
         &mut self,
@@ -66,11 +86,11 @@ impl Scene {
         let namespace = self.fleet.nodes[node].sandbox.namespace().clone();
         namespace.ip(&format!("route add {}/32 dev lo", Fleet::HUB))?;
         wait_for_redis(&self.agents[node], false)?;
+        self.cut_off = Some(node);
         act(self)?;
+        self.cut_off = None;
         namespace.ip(&format!("route del {}/32 dev lo", Fleet::HUB))?;
-        wait_for_redis(&self.agents[node], true)?;
-        settle();
-        Ok(())
+        self.wait_until_synced()
     }
 
     /// Its key in Redis.
@@ -83,7 +103,7 @@ impl Scene {
     /// A fresh client spends six of [`TEN`] on one node, which leaves four on another.
     pub fn assert_shared(&mut self, client: u8) -> Result<()> {
         let first = self.burst(client, 0, 6)?;
-        settle();
+        self.wait_until_synced()?;
         let second = self.burst(client, 1, 10)?;
         ensure!((first, second) == (6, 4), "{first} and {second}: {}", self.agents[1].log()?);
         Ok(())
@@ -94,11 +114,6 @@ pub fn wait_for_redis(agent: &Agent, up: bool) -> Result<()> {
     wait_until(if up { "Redis to be up" } else { "Redis to be down" }, || {
         Ok(agent.metric("limiter_redis_up")? == u64::from(up))
     })
-}
-
-/// Many rounds, for a busy machine.
-pub fn settle() {
-    sleep(Duration::from_millis(400));
 }
 
 pub fn milliseconds(count: u64) -> Duration {

@@ -1,11 +1,11 @@
 //! One limit across the nodes, while all is well.
 
-use std::{fs, thread::sleep};
+use std::{fs, thread::sleep, time::Instant};
 
 use anyhow::Result;
 use limiter_testbed::{Fleet, Redis, Signal, wait_until};
 
-use crate::scene::{self, NODES, REDIS, Scene, TEN, milliseconds, settle};
+use crate::scene::{self, NODES, REDIS, Scene, TEN, milliseconds};
 
 const ALL: &[usize] = &[0, 1, 2];
 
@@ -71,17 +71,19 @@ fn a_polite_client_loses_nothing() -> Result<()> {
 fn the_overshoot_is_at_most_a_burst_for_each_node_and_is_repaid() -> Result<()> {
     let mut scene = Scene::new("--port 8080 --cluster --rate 10")?;
     let socket = scene.fleet.client(1)?;
+    let started = Instant::now();
     // While Redis is frozen, no node can hear of the others in time.
     scene.redis.signal(Signal::SIGSTOP)?;
     for node in (0..NODES).cycle().take(60) {
         socket.send_to(b"at once", scene.fleet.address_of(node))?;
     }
     scene.redis.signal(Signal::SIGCONT)?;
-    settle();
+    scene.wait_until_synced()?;
     assert_eq!(scene.fleet.arrived(1)?, 10 * NODES as u64);
     // Twenty too many take two seconds to repay.
     assert_eq!(scene.paced(1, ALL, 24, milliseconds(50))?, 0);
-    sleep(milliseconds(1800));
+    // And a full bucket takes one more.
+    sleep(milliseconds(3400).saturating_sub(started.elapsed()));
     assert_eq!(scene.burst(1, 0, 10)?, 10);
     Ok(())
 }
@@ -96,7 +98,7 @@ fn a_node_that_joins_or_restarts_knows_what_was_spent() -> Result<()> {
     scene.agents.insert(0, scene.fleet.start(0, &format!("{REDIS} {TEN}"))?);
     scene.agents.push(scene.fleet.start(2, &format!("{REDIS} {TEN}"))?);
     assert_eq!(scene.burst(1, 2, 2)?, 2);
-    settle();
+    scene.wait_until_synced()?;
     assert_eq!(scene.burst(1, 0, 10)?, 1);
     assert_eq!(scene.agents[2].metric("limiter_keys")?, 1);
     Ok(())
@@ -108,10 +110,10 @@ fn refill_reaches_every_node() -> Result<()> {
     for rule in ["--penalty 1h", "--algorithm fixed-window"] {
         let mut scene = Scene::new(&format!("{TEN} {rule}"))?;
         assert_eq!(scene.burst(1, 0, 20)?, 10);
-        settle();
+        scene.wait_until_synced()?;
         assert_eq!(scene.burst(1, 1, 5)?, 0);
         scene.agents[2].sandbox().run(&format!("refill {}", Fleet::client_ip(1)))?.success()?;
-        settle();
+        scene.wait_until_synced()?;
         scene.assert_shared(1)?;
     }
     Ok(())
@@ -122,7 +124,7 @@ fn refill_reaches_every_node() -> Result<()> {
 fn a_penalty_holds_on_every_node() -> Result<()> {
     let mut scene = Scene::new("--port 8080 --cluster --rate 100 --burst 5 --penalty 1h")?;
     scene.burst(1, 0, 50)?;
-    settle();
+    scene.wait_until_synced()?;
     assert_eq!((scene.burst(1, 1, 3)?, scene.burst(2, 1, 3)?), (0, 3));
     Ok(())
 }
@@ -136,11 +138,11 @@ fn a_bucket_leaves_redis_when_it_is_full() -> Result<()> {
     wait_until("the bucket to be stored", || buckets(&scene.redis).map(|count| count == 1))?;
     for key in scene.redis.ask("keys *")?.lines() {
         assert!(key.starts_with("a*[b]:v1:"), "{key}");
-        assert_ne!(scene.redis.ask(&format!("pttl {key}"))?, "-1", "{key} never expires");
+        let left: i64 = scene.redis.ask(&format!("pttl {key}"))?.parse()?;
+        assert_ne!(left, -1, "{key} never expires");
+        assert!(!key.contains(":b:") || left <= 1200, "{key} stays for {left} ms");
     }
-    sleep(milliseconds(1200));
-    assert_eq!(buckets(&scene.redis)?, 0);
-    Ok(())
+    wait_until("the bucket to expire", || buckets(&scene.redis).map(|count| count == 0))
 }
 
 /// What an earlier release stored must go on meaning the same.
@@ -149,7 +151,7 @@ fn a_bucket_leaves_redis_when_it_is_full() -> Result<()> {
 fn the_layout_in_redis_is_the_documented_one() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     scene.burst(1, 0, 5)?;
-    settle();
+    scene.wait_until_synced()?;
     let key = "limiter:v1:{0}:b:3c9978b0d3274c6d040ac80101000000000000000000000000";
     assert_eq!(scene.only_bucket()?, key);
     assert_eq!(scene.redis.ask(&format!("strlen {key}"))?, "48");
@@ -162,7 +164,7 @@ fn another_prefix_is_another_fleet() -> Result<()> {
     let mut scene = Scene::new(TEN)?;
     scene.agents.pop().unwrap().stop(Signal::SIGTERM)?;
     assert_eq!(scene.burst(1, 0, 10)?, 10);
-    settle();
+    scene.wait_until_synced()?;
     scene.agents.push(scene.fleet.start(2, &format!("{REDIS} {TEN} --redis-prefix limite?"))?);
     assert_eq!(scene.burst(1, 2, 20)?, 10);
     Ok(())
@@ -191,7 +193,7 @@ fn nodes_say_when_they_disagree_and_a_reload_keeps_what_was_spent() -> Result<()
         scene.agents[node].sandbox().run("reload")?.success()
     };
     assert_eq!(scene.burst(1, 0, 10)?, 10);
-    settle();
+    scene.wait_until_synced()?;
 
     change(&scene, 0)?;
     wait_for_disagreements(&scene, 1)?;
@@ -205,7 +207,7 @@ fn nodes_say_when_they_disagree_and_a_reload_keeps_what_was_spent() -> Result<()
     (1..NODES).try_for_each(|node| change(&scene, node).map(drop))?;
     wait_for_disagreements(&scene, 0)?;
     let left = scene.burst(1, 1, 30)?;
-    settle();
+    scene.wait_until_synced()?;
     assert!(left <= 10, "{left}");
     assert_eq!(scene.burst(1, 2, 30)?, 0);
     Ok(())
