@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sd_notify::NotifyState;
 
 use crate::{
-    datapath::{Attachment, Placement, Rules},
+    datapath::{Attachment, PartlyDone, Placement, Rules},
     delay::Releaser,
     doctor,
     interfaces::Interface,
@@ -49,8 +49,10 @@ impl Enforcer {
     /// Blocks while it reads files and the kernel verifies the programs.
     pub fn reload(&mut self) -> Result<()> {
         systemd::reloading();
-        let result =
-            self.try_reload().context("the reload failed, and the old rules stay in force");
+        let result = self.try_reload().map_err(|error| match error.is::<PartlyDone>() {
+            true => error.context("the reload failed"),
+            false => error.context("the reload failed, and the old rules stay in force"),
+        });
         crate::memory::release_freed();
         self.monitor.reload_ok.store(result.is_ok(), Relaxed);
         systemd::notify(&[NotifyState::Ready]);

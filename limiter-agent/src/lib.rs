@@ -1,7 +1,7 @@
 //! The agent. A setting goes one way: text, then a validated [`policy`], then the [`datapath`]'s maps.
 //!
-//! Imports run one way: `commands`, `agent`, then `control` and `metrics`, then `enforcer`, `monitor`,
-//! `bans`, `fleet` and `delay`, then `datapath`, `interfaces` and `policy`.
+//! Imports run one way: `commands`, then `agent` and `replay`, then `control` and `metrics`, then `enforcer`, `monitor`,
+//! `bans`, `doctor`, `fleet` and `delay`, then `datapath`, `interfaces` and `policy`.
 //!
 //! This library exists for the binary and its tests, and its items are internal. The product's
 //! interface is its commands, its configuration file, its routes and its metrics.

@@ -6,13 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{
-    command::Target,
-    time::{Moment, Span, TICKS_PER_NANOSECOND},
-};
-
-/// How far apart two nodes may place the same event: two rounds of syncing.
-pub const SLACK: Span = Span(40_000_000 * TICKS_PER_NANOSECOND);
+use crate::{command::Target, time::Moment};
 
 /// Added to `unsynced` when a penalty starts, so that it is reported although nothing was spent.
 pub const PENALTY_FLAG: u64 = 1 << 48;

@@ -7,6 +7,8 @@ use core::time::Duration;
 
 mod merge;
 
+pub use merge::SLACK;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::time::{Moment, Span, TICKS_PER_NANOSECOND};

@@ -169,7 +169,7 @@ pub struct Rule {
     /// Part of its keys' tags on probation. It changes with its id and its limits.
     pub salt: u64,
     pub id: RuleId,
-    /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for newcomers.
+    /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for new keys.
     pub budget: u16,
     pub cache_clock: CacheClock,
     pub charge: Charge,

@@ -12,7 +12,9 @@ use crate::sys::{self, Intercepted};
 pub type Faulted<T> = (T, Option<String>);
 
 /// The `bpf` commands that change the kernel's state or that a change rests on, by their numbers.
-const COMMANDS: [(u64, &str); 10] = [
+const COMMANDS: [(u64, &str); 12] = [
+    (2, "MAP_UPDATE_ELEM"),
+    (3, "MAP_DELETE_ELEM"),
     (5, "PROG_LOAD"),
     (6, "OBJ_PIN"),
     (7, "OBJ_GET"),

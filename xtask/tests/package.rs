@@ -16,11 +16,11 @@ const UNIT: &str = "lib/systemd/system/limiter.service";
 fn both_packages_work_away_from_the_checkout() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
-    // `cargo test --workspace` has built both.
+    // `cargo test --workspace` has built it.
     let built = |name| Path::new(XTASK).with_file_name(name);
     let mut package = Command::new(XTASK);
     package.arg("package").arg("--agent").arg(built("limiter-agent"));
-    package.arg("--manual").arg(built("examples/manual")).arg("--output").arg(folder);
+    package.arg("--output").arg(folder);
     let made = quietly(&mut package)?;
     let [deb, tarball] = made.lines().collect::<Vec<_>>()[..] else { panic!("made: {made}") };
     let shell = |script: &str| {

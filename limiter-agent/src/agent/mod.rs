@@ -32,7 +32,7 @@ use crate::{
     text::listed,
 };
 
-/// Everything that can fail comes before the first attach, so a failed start changes nothing.
+/// What a mistake in the settings can fail comes before the first attach, and so changes nothing.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(flags: Flags) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;

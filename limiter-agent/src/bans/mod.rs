@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use ipnet::IpNet;
 use limiter_common::bans::MOST_ENTRIES;
 
@@ -80,20 +80,34 @@ impl Bans {
             "there are {MOST_ENTRIES} bans and allowances, which is the limit; use `deny`"
         );
         let ends_unix_ms = lasts.map(|lasts| now_ms() + lasts.as_millis() as u64);
+        let before = self.entries.get(&(kind, prefix)).copied();
         self.change(Change::Add { list: kind, prefix, ends_unix_ms })?;
         self.next_end = self.next_end.min(ends_unix_ms.unwrap_or(u64::MAX));
-        self.maps.add(kind, prefix, lasts).context("it is stored, but the kernel did not take it")
+        self.maps.add(kind, prefix, lasts).or_else(|error| self.undo(kind, prefix, before, error))
     }
 
     /// Whether it was there.
     pub fn remove(&mut self, kind: Kind, prefix: IpNet) -> Result<bool> {
         self.remove_ended()?;
-        let present = self.entries.contains_key(&(kind, prefix));
-        if present {
-            self.change(Change::Remove { list: kind, prefix })?;
-            self.take_out(kind, prefix)?;
-        }
-        Ok(present)
+        let Some(&before) = self.entries.get(&(kind, prefix)) else { return Ok(false) };
+        self.change(Change::Remove { list: kind, prefix })?;
+        self.maps
+            .remove(kind, prefix)
+            .or_else(|error| self.undo(kind, prefix, Some(before), error))?;
+        self.spare_lookups();
+        Ok(true)
+    }
+
+    /// Stores again what the kernel still enforces, after it refused a change. Always an error.
+    fn undo(&mut self, list: Kind, prefix: IpNet, before: Option<End>, cause: Error) -> Result<()> {
+        let undone = self.change(match before {
+            Some(ends_unix_ms) => Change::Add { list, prefix, ends_unix_ms },
+            None => Change::Remove { list, prefix },
+        });
+        Err(cause.context(match undone {
+            Ok(()) => "the kernel did not take it, so nothing has changed",
+            Err(_) => "it is stored for the next start, but the kernel did not take it",
+        }))
     }
 
     fn change(&mut self, change: Change) -> Result<()> {
@@ -106,13 +120,14 @@ impl Bans {
         Ok(())
     }
 
-    fn take_out(&mut self, kind: Kind, prefix: IpNet) -> Result<()> {
-        self.maps.remove(kind, prefix)?;
+    fn spare_lookups(&mut self) {
         // Bans sort first.
         if self.entries.keys().next().is_none_or(|&(first, _)| first != Kind::Ban) {
             self.maps.note_no_bans();
         }
-        if self.entries.is_empty() { self.maps.note_nothing_listed() } else { Ok(()) }
+        if self.entries.is_empty() {
+            self.maps.note_nothing_listed();
+        }
     }
 
     /// The file needs no change, since it has their ends.
@@ -128,8 +143,9 @@ impl Bans {
             .map(|(key, _)| *key)
             .collect();
         for (kind, prefix) in ended {
+            self.maps.remove(kind, prefix)?;
             self.entries.remove(&(kind, prefix));
-            self.take_out(kind, prefix)?;
+            self.spare_lookups();
         }
         self.next_end = self.entries.values().flatten().copied().min().unwrap_or(u64::MAX);
         Ok(())

@@ -1,8 +1,8 @@
-//! Writes the man pages and shell completions into a folder laid out like `/usr/share`.
+//! `manual`: the man pages and shell completions. It is in the agent, so that packaging builds nothing more.
 
-use std::{env, fs, path::PathBuf};
+use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap_complete::Shell;
 
 const COMPLETIONS: [(Shell, &str, &str); 3] = [
@@ -11,10 +11,8 @@ const COMPLETIONS: [(Shell, &str, &str); 3] = [
     (Shell::Fish, "fish/vendor_completions.d", "limiter-agent.fish"),
 ];
 
-fn main() -> Result<()> {
-    let share = PathBuf::from(env::args_os().nth(1).context("usage: manual FOLDER")?);
-    let mut command = limiter_agent::commands::command();
-
+/// `share` is laid out like `/usr/share`.
+pub fn write(mut command: clap::Command, share: &Path) -> Result<()> {
     let pages = share.join("man/man1");
     fs::create_dir_all(&pages)?;
     clap_mangen::generate_to(command.clone(), pages)?;

@@ -3,6 +3,7 @@
 mod check;
 mod detach;
 mod doctor;
+mod manual;
 mod output;
 mod remote;
 mod replay;
@@ -10,9 +11,9 @@ mod ssh;
 mod top;
 mod wording;
 
-use std::{io, process::ExitCode};
+use std::{io, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::policy::{ConfigError, Flags};
 
@@ -44,6 +45,9 @@ enum Command {
     Top(top::Options),
     /// End pinned enforcement, with or without an agent
     Detach(detach::Detach),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     #[command(flatten)]
     Remote(remote::Remote),
 }
@@ -55,16 +59,12 @@ impl Cli {
             Some(Command::Check(check)) => check.run(),
             Some(Command::Detach(detach)) => detach.run(),
             Some(Command::Doctor(doctor)) => doctor.run(),
+            Some(Command::Manual { folder }) => manual::write(Self::command(), &folder),
             Some(Command::Replay(replay)) => replay.run(),
             Some(Command::Top(top)) => top.run(),
             Some(Command::Remote(remote)) => remote.run(),
         }
     }
-}
-
-/// For the manual and the shell completions.
-pub fn command() -> clap::Command {
-    <Cli as clap::CommandFactory>::command()
 }
 
 pub fn main() -> ExitCode {

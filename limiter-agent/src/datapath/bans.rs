@@ -101,9 +101,10 @@ impl BanMaps {
     }
 
     /// Takes the lookups off every packet's way.
-    pub fn note_nothing_listed(&mut self) -> Result<()> {
+    pub fn note_nothing_listed(&mut self) {
         self.store.signals.has_listings.iter().for_each(|word| word.store(0, SeqCst));
-        (0..FILTER_WORDS).try_for_each(|index| self.set_filter_word(index, 0))
+        // A word that stays set costs only time.
+        (0..FILTER_WORDS).try_for_each(|index| self.set_filter_word(index, 0)).ok();
     }
 
     fn set_filter_word(&mut self, index: u32, word: u64) -> Result<()> {

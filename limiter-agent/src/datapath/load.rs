@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{kernel, policy::Policy, privileges};
 
-/// The first five change things, and each has one owner. The rest may be cloned.
+/// The first five each have one owner. The rest may be cloned.
 pub struct Datapath {
     pub rules: Rules,
     pub attachment: Attachment,

@@ -48,4 +48,5 @@ pub use self::{
     stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
     sweeper::{SWEEP_EVERY, Sweeper},
     sys::Ring,
+    transaction::PartlyDone,
 };

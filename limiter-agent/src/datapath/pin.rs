@@ -135,7 +135,8 @@ impl Pin {
         }
         open("layout")?;
         let mut json = Vec::new();
-        let bytes = Table::<u32, u8>::new(open(RULE_TABLE)?.as_fd()).context("its roster")?;
+        let bytes =
+            Table::<u32, u8>::new(open(RULE_TABLE)?.as_fd()).context("its table of rules")?;
         bytes.for_each(|_, byte| {
             json.push(byte);
             io::Result::Ok(())
@@ -149,7 +150,8 @@ impl Pin {
         });
         let state = PinnedState {
             key_maps: key_maps.transpose()?,
-            rule_table: serde_json::from_slice(&json).context("its roster is unreadable")?,
+            rule_table: serde_json::from_slice(&json)
+                .context("its table of rules is unreadable")?,
             buckets,
             budgets: Table::new(open("budgets")?.as_fd()).context("its budgets")?,
         };

@@ -64,7 +64,7 @@ impl Rules {
         self.maps.open_delay_queue()
     }
 
-    /// If this fails, whatever was enforcing before still is.
+    /// If this fails, whatever was enforcing before still is, unless the error says otherwise.
     pub fn start(
         &mut self,
         attachment: &mut Attachment,
@@ -80,7 +80,15 @@ impl Rules {
         let migrate = former.zip(inherited).map(|(former, inherited)| {
             || handover::migrate(former, &store, inherited, &first.table)
         });
-        attachment.start(&first, interfaces, placement, &store, migrate)?;
+        let started = attachment.start(&first, interfaces, placement, &store, migrate);
+        if let Some(inherited) = inherited.filter(|_| started.is_err()) {
+            // The programs may have met some packets, and charged the pinned buckets by their limits.
+            store.clock.wait_for_programs();
+            if let Err(error) = handover::run(&store, &first.table, inherited) {
+                log::error!("some buckets may be stricter than their rules: {error:#}");
+            }
+        }
+        started?;
 
         let Some(inherited) = self.inherited.take() else { return Ok(()) };
         if let Err(error) = self.finish_adoption(attachment, &inherited) {
@@ -92,13 +100,14 @@ impl Rules {
     fn finish_adoption(&mut self, attachment: &mut Attachment, earlier: &RuleTable) -> Result<()> {
         let (first, store) = (self.generation(), self.maps.store.clone());
         store.clock.wait_for_programs();
-        store.refill_replies()?;
-        handover::run(&store, earlier, &first.table)?;
+        let fitted = handover::run(&store, earlier, &first.table);
+        let refilled = store.refill_replies();
         // Only a new generation lets go of the former table.
-        match self.maps.former.take() {
-            Some(_) => self.reload(first.policy.clone(), attachment),
-            None => Ok(()),
+        if self.maps.former.take().is_some() {
+            self.reload(first.policy.clone(), attachment)?;
         }
+        fitted?;
+        Ok(refilled?)
     }
 
     /// If this fails, the old policy is still in force on every interface.

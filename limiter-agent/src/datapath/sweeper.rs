@@ -1,4 +1,5 @@
-//! Making room in the table of buckets. No packet evicts a key; only this does.
+//! Making room in the table of buckets. The kernel does so only for a drained key, and only
+//! among the keys that came last.
 //!
 //! Keys that are as good as new go first, the oldest first, and ahead of need. A key that still owes
 //! something goes only for a drained key that is waiting on probation, the lightest first. A key that

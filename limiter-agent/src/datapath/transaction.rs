@@ -1,6 +1,13 @@
 //! Changing the kernel's state whole, or not at all.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{error:#}; part of the change stays, because {stuck:#}")]
+pub struct PartlyDone {
+    error: anyhow::Error,
+    stuck: anyhow::Error,
+}
 
 /// How to undo each step so far. What cannot be undone belongs after the transaction.
 pub struct Transaction(Vec<Box<dyn FnOnce() -> Result<()>>>);
@@ -13,7 +20,7 @@ impl Transaction {
             // A step that stays may rely on those before it, so they stay too.
             match transaction.0.into_iter().rev().try_for_each(|undo| undo()) {
                 Ok(()) => error,
-                Err(stuck) => anyhow!("{error:#}; part of the change stays, because {stuck:#}"),
+                Err(stuck) => PartlyDone { error, stuck }.into(),
             }
         })
     }

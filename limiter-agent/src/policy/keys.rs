@@ -64,7 +64,7 @@ keys! { OF_AGENT:
     ALLOW = "allow" Many "PREFIX" "Sources that always pass: prefixes, or @FILE with one a line";
     DENY = "deny" Many "PREFIX" "Sources that are always dropped: prefixes, or @FILE";
     MAX_KEYS = "max_keys" One "N" "How many buckets are kept [default: 262144]";
-    REPLY_RATE = "reply_rate" One "RATE" "One cap on all replies; beyond it they become drops [default: 1000/s]";
+    REPLY_RATE = "reply_rate" One "RATE" "One cap on the replies to refused packets; beyond it they become drops [default: 1000/s]";
     METRICS = "metrics" One "ADDR:PORT" "Where to serve /metrics and /healthz, or off [default: 127.0.0.1:9747]";
     CONTROL = "control" One "PATH" "The socket for commands [default: /run/limiter/control.sock]";
     STATE_DIR = "state_dir" One "DIR" "Where bans and allowances are kept [default: /var/lib/limiter]";

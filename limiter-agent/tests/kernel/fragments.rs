@@ -226,3 +226,12 @@ fn a_source_without_budget_still_reaches_another_port_in_order() {
         assert_eq!((admits(&limiter, datagram, 81), tail_passed(&limiter, datagram)), (true, 40));
     }
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_denied_source_displaces_nobody_elses_datagram() {
+    const DENIED: &str = "203.0.113.9";
+    let limiter = after_two_datagrams(CLIENT, &format!("--deny {DENIED}"));
+    assert!((0..30_000).all(|id| !admits(&limiter, Datagram::new(DENIED, id), 80)));
+    assert_eq!(copies_passed(&limiter, Datagram::new(CLIENT, 1), NOW), COPIES);
+}

@@ -83,11 +83,11 @@ fn a_damaged_frame_is_judged_alike_by_every_parser() {
         ..ProptestConfig::with_cases(30_000)
     }));
     let fuzzed = runner.run(&frames(), |frame| {
-        let [lane, plain, rejecting] = limiters.each_ref().map(|limiter| {
+        let [cached, plain, rejecting] = limiters.each_ref().map(|limiter| {
             limiter.judge(&frame, START).and_then(|_| limiter.judge(&frame, START)).unwrap()
                 == Outcome::Passed
         });
-        prop_assert_eq!((lane, rejecting), (plain, plain));
+        prop_assert_eq!((cached, rejecting), (plain, plain));
         prop_assert!(port_of(&frame).is_none_or(|port| plain == (port != 80)));
         Ok(())
     });

@@ -44,7 +44,7 @@ fn limiter(flags: &str) -> Simulator {
 }
 
 /// How many of `count` copies of `frame` pass, all at `START + offset`. Every other copy is padded, as
-/// on a wire, because the tuned path takes no shorter frames.
+/// on a wire, because the quick reader takes no shorter frames.
 fn passed(limiter: &Simulator, frame: &[u8], count: usize, offset: Duration) -> usize {
     let padded = [frame, &vec![0; 68usize.saturating_sub(frame.len())]].concat();
     let copies = [frame, &padded].into_iter().cycle().take(count);

@@ -14,7 +14,7 @@ use crate::{
 fn check(trace: &Trace, cache: bool) {
     let policy = policy(&format!("--port 80 {}", trace.flags()));
     let limiter = Simulator::new(policy, Options { cache, ..Options::new(MAX_KEYS) }).unwrap();
-    // Long enough for the lane.
+    // Long enough for the quick reader, and so for the cache.
     let frame = udp(80, 22).from(CLIENT);
     let verdicts = trace.arrivals_ms.iter().map(|&arrival| {
         let outcome = limiter.judge(&frame, START + Duration::from_millis(arrival)).unwrap();

@@ -1,18 +1,19 @@
-//! A reload or an adoption happens whole or not at all, whichever of its system calls fails.
+//! A reload, an adoption or a ban happens whole or not at all, whichever of its system calls fails.
 
 use std::{
     collections::BTreeSet,
     fs,
     net::{IpAddr, UdpSocket},
     path::Path,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Result, ensure};
 use limiter_agent::{
+    bans::{Bans, Kind},
     datapath::{Datapath, Options, Placement, detach},
     interfaces::Interface,
-    policy::{Config, Flags, Mode},
+    policy::{Config, Flags, Mode, Policy},
 };
 use limiter_testbed::{Family::V4, Link, Pair, UdpSink, wait_until, with_fault};
 
@@ -25,13 +26,19 @@ const NEW: u16 = 7002;
 /// No policy limits this, so a datagram to it shows that those before it have been judged.
 const MARKER: u16 = 7003;
 
-fn policy(port: u16, counts_requests: bool) -> Result<Arc<limiter_agent::policy::Policy>> {
+fn policy(port: u16, counts_requests: bool) -> Result<Arc<Policy>> {
     let rule = |port| format!("[[rule]]\nname = 'r{port}'\nport = {port}\nrate = '1/day'\n");
     let requests = "[[rule]]\nname = 'http'\nport = 80\nunit = 'requests'\nrate = 1\n";
+    Ok(Arc::new(
+        configured(&(rule(KEPT) + &rule(port) + if counts_requests { requests } else { "" }))?
+            .policy,
+    ))
+}
+
+fn configured(text: &str) -> Result<Config> {
     let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, rule(KEPT) + &rule(port) + if counts_requests { requests } else { "" })?;
-    let flags = Flags::from_words(["--config", &file.path().to_string_lossy()])?;
-    Ok(Arc::new(Config::load(&flags)?.policy))
+    fs::write(&file, text)?;
+    Ok(Config::load(&Flags::from_words(["--config", &file.path().to_string_lossy()])?)?)
 }
 
 /// Three links between a client and a server. The methods run on a thread in the server.
@@ -209,4 +216,69 @@ fn an_adoption_that_fails_at_any_step_leaves_the_earlier_pin_in_force() -> Resul
 #[ignore = "needs root: run `cargo xtask test`"]
 fn so_does_one_that_copies_the_buckets_to_a_larger_table() -> Result<()> {
     adoption_fails_at_any_step(2 * MAX_KEYS, &["LINK_UPDATE", "MAP_LOOKUP_BATCH", "PROG_TEST_RUN"])
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_failed_adoption_leaves_no_debt_by_its_own_limits() -> Result<()> {
+    Scene::run(|scene| {
+        let load = |rate| {
+            let rule = format!("[[rule]]\nport = {KEPT}\nkey = 'all'\nrate = '{rate}'");
+            let policy = Arc::new(configured(&rule)?.policy);
+            Datapath::load(policy, Options::new(MAX_KEYS), Some(Path::new(PIN)))
+        };
+        scene.start(&mut load("1000/s")?, &[0])?;
+        let (mut strict, source) = (load("1/day")?, scene.new_source());
+        let (links, scene) = (scene.links.clone(), Mutex::new(scene));
+        let interfaces = links.iter().map(|link| Interface::named(&link.server_iface));
+        let interfaces: Vec<_> = interfaces.collect::<Result<_>>()?;
+        let placement = Placement { mode: Mode::Native, explain: |_, _, error| error.to_string() };
+        // By the swap, the new program is on the other two links.
+        let spend_and_fail = |call: &str| {
+            call == "LINK_UPDATE"
+                && scene.lock().unwrap().arriving(source, 1, KEPT).is_ok_and(|count| count == 1)
+        };
+        let start = || strict.rules.start(&mut strict.attachment, &interfaces, placement);
+        assert!(with_fault(0, spend_and_fail, start)?.0.is_err());
+        drop(strict);
+        assert_eq!(scene.lock().unwrap().arriving(source, 0, KEPT)?, 2);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_ban_or_unban_that_the_kernel_refuses_is_neither_listed_nor_stored() -> Result<()> {
+    Scene::run(|scene| {
+        let folder = tempfile::tempdir()?;
+        let Config { agent, policy, .. } = configured(&format!("state_dir = {:?}", folder.path()))?;
+        let mut datapath = load(OLD, false, MAX_KEYS)?;
+        scene.start(&mut datapath, &[0])?;
+        let (mut bans, source) =
+            (Bans::restore(&agent.state_dir, datapath.bans)?, scene.new_source());
+        let is_stored = || {
+            let journal = fs::read_to_string(folder.path().join("lists.jsonl"))?;
+            anyhow::Ok(journal.lines().last().is_some_and(|line| line.contains("add")))
+        };
+        for (call, is_banned) in [("MAP_UPDATE_ELEM", false), ("MAP_DELETE_ELEM", true)] {
+            for position in 0.. {
+                let (outcome, failed) = with_fault(
+                    position,
+                    |name| name == call,
+                    || match is_banned {
+                        false => bans.add(Kind::Ban, source.into(), None, &policy),
+                        true => bans.remove(Kind::Ban, source.into()).map(drop),
+                    },
+                )?;
+                let expected = is_banned == outcome.is_err();
+                assert_eq!((bans.all(Kind::Ban).count() == 1, is_stored()?), (expected, expected));
+                if failed.is_none() {
+                    assert!(position > 0, "no {call} was failed");
+                    break;
+                }
+            }
+        }
+        assert_eq!(scene.arriving(source, 0, NEW)?, 2);
+        Ok(())
+    })
 }

@@ -51,7 +51,7 @@ fn the_shipped_queries_parse_and_name_what_a_scrape_has() -> Result<()> {
             rules.push(json!({ "record": format!("query{}", rules.len()), "expr": query }));
         }
     }
-    assert_eq!(rules.len(), 10);
+    assert_eq!(rules.len(), 11);
     let rules = json!({ "groups": [{ "name": "dashboard", "rules": rules }] }).to_string();
     pair.server.exec_with_input("promtool", "check rules /dev/stdin", &rules)?;
     assert_names_exist(&dashboard["templating"].to_string(), &scrape)?;

@@ -1,10 +1,10 @@
 //! Folding what a fleet has spent into one node's state.
 
 use super::{Meter, State};
-use crate::{
-    fleet::SLACK,
-    time::{Moment, Span},
-};
+use crate::time::{Moment, Span, TICKS_PER_NANOSECOND};
+
+/// How far apart two nodes may place the same event: two rounds of syncing.
+pub const SLACK: Span = Span(40_000_000 * TICKS_PER_NANOSECOND);
 
 impl Meter {
     /// The state of a node that is in `local`, hears `fleet`, and has spent `unsynced` units that

@@ -123,7 +123,9 @@ fn by_protocol(packet: &Packet, is_admitted: bool) -> RuleSet {
 
 #[inline(always)]
 pub fn remember_first(verdict: Verdict, context: &mut Context) {
-    if context.packet.is_fragment() && context.packet.kind != Kind::LaterFragment {
+    let is_first = context.packet.is_fragment() && context.packet.kind != Kind::LaterFragment;
+    // The list drops the later ones too, so this would only displace someone else's datagram.
+    if is_first && verdict != Verdict::Listed {
         note_first(context, !matches!(verdict, Verdict::Refused | Verdict::Rejected));
     }
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{VERSION, copy, copy_folder, settle_modes, source};
+use super::{VERSION, copy, copy_folder, normalise_modes, source};
 use crate::host;
 
 pub fn build(prefix: &Path, work: &Path, output: &Path) -> Result<PathBuf> {
@@ -23,7 +23,7 @@ pub fn build(prefix: &Path, work: &Path, output: &Path) -> Result<PathBuf> {
     let control =
         format!("{fixed}Version: {version}\nArchitecture: {architecture}\nDepends: {depends}\n");
     fs::write(root.join("DEBIAN/control"), control)?;
-    settle_modes(&root)?;
+    normalise_modes(&root)?;
 
     let deb = output.join(format!("limiter_{version}_{architecture}.deb"));
     let mut build = Command::new("dpkg-deb");

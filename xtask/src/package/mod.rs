@@ -20,9 +20,6 @@ pub struct Options {
     /// Where to put them [default: target/package]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// The agent's `manual` example, already built: tests run as root, and so must not run Cargo
-    #[arg(long, value_name = "PATH", hide = true)]
-    manual: Option<PathBuf>,
 }
 
 pub fn run(agent: &Path, options: Options) -> Result<()> {
@@ -30,14 +27,14 @@ pub fn run(agent: &Path, options: Options) -> Result<()> {
     fs::create_dir_all(&output).with_context(|| format!("making {}", output.display()))?;
     let work = tempfile::tempdir()?;
     let prefix = work.path().join("prefix");
-    gather(agent, options.manual, &prefix)?;
+    gather(agent, &prefix)?;
     println!("{}", deb::build(&prefix, work.path(), &output)?.display());
     println!("{}", tarball::build(&prefix, work.path(), &output)?.display());
     Ok(())
 }
 
 /// Lays out what both packages hold, as under `/usr`.
-fn gather(agent: &Path, manual: Option<PathBuf>, prefix: &Path) -> Result<()> {
+fn gather(agent: &Path, prefix: &Path) -> Result<()> {
     copy(agent, &prefix.join("bin/limiter-agent"))?;
     copy(&source("limiter.service"), &prefix.join(UNIT))?;
     let documents = prefix.join("share/doc/limiter");
@@ -45,8 +42,7 @@ fn gather(agent: &Path, manual: Option<PathBuf>, prefix: &Path) -> Result<()> {
     for name in ["LICENSE-APACHE", "LICENSE-MIT", "docs/.", "examples", "contrib"] {
         host::run(Command::new("cp").arg("-R").arg(host::workspace().join(name)).arg(&documents))?;
     }
-    let through_cargo = || host::cargo("run --quiet --package limiter-agent --example manual --");
-    host::run(manual.map_or_else(through_cargo, Command::new).arg(prefix.join("share")))?;
+    host::run(Command::new(agent).arg("manual").arg(prefix.join("share")))?;
     host::run(Command::new("gzip").arg("-9nr").arg(prefix.join("share/man")))
 }
 
@@ -65,6 +61,6 @@ fn copy_folder(from: &Path, to: &Path) -> Result<()> {
 }
 
 /// The builder's umask must not reach the user's machine.
-fn settle_modes(folder: &Path) -> Result<()> {
+fn normalise_modes(folder: &Path) -> Result<()> {
     host::run(Command::new("chmod").args(["-R", "u=rwX,go=rX,a-s"]).arg(folder))
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::Result;
 
-use super::{UNIT, VERSION, copy_folder, settle_modes};
+use super::{UNIT, VERSION, copy_folder, normalise_modes};
 use crate::host;
 
 pub fn build(prefix: &Path, work: &Path, output: &Path) -> Result<PathBuf> {
@@ -17,7 +17,7 @@ pub fn build(prefix: &Path, work: &Path, output: &Path) -> Result<PathBuf> {
     fs::write(root.join(UNIT), unit.replace("/usr/bin/", "/usr/local/bin/"))?;
     let zsh = root.join("share/zsh");
     fs::rename(zsh.join("vendor-completions"), zsh.join("site-functions"))?;
-    settle_modes(&root)?;
+    normalise_modes(&root)?;
 
     let tarball = output.join(format!("{name}.tar.gz"));
     let mut tar = Command::new("tar");

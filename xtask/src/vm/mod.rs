@@ -64,7 +64,8 @@ pub fn run(options: &Options) -> Result<()> {
 /// Returns the binaries' paths.
 fn build_tests(names: &[String]) -> Result<Vec<String>> {
     let mut cargo = host::cargo("test --no-run --message-format json-render-diagnostics");
-    cargo.args(["--package", PACKAGE]).args(names.iter().flat_map(|name| ["--test", name]));
+    // With the whole workspace, dependencies have the features that `cargo xtask test` built them with.
+    cargo.arg("--workspace").args(names.iter().flat_map(|name| ["--test", name]));
     let messages = host::output(cargo.stderr(Stdio::inherit()))?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     Ok(artifacts

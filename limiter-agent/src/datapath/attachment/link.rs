@@ -90,6 +90,11 @@ impl Link {
         PinnedLink { interface: interface.name, mode, main, http }
     }
 
+    /// Whether a swap could be undone.
+    pub(super) fn can_be_put_back(&self) -> bool {
+        [&self.main].into_iter().chain(&self.http).all(|hook| hook.program.is_some())
+    }
+
     /// False once the interface has gone or has another name, or someone has detached a link.
     pub fn is_attached(&self) -> bool {
         let is_on_it = |hook: &Hook| hook.interface().ok().flatten() == Some(self.interface.index);

@@ -94,8 +94,14 @@ impl Attachment {
             }
             let links = self.swap_in(generation, &adopted, fresh, transaction)?;
             if let Some((migrate, pin)) = migrate.zip(self.pin.as_ref()) {
-                migrate()?;
-                pin.set_maps(store, transaction)?;
+                let moved =
+                    migrate().and_then(|()| Transaction::run(|moving| pin.set_maps(store, moving)));
+                match moved {
+                    Err(error) if !adopted.iter().all(Link::can_be_put_back) => log::error!(
+                        "the new rules are in force, but the pin may lack some buckets: {error:#}"
+                    ),
+                    moved => moved?,
+                }
             }
             Ok(links)
         })?;
@@ -144,16 +150,17 @@ impl Attachment {
     }
 
     fn publish(&self, old: &[Link], new: Vec<Link>) {
+        // First, or the links would look lost while a program that they no longer need is detached.
+        self.links.send_replace(new.clone());
         for (old, new) in old.iter().zip(&new) {
             // It is unpinned, so it goes anyway when nobody holds it open.
             if let Err(error) = old.release(new) {
                 log::warn!("cannot detach the HTTP program from {}: {error}", old.interface.name);
             }
         }
-        self.links.send_replace(new);
     }
 
-    /// Replaces any link to an interface of that name.
+    /// Replaces any link to an interface of that name, unless it is attached after all.
     pub fn reattach(
         &mut self,
         current: &Current,
@@ -162,6 +169,9 @@ impl Attachment {
     ) -> Result<Mode> {
         let (lost, mut links): (Vec<_>, _) =
             self.links().all().into_iter().partition(|link| link.interface.name == interface.name);
+        if let Some(link) = lost.iter().find(|link| link.is_attached()) {
+            return Ok(link.mode);
+        }
         // What is left of it would stand in the way.
         lost.iter().try_for_each(|link| link.as_pinned().detach())?;
         let link = Link::attach(&current.generation(), interface, placement)?;

@@ -1,4 +1,4 @@
-//! What settling with Redis costs the agent and Redis.
+//! What syncing with Redis costs the agent and Redis.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -31,11 +31,11 @@ pub fn run(binary: &Path) -> Result<Vec<Figure>> {
     let started = Instant::now();
     traffic::paced(&sender, frames.iter().cycle(), KEYS, SECONDS)?;
     let elapsed = started.elapsed();
-    let settled = (sent()? - sent_before) as f64 / elapsed.as_secs_f64();
+    let synced = (sent()? - sent_before) as f64 / elapsed.as_secs_f64();
     let (agent_cpu, redis_cpu) =
         (agent.cpu_time()? - agent_before, redis.cpu_time()? - redis_before);
     Ok(vec![
-        Figure::new("keys settled, of 50,000 that each send once a second", settled, "a second"),
+        Figure::new("keys synced, of 50,000 that each send once a second", synced, "a second"),
         Figure::new("the agent's CPU meanwhile", agent_cpu.div_duration_f64(elapsed), "cores"),
         Figure::new("Redis's CPU meanwhile", redis_cpu.div_duration_f64(elapsed), "cores"),
     ])
