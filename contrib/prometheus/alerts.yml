@@ -73,3 +73,23 @@ groups:
         annotations:
           summary: "Rule {{ $labels.rule }} on {{ $labels.instance }} refuses most packets."
           description: Run limiter-agent top to tell a flood from a rate that is too low.
+
+      - alert: LimiterForgedSynFlood
+        expr: |
+          sum without (verdict) (rate(limiter_packets_total{verdict="challenged"}[5m])) > 100
+          and sum without (verdict) (rate(limiter_packets_total{verdict="challenged"}[5m]))
+          > 10 * rate(limiter_handshakes_total[5m])
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Few of the cookies of rule {{ $labels.rule }} on {{ $labels.instance }} come back."
+          description: The SYNs are forged, or replies do not leave the interface. Try to connect.
+
+      - alert: LimiterSplicesFull
+        expr: rate(limiter_failures_total{cause="splices_full"}[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The agent on {{ $labels.instance }} refuses clients that passed their challenge."
+          description: Its table of spliced connections is full. Raise max_keys.

@@ -79,3 +79,48 @@ tests:
             exp_annotations:
               summary: Rule web on a refuses most packets.
               description: Run limiter-agent top to tell a flood from a rate that is too low.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_packets_total{instance="a",rule="web",verdict="challenged"}'
+        values: 0+60000x9 600000+6000000x30
+      - series: 'limiter_handshakes_total{instance="a",rule="web"}'
+        values: 0+60000x40
+    alert_rule_test:
+      - { alertname: LimiterForgedSynFlood, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterForgedSynFlood
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, rule: web, severity: warning }
+            exp_annotations:
+              summary: Few of the cookies of rule web on a come back.
+              description: The SYNs are forged, or replies do not leave the interface. Try to connect.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_failures_total{instance="a",cause="splices_full"}'
+        values: 0x10 5+5x30
+    alert_rule_test:
+      - { alertname: LimiterSplicesFull, eval_time: 10m, exp_alerts: [] }
+      - alertname: LimiterSplicesFull
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, cause: splices_full, severity: critical }
+            exp_annotations:
+              summary: The agent on a refuses clients that passed their challenge.
+              description: Its table of spliced connections is full. Raise max_keys.
+
+  - interval: 1m
+    input_series:
+      - series: 'limiter_failures_total{instance="a",cause="refused_overflow"}'
+        values: 0x9 5+5x30
+    alert_rule_test:
+      - alertname: LimiterFailures
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { instance: a, cause: refused_overflow, severity: warning }
+            exp_annotations:
+              summary: The agent on a keeps failing with refused_overflow.
+              description: >-
+                Read its log. Refused keys alone fill the table, so further ones may get a fresh burst.
+                Raise max_keys, or key by a shorter prefix.

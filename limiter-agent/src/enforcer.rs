@@ -13,6 +13,7 @@ use crate::{
     monitor::Monitor,
     policy::{AgentSettings, Config, ConfigError, Flags, Mode, Policy},
     systemd,
+    text::counted,
 };
 
 pub struct Enforcer {
@@ -68,7 +69,7 @@ impl Enforcer {
         if let Some(key) = self.settings.first_difference(&settings) {
             return Err(ConfigError::new(format!("{key} changed, which takes a restart")).into());
         }
-        check_delays(&policy, self.monitor.links.all().iter().map(|link| &link.interface))?;
+        check_interfaces(&policy, self.monitor.links.all().iter().map(|link| &link.interface))?;
         self.prepare_delays(&policy)?;
         self.rules.reload(Arc::new(policy), &mut self.attachment)?;
         self.announce();
@@ -84,7 +85,10 @@ impl Enforcer {
     pub fn announce(&self) {
         let policy = self.rules.policy();
         policy.in_words().iter().for_each(|line| log::info!("{line}"));
-        policy.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+        policy
+            .warnings(self.settings.pin.is_some())
+            .iter()
+            .for_each(|warning| log::warn!("{warning}"));
         for link in self.monitor.links.all().iter().filter(|_| policy.answers()) {
             if let Some(warning) = link.interface.loses_replies(link.mode) {
                 log::warn!("{}: {warning}", link.interface.name);
@@ -101,21 +105,32 @@ impl Enforcer {
         Ok(())
     }
 
-    pub fn deliver_held_packets(&mut self) {
+    /// Leaves no held packet undelivered, and no connection waiting for a program that has gone.
+    pub fn stop(&mut self) {
         self.releaser.take().into_iter().for_each(Releaser::stop);
+        match self.attachment.stop(&self.monitor.current) {
+            Ok(0) => {}
+            Ok(closed) => log::info!("closed {}", counted(closed, "spliced connection")),
+            Err(error) => log::error!("cannot close the spliced connections: {error:#}"),
+        }
     }
 }
 
-/// The kernel will not have a packet arrive on loopback without the route that it left by.
-pub fn check_delays<'a>(
+/// The kernel will not have a packet arrive on loopback without the route that it left by, which both
+/// a delay and a splice need.
+pub fn check_interfaces<'a>(
     policy: &Policy,
     mut interfaces: impl Iterator<Item = &'a Interface>,
 ) -> Result<()> {
-    match interfaces.find(|interface| policy.holds() && interface.is_loopback()) {
-        Some(Interface { name, .. }) => Err(ConfigError::new(format!(
-            "a leaky bucket cannot give packets back to {name}, which is loopback; use a token bucket"
-        ))
-        .into()),
-        None => Ok(()),
-    }
+    let Some(Interface { name, .. }) = interfaces.find(|interface| interface.is_loopback()) else {
+        return Ok(());
+    };
+    Err(ConfigError::new(if policy.holds() {
+        format!("a leaky bucket cannot give packets back to {name}, which is loopback; use a token bucket")
+    } else if policy.challenges() {
+        format!("a challenge cannot work on {name}, which is loopback, and no source there is forged")
+    } else {
+        return Ok(());
+    })
+    .into())
 }

@@ -1,7 +1,7 @@
 //! All that can be read of a running agent, for commands, metrics and the log.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
@@ -9,7 +9,7 @@ use limiter_common::counters::Failure;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    datapath::{Counters, Current, Links, Stats, failure_name},
+    datapath::{Census, Counters, Current, Links, Stats, failure_name},
     fleet::{Fleet, Health},
 };
 
@@ -31,6 +31,8 @@ pub struct Monitor {
     pub reload_ok: Arc<AtomicBool>,
     /// Delayed packets that the kernel would not take back.
     pub held_lost: Arc<AtomicU64>,
+    /// Of the spliced connections, with its failures since the start.
+    pub census: Arc<Mutex<Census>>,
 }
 
 impl Monitor {
@@ -49,6 +51,19 @@ impl Monitor {
         self.fleet.as_ref().map(Fleet::health)
     }
 
+    pub fn census(&self) -> Census {
+        *self.census.lock().unwrap()
+    }
+
+    /// Returns the totals.
+    pub fn add_census(&self, latest: Census) -> Census {
+        let mut total = self.census.lock().unwrap();
+        total.open = latest.open;
+        total.unanswered += latest.unanswered;
+        total.not_rewritten += latest.not_rewritten;
+        *total
+    }
+
     /// What the kernel and the agent could not do, by cause.
     pub fn failures(&self, stats: &Stats) -> Vec<(&'static str, u64)> {
         let kernel = Failure::ALL.map(|failure| (failure_name(failure), stats.failures(failure)));
@@ -56,6 +71,8 @@ impl Monitor {
             ("refused_overflow", stats.refused_overflow),
             ("held_lost", self.held_lost.load(Relaxed)),
             ("not_learned", self.redis().map_or(0, |redis| redis.not_learned)),
+            ("splice_unanswered", self.census().unanswered),
+            ("splice_rewrite", self.census().not_rewritten),
         ];
         kernel.into_iter().chain(agent).collect()
     }

@@ -13,16 +13,24 @@ pub enum Verdict {
     Dropped,
     Rejected,
     WouldRefuse,
+    /// A SYN got a cookie. Only a rule that challenges has this.
+    Challenged,
 }
 
 impl Verdict {
-    pub const ALL: [Self; 5] =
-        [Self::Passed, Self::Delayed, Self::Dropped, Self::Rejected, Self::WouldRefuse];
+    pub const ALL: [Self; 6] = [
+        Self::Passed,
+        Self::Delayed,
+        Self::Dropped,
+        Self::Rejected,
+        Self::WouldRefuse,
+        Self::Challenged,
+    ];
 
     /// Dry runs included.
     #[inline(always)]
     pub fn is_refusal(self) -> bool {
-        !matches!(self, Self::Passed | Self::Delayed)
+        !matches!(self, Self::Passed | Self::Delayed | Self::Challenged)
     }
 }
 
@@ -42,16 +50,19 @@ pub enum Failure {
     NotShared,
     /// A key on probation was forgotten before its bucket could refill.
     TableFull,
+    /// A completed handshake was refused, for want of room for its splice.
+    SplicesFull,
 }
 
 impl Failure {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::BucketInsert,
         Self::QueueFull,
         Self::NotHeld,
         Self::Reply,
         Self::NotShared,
         Self::TableFull,
+        Self::SplicesFull,
     ];
 }
 
@@ -118,6 +129,8 @@ pub struct Counters {
     /// By [`Slot`](crate::rule::Slot).
     pub rules: [RuleTraffic; MAX_RULES],
     pub heavy: HeavyKeys,
+    /// By slot: the cookies that came back.
+    pub handshakes: [u64; MAX_RULES],
 }
 
 impl Counters {
@@ -128,4 +141,4 @@ impl Counters {
 }
 
 /// How much of each CPU's context comes before its [`Counters`]. Only the kernel knows what it holds.
-pub const SCRATCH_BYTES: usize = 728;
+pub const SCRATCH_BYTES: usize = 832;

@@ -11,6 +11,7 @@ pub mod budgets;
 pub mod cache;
 pub mod command;
 pub mod counters;
+pub mod dns;
 pub mod filter;
 pub mod fleet;
 pub mod hash;
@@ -23,6 +24,7 @@ pub mod rule;
 pub mod settings;
 pub mod simulation;
 pub mod state;
+pub mod tcp;
 pub mod time;
 
 /// Fails the build when a shared type changes size, which usually means a new pinned layout.

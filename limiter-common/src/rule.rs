@@ -148,6 +148,7 @@ pub enum Action {
     Drop = 0,
     Reject,
     Respond,
+    Truncate,
 }
 
 /// Whether a rule's buckets are the fleet's, and if so what it does while Redis is out of reach.
@@ -188,7 +189,9 @@ pub struct Rule {
     /// For [`Subject::Group`]: a bit for each group that has a bucket here.
     pub groups: u64,
     pub new_keys: Meter,
-    pub more_padding: [u64; 13],
+    /// For a rule that challenges above a rate.
+    pub unchallenged: Meter,
+    pub more_padding: [u64; 8],
 }
 crate::assert_size!(Rule = 256);
 

@@ -90,12 +90,21 @@ pub struct Settings {
     pub answers: bool,
     /// Some rule shares its buckets with a fleet.
     pub shares: bool,
-    pub padding: [u8; 6],
+    /// Some rule answers DNS queries.
+    pub truncates: bool,
+    /// The programs that splice are attached too.
+    pub splices: bool,
+    pub padding: [u8; 4],
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,
     /// The rules that count requests, which only the HTTP program applies.
     pub request_rules: RuleSet,
+    /// The rules that challenge SYNs, and those of them that challenge every one.
+    pub challenge_rules: RuleSet,
+    pub always_challenge_rules: RuleSet,
+    /// The rules under which a repeated SYN starts no penalty.
+    pub repeat_rules: RuleSet,
     pub tcp_rules: RuleSet,
     pub udp_rules: RuleSet,
     /// The rules that are no dry run.

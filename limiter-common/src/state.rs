@@ -85,6 +85,12 @@ impl Family {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
     }
 
+    /// With no options or extension headers.
+    #[inline(always)]
+    pub fn ip_header_length(self) -> u32 {
+        if self == Self::V4 { 20 } else { 40 }
+    }
+
     /// For tables with an entry a family.
     #[inline(always)]
     pub fn index(self) -> usize {

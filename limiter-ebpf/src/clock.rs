@@ -29,6 +29,12 @@ pub fn now() -> Moment {
     }
 }
 
+/// Cheaper than [`now`], and up to a jiffy behind it.
+#[inline(always)]
+pub fn coarse_now() -> Moment {
+    Moment::from_nanos(clock::coarse_nanoseconds())
+}
+
 #[inline(always)]
 pub fn jiffies() -> u64 {
     match simulation() {

@@ -1,4 +1,4 @@
-//! The programs that the agent attaches. Each makes a [`Hook`], and turns a verdict into an action.
+//! The programs that the agent attaches. Most make a [`Hook`], and turn a verdict into an action.
 //! Those that end in `_ip` are for interfaces whose frames have no link header.
 
 use aya_ebpf::{
@@ -10,17 +10,21 @@ use aya_ebpf::{
     maps::Array,
     programs::{TcContext, XdpContext},
 };
-use limiter_common::queue::{Route, Ticket};
+use limiter_common::{
+    queue::{Route, Ticket},
+    tcp::splice::Injection,
+};
 
 use crate::{
     http,
     pipeline::{
         self,
         context::{CONTEXT, Hook, Place},
-        ticket,
+        reject, ticket,
         verdict::Action,
     },
     raw::{frame::Frame, maps::MAPPABLE, tc::TcFrame, xdp::XdpFrame},
+    splice::{inbound, outbound},
 };
 
 #[xdp(frags)]
@@ -78,11 +82,62 @@ fn at_tc(hook: Hook<TcFrame>) -> i32 {
         Place::Requests => http::judge(hook, context.get()),
         _ => pipeline::judge(hook, context.get()),
     };
-    match verdict.action() {
+    tc_action(verdict.action(), hook.frame)
+}
+
+#[inline(always)]
+fn tc_action(action: Action, frame: TcFrame) -> i32 {
+    match action {
         Action::Pass => TC_ACT_UNSPEC,
         Action::Drop => TC_ACT_SHOT,
-        Action::Bounce => hook.frame.bounce(),
+        Action::Bounce => {
+            reject::mark_reply(frame);
+            frame.bounce()
+        }
     }
+}
+
+/// After our other programs at ingress, while there may be spliced connections.
+#[classifier]
+pub fn limiter_in(frame: TcContext) -> i32 {
+    let frame = frame.into();
+    tc_action(inbound::translate(frame, false), frame)
+}
+
+#[classifier]
+pub fn limiter_in_ip(frame: TcContext) -> i32 {
+    let frame = frame.into();
+    tc_action(inbound::translate(frame, true), frame)
+}
+
+/// Likewise, at egress.
+#[classifier]
+pub fn limiter_out(frame: TcContext) -> i32 {
+    let frame = frame.into();
+    tc_action(outbound::translate(frame, false), frame)
+}
+
+#[classifier]
+pub fn limiter_out_ip(frame: TcContext) -> i32 {
+    let frame = frame.into();
+    tc_action(outbound::translate(frame, true), frame)
+}
+
+/// Attached to nothing. The agent runs it on a frame that ends in an [`Injection`], and it returns
+/// whether that was sent. A packet socket could not make a frame arrive.
+#[classifier]
+pub fn limiter_inject(frame: TcContext) -> i32 {
+    let frame = TcFrame::from(frame);
+    let length = frame.len().wrapping_sub(size_of::<Injection>() as u32);
+    let Some(injection) = frame.copy::<[u8; 8]>(length).filter(|_| frame.cut_to(length)) else {
+        return 0;
+    };
+    let Injection { interface, is_inbound } = bytemuck::cast(injection);
+    if is_inbound != 0 {
+        return frame.receive_copy(interface).into();
+    }
+    frame.mark_as_own();
+    frame.send_copy(interface).into()
 }
 
 #[map]

@@ -1,7 +1,8 @@
 //! The kernel programs. Start at [`pipeline`], which shows the whole way of a packet.
 //!
 //! A module imports only those after it: [`hooks`] and [`control`] are the programs; [`http`] reads
-//! requests; [`pipeline`] judges packets; [`store`] keeps buckets; [`clock`], [`signals`] and
+//! requests; [`splice`] joins challenged connections;
+//! [`pipeline`] judges packets; [`store`] keeps buckets; [`clock`], [`signals`] and
 //! [`policy`] are what the agent provides; [`wire`] knows the protocols; [`raw`] has the unsafe code.
 //!
 //! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
@@ -19,5 +20,6 @@ mod pipeline;
 mod policy;
 mod raw;
 mod signals;
+mod splice;
 mod store;
 mod wire;

@@ -30,6 +30,23 @@ pub fn tcp_syn(from: SocketAddr, to: SocketAddr) -> Vec<u8> {
     frame
 }
 
+/// The same with the options that Linux sends.
+pub fn linux_syn(from: SocketAddr, to: SocketAddr) -> Vec<u8> {
+    use etherparse::TcpOptionElement::*;
+    let options = [
+        MaximumSegmentSize(1460),
+        SelectiveAcknowledgementPermitted,
+        Timestamp(1, 0),
+        Noop,
+        WindowScale(7),
+    ];
+    let (mut frame, builder) =
+        (Vec::new(), ip(from.ip(), to.ip()).tcp(from.port(), to.port(), 0, WINDOW).syn());
+    let builder = builder.options(&options).expect("they fit a header");
+    builder.write(&mut frame, &[]).expect("an empty segment fits a packet");
+    frame
+}
+
 /// A segment from the middle of a connection.
 pub fn tcp(from: SocketAddr, to: SocketAddr, payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();

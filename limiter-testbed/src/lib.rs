@@ -5,7 +5,9 @@
 //! SIGKILL leaves no interface or process behind. No namespace has a route out.
 
 mod agent;
+mod connection;
 pub mod cpus;
+mod dns;
 mod faults;
 mod fleet;
 pub mod frames;
@@ -25,6 +27,8 @@ mod wait;
 pub mod xdp;
 
 pub use agent::Agent;
+pub use connection::{Connection, Listener};
+pub use dns::DnsServer;
 pub use faults::with_fault;
 pub use fleet::{Fleet, Node};
 pub use link::{Family, Link, Pair};

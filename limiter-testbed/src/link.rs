@@ -31,6 +31,33 @@ impl Pair {
         Ok(Self { client, server, link })
     }
 
+    /// Makes this pair's client a router, behind which `client` is on the link that is returned. The
+    /// router loses `one_in` so many large frames each way, and has an MTU of 1,300 that neither end
+    /// knows of.
+    pub fn behind_bad_path(&self, client: &Namespace, one_in: u32) -> Result<Link> {
+        let (router, near) = (&self.client, &self.link);
+        let far = Link::connect(client, router, 1)?;
+        router.sysctl("net/ipv4/ip_forward", "1")?;
+        router.sysctl("net/ipv6/conf/all/forwarding", "1")?;
+        let lose = format!("meta length > 200 numgen inc mod {one_in} == 20 drop");
+        router.nft(&format!(
+            "add table inet path
+             add chain inet path lossy {{ type filter hook forward priority 0; }}
+             add rule inet path lossy iif {} {lose}
+             add rule inet path lossy iif {} {lose}",
+            near.client_iface, far.server_iface
+        ))?;
+        for family in Family::BOTH {
+            let (from, to) = (far.client_ip(family, 0), near.server_ip(family));
+            client.ip(&format!("route add {to} via {}", far.server_ip(family)))?;
+            self.server.ip(&format!("route add {from} via {}", near.client_ip(family, 0)))?;
+            for (end, iface) in [(from, &far.server_iface), (to, &near.client_iface)] {
+                router.ip(&format!("route add {end} dev {iface} mtu lock 1300"))?;
+            }
+        }
+        Ok(far)
+    }
+
     /// Sends `count` small datagrams from the client's address number `client` to the server.
     pub fn send_udp(&self, family: Family, client: u8, port: u16, count: u64) -> Result<()> {
         let (from, to) = (self.link.client_ip(family, client), self.link.server(family, port));

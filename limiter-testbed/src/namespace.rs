@@ -94,6 +94,18 @@ impl Namespace {
         self.run(|| fs::write(format!("/proc/sys/{key}"), value).context(key.to_owned()))
     }
 
+    /// One of the kernel's counters, by the name that `nstat` gives it.
+    pub fn counter(&self, name: &str) -> Result<u64> {
+        let table = self.exec("nstat", &format!("--ignore --noupdate --zeros {name}"))?;
+        let value = table.split_whitespace().skip_while(|&word| word != name).nth(1);
+        Ok(value.with_context(|| format!("no {name} in {table}"))?.parse()?)
+    }
+
+    /// Runs `nft` commands, one a line.
+    pub fn nft(&self, commands: &str) -> Result<String> {
+        self.exec_with_input("nft", "-f -", &format!("{commands}\n"))
+    }
+
     /// A path that stands for the namespace, as after `netns` in an `ip link` command.
     pub fn path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())

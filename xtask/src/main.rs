@@ -1,7 +1,6 @@
 //! `cargo xtask`: everything that is done to this project other than `cargo build`.
 
 mod bench;
-mod cluster_demo;
 mod demo;
 mod host;
 mod lint;
@@ -55,9 +54,6 @@ enum Task {
     Demo {
         #[command(flatten)]
         agent: AgentChoice,
-        /// Show three nodes sharing one limit through Redis
-        #[arg(long)]
-        cluster: bool,
         #[command(flatten)]
         options: demo::Options,
     },
@@ -127,11 +123,9 @@ fn main() -> Result<()> {
             package::run(&agent.agent.map_or_else(build_agent, Ok)?, options)
         }
         Task::Lint => lint::run(),
-        Task::Demo { agent, cluster: false, options } => {
-            demo::run(&agent.build_then_become_root(Purpose::Demo)?, &options)
-        }
-        Task::Demo { agent, cluster: true, options } => {
-            cluster_demo::run(&agent.build_then_become_root(Purpose::Fleet)?, &options)
+        Task::Demo { agent, options } => {
+            let (purpose, scene) = options.scene();
+            scene(&agent.build_then_become_root(purpose)?, &options)
         }
         Task::Soak { agent, options } => {
             soak::run(&agent.build_then_become_root(Purpose::Fleet)?, &options)

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::Purpose::{Bench, Demo, Fleet, Packaging, Test, Vm};
+use self::Purpose::{Bench, Demo, Fleet, Packaging, Replies, Test, Vm};
 use crate::{host, services};
 
 /// This version borrows rustc's LLVM. Later ones need one on the system.
@@ -15,6 +15,8 @@ const BPF_LINKER_VERSION: &str = "0.10.4";
 pub enum Purpose {
     Test,
     Demo,
+    /// The demos in which the agent answers.
+    Replies,
     Fleet,
     Bench,
     Vm,
@@ -30,19 +32,25 @@ struct Package {
 }
 
 const PACKAGES: &[Package] = &[
-    Package { name: "iproute2", program: "ip", needed_for: &[Test, Demo, Fleet, Bench, Vm] },
-    Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Bench, Vm] },
+    Package {
+        name: "iproute2",
+        program: "ip",
+        needed_for: &[Test, Demo, Replies, Fleet, Bench, Vm],
+    },
+    Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Replies, Bench, Vm] },
     Package { name: "tcpdump", program: "tcpdump", needed_for: &[Test] },
     Package { name: "wireshark-common", program: "editcap", needed_for: &[Test] },
     Package { name: "prometheus", program: "promtool", needed_for: &[Test] },
     Package { name: "fail2ban", program: "fail2ban-server", needed_for: &[Test] },
     Package { name: "bpftool", program: "bpftool", needed_for: &[Test] },
-    Package { name: "nftables", program: "nft", needed_for: &[Test, Bench] },
+    Package { name: "nftables", program: "nft", needed_for: &[Test, Bench, Vm] },
     Package { name: "redis-server", program: "redis-server", needed_for: &[Test, Fleet, Bench] },
     Package { name: "openssl", program: "openssl", needed_for: &[Test] },
     Package { name: "nginx", program: "nginx", needed_for: &[Test, Bench] },
     Package { name: "wrk", program: "wrk", needed_for: &[Test, Bench] },
     Package { name: "curl", program: "curl", needed_for: &[Test] },
+    Package { name: "bind9-dnsutils", program: "dig", needed_for: &[Test, Replies] },
+    Package { name: "dnsmasq-base", program: "dnsmasq", needed_for: &[Test, Replies] },
     Package { name: "python3", program: "python3", needed_for: &[Test] },
     Package { name: "wireguard-tools", program: "wg", needed_for: &[Vm] },
     Package { name: "iptables", program: "iptables", needed_for: &[Test, Bench] },

@@ -1,6 +1,7 @@
 //! The running agent: start, serve, stop.
 
 mod pressure;
+mod splices;
 mod summary;
 mod watch;
 
@@ -22,7 +23,7 @@ use crate::{
     bans::Bans,
     control::{self, Responder},
     datapath::{Datapath, Diagnostics, Options},
-    enforcer::{Enforcer, check_delays},
+    enforcer::{Enforcer, check_interfaces},
     fleet::Fleet,
     interfaces::Interface,
     metrics,
@@ -45,7 +46,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
     let interfaces: Vec<_> =
         settings.interfaces.iter().map(|name| Interface::named(name)).collect::<Result<_>>()?;
-    check_delays(&policy, interfaces.iter())?;
+    check_interfaces(&policy, interfaces.iter())?;
     let Datapath {
         rules,
         attachment,
@@ -80,6 +81,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         max_keys,
         reload_ok: Arc::new(true.into()),
         held_lost: Arc::default(),
+        census: Arc::default(),
     };
     let mut enforcer = Enforcer::new(flags, settings, rules, attachment, monitor.clone());
     enforcer.start(&interfaces)?;
@@ -90,6 +92,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     tokio::spawn(summary::log_refusals(monitor.clone()));
     tokio::spawn(pressure::relieve(sweeper));
     tokio::spawn(pressure::warn(monitor.clone()));
+    tokio::spawn(splices::tend(monitor.clone()));
     tokio::spawn(reload_on(hangup, enforcer.clone()));
     tokio::spawn(end_timed_bans(bans.clone()));
     if let Some(socket) = socket {
@@ -115,7 +118,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         _ = terminate.recv() => {}
     }
     systemd::notify(&[NotifyState::Stopping]);
-    enforcer.lock().unwrap().deliver_held_packets();
+    enforcer.lock().unwrap().stop();
     monitor.fleet.iter().for_each(Fleet::leave);
     if let Some(pin) = pin.filter(|_| !monitor.links.were_detached()) {
         log::info!("the limits stay in force until `limiter-agent detach --pin {}`", pin.display());

@@ -28,13 +28,13 @@ pub async fn relieve(mut sweeper: Sweeper) {
 }
 
 #[derive(Default)]
-struct Episodes {
+pub struct Episodes {
     count: u64,
     last_rose: Option<Instant>,
 }
 
 impl Episodes {
-    fn one_begins(&mut self, count: u64) -> bool {
+    pub fn one_begins(&mut self, count: u64) -> bool {
         count > std::mem::replace(&mut self.count, count)
             && self.last_rose.replace(Instant::now()).is_none_or(|at| at.elapsed() > EPISODE_GAP)
     }

@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_secs(1);
 
 /// `api: 10 passed, 15 dropped`, counting from `earlier`.
 fn rule_line(rule: &RuleStats, earlier: Option<&RuleStats>) -> String {
-    let counts = Verdict::ALL.into_iter().filter_map(|verdict| {
+    let counts = rule.verdicts().filter_map(|verdict| {
         let count = packets_since(rule, earlier, verdict);
         let shown = count > 0 || matches!(verdict, Verdict::Passed | Verdict::Dropped);
         shown.then(|| {
@@ -46,9 +46,10 @@ pub fn totals(stats: &Stats) -> Vec<String> {
 fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
     let refusing = stats.rules.iter().filter_map(|rule| {
         let earlier = earlier.rule(&rule.name);
-        let refused = Verdict::ALL
-            .iter()
-            .any(|&verdict| verdict.is_refusal() && packets_since(rule, earlier, verdict) > 0);
+        let mut notable = rule
+            .verdicts()
+            .filter(|&verdict| verdict.is_refusal() || verdict == Verdict::Challenged);
+        let refused = notable.any(|verdict| packets_since(rule, earlier, verdict) > 0);
         refused.then(|| rule_line(rule, earlier))
     });
     let failing = Failure::ALL.into_iter().filter_map(|failure| {

@@ -42,7 +42,7 @@ impl Display for Report {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let policy = Config::load(&self.flags)?.policy;
+        let Config { agent, policy, .. } = Config::load(&self.flags)?;
         let rules = policy
             .rules
             .iter()
@@ -51,7 +51,7 @@ impl Check {
             rules: rules.collect(),
             allow_prefixes: policy.allow.len(),
             deny_prefixes: policy.deny.len(),
-            warnings: policy.warnings(),
+            warnings: policy.warnings(agent.pin.is_some()),
             lines: policy.in_words(),
         })
     }

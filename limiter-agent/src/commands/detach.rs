@@ -6,7 +6,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::output::Output;
-use crate::{control::reports::Done, datapath, text::listed};
+use crate::{
+    control::reports::Done,
+    datapath::{self, Detached},
+    text::{counted, listed},
+};
 
 #[derive(Args)]
 pub struct Detach {
@@ -20,12 +24,15 @@ pub struct Detach {
 impl Detach {
     pub fn run(self) -> Result<()> {
         let folder = self.pin.display();
-        let message = match datapath::detach(&self.pin)
-            .with_context(|| format!("cannot detach {folder}"))?
-        {
-            interfaces if interfaces.is_empty() => format!("nothing was attached from {folder}"),
-            interfaces => format!("detached from {}", listed(interfaces, "and")),
+        let Detached { interfaces, closed_connections } =
+            datapath::detach(&self.pin).with_context(|| format!("cannot detach {folder}"))?;
+        let mut message = match interfaces.is_empty() {
+            true => format!("nothing was attached from {folder}"),
+            false => format!("detached from {}", listed(interfaces, "and")),
         };
+        if closed_connections > 0 {
+            message += &format!("; closed {}", counted(closed_connections, "spliced connection"));
+        }
         self.output.print(&Done { message })
     }
 }

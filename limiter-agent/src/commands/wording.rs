@@ -49,6 +49,9 @@ impl Display for Status {
                 rule.description,
                 counts(&rule.packets)
             )?;
+            rule.handshakes
+                .iter()
+                .try_for_each(|count| writeln!(out, "  cookies that came back: {count}"))?;
         }
         writeln!(
             out,
@@ -57,6 +60,9 @@ impl Display for Status {
             counts(&self.list_packets)
         )?;
         writeln!(out, "keys: {} of {}", self.keys, self.keys_max)?;
+        if self.splices > 0 {
+            writeln!(out, "spliced connections: {}", self.splices)?;
+        }
         writeln!(out, "exceptions: {}", counts(&self.exceptions))?;
         writeln!(out, "failures: {}", counts(&self.failures))?;
         if let Some(redis) = &self.redis {
@@ -136,6 +142,14 @@ impl Display for Explanation {
                 write!(out, ", under a penalty for {}", time(bucket.penalty_seconds_left))?;
             }
             writeln!(out)?;
+        }
+        for challenge in &self.challenges {
+            let fate = match challenge.proven_seconds_left {
+                _ if challenge.always => "each of its SYNs is challenged".to_owned(),
+                0.0 => "it is unproven, so its SYNs are challenged in a flood".to_owned(),
+                left => format!("it is proven for {}, and so not challenged", time(left)),
+            };
+            writeln!(out, "rule {}: {fate}", quoted(&challenge.rule))?;
         }
         Ok(())
     }

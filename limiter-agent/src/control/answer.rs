@@ -17,7 +17,7 @@ use crate::{
     datapath::{Buckets, RuleStats, list_name, verdict_name},
     enforcer::Enforcer,
     monitor::Monitor,
-    policy::ConfigError,
+    policy::{Challenge, ConfigError},
     text::{self, counted, listed, quoted},
 };
 
@@ -51,13 +51,17 @@ impl Responder {
         let rules = policy.rules.iter().filter_map(|rule| {
             let counts = stats.rule(&rule.name)?;
             let by_verdict = |count: &dyn Fn(Verdict) -> u64| {
-                Verdict::ALL.map(|verdict| (verdict_name(verdict).into(), count(verdict))).into()
+                counts
+                    .verdicts()
+                    .map(|verdict| (verdict_name(verdict).into(), count(verdict)))
+                    .collect()
             };
             Some(RuleStatus {
                 name: rule.name.clone(),
                 description: policy.describe(rule),
                 packets: by_verdict(&|verdict| counts.packets(verdict)),
                 bytes: by_verdict(&|verdict| counts.traffic(verdict).bytes),
+                handshakes: counts.handshakes,
             })
         });
         Ok(Status {
@@ -74,6 +78,7 @@ impl Responder {
                 .map(|(cause, count)| (cause.into(), count))
                 .collect(),
             keys: stats.keys,
+            splices: self.monitor.census().open,
             keys_max: self.monitor.max_keys,
             reload_ok: self.monitor.reload_ok.load(Relaxed),
             redis: self.monitor.redis(),
@@ -92,9 +97,10 @@ impl Responder {
         }
         let wanted = |name: &str| only.is_none_or(|only| only == name);
         let total = |rule: &RuleStats, refusals: bool| {
-            Verdict::ALL
-                .into_iter()
-                .filter(|verdict| verdict.is_refusal() == refusals)
+            rule.verdicts()
+                .filter(|&verdict| {
+                    verdict.is_refusal() == refusals && verdict != Verdict::Challenged
+                })
                 .map(|verdict| rule.packets(verdict))
                 .sum()
         };
@@ -102,6 +108,7 @@ impl Responder {
             name: rule.name.clone(),
             passed: total(rule, false),
             refused: total(rule, true),
+            challenged: rule.handshakes.map(|_| rule.packets(Verdict::Challenged)),
             dry_run: policy.rules.iter().any(|same| same.name == rule.name && same.dry_run),
         });
         let keys = self
@@ -129,8 +136,21 @@ impl Responder {
             seconds_to_full: level.full_in.as_secs_f64(),
             penalty_seconds_left: level.penalty_left.as_secs_f64(),
         });
+        let splices = self.monitor.current.splices();
+        let proven_for =
+            splices.map(|splices| splices.proven_for(address)).transpose()?.unwrap_or_default();
+        let challengers = policy
+            .rules
+            .iter()
+            .filter(|rule| rule.challenges() && policy.covers_source(rule, address));
+        let challenges = challengers.map(|rule| ChallengeStatus {
+            rule: rule.name.clone(),
+            always: rule.challenge == Some(Challenge::Always),
+            proven_seconds_left: proven_for.as_secs_f64(),
+        });
         Ok(Explanation {
             address,
+            challenges: challenges.collect(),
             allow: holding(&policy.allow),
             deny: holding(&policy.deny),
             groups: policy

@@ -23,6 +23,9 @@ pub struct Status {
     pub failures: Counts,
     pub keys: u64,
     pub keys_max: u32,
+    /// Open connections that were challenged.
+    #[serde(default)]
+    pub splices: u64,
     pub reload_ok: bool,
     /// `None` if no Redis is set.
     pub redis: Option<Health>,
@@ -34,6 +37,9 @@ pub struct RuleStatus {
     pub description: String,
     pub packets: Counts,
     pub bytes: Counts,
+    /// The cookies that came back, if the rule challenges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handshakes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -49,6 +55,9 @@ pub struct RuleTotals {
     pub name: String,
     pub passed: u64,
     pub refused: u64,
+    /// SYNs that got a cookie, and so are neither of those, if the rule challenges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub challenged: Option<u64>,
     pub dry_run: bool,
 }
 
@@ -83,6 +92,9 @@ pub struct Explanation {
     #[serde(flatten)]
     pub lists: Lists,
     pub buckets: Vec<BucketStatus>,
+    /// The rules that may challenge its SYNs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub challenges: Vec<ChallengeStatus>,
     /// Lists and bans drop nothing.
     pub dry_run: bool,
 }
@@ -95,6 +107,14 @@ pub struct BucketStatus {
     pub capacity: u64,
     pub seconds_to_full: f64,
     pub penalty_seconds_left: f64,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct ChallengeStatus {
+    pub rule: String,
+    pub always: bool,
+    /// For how long it still counts as proven, which spares it unless `always`.
+    pub proven_seconds_left: f64,
 }
 
 /// For commands that change something.

@@ -9,6 +9,7 @@ use limiter_common::{
     counters::{Counters, SCRATCH_BYTES},
     http::Response,
     settings::Settings,
+    tcp::RECENT_SYN_LINES,
 };
 use tokio::sync::watch;
 
@@ -17,6 +18,7 @@ use super::{
     maps::SharedMaps,
     object::{Object, Programs},
     rule_table::{RuleEntry, RuleTable},
+    splices::Splices,
     stats::Stats,
     sys,
 };
@@ -28,34 +30,53 @@ pub struct Generation {
     pub policy: Arc<Policy>,
     pub table: RuleTable,
     pub programs: Programs,
+    /// While a rule challenges, or connections that one challenged may last.
+    pub splices: Option<Arc<Splices>>,
     contexts: PerCpuArray<MapData, [u8; CONTEXT_BYTES]>,
 }
 
 impl Generation {
-    pub fn load(policy: Arc<Policy>, table: RuleTable, maps: &mut SharedMaps) -> Result<Self> {
+    pub fn load(
+        policy: Arc<Policy>,
+        table: RuleTable,
+        maps: &mut SharedMaps,
+        mut splices: Option<Arc<Splices>>,
+    ) -> Result<Self> {
         if policy.holds() && !maps.settings.simulated {
             maps.open_delay_queue()?;
         }
         let (ranges, ports) = (RangeTables::of(&policy), rules::by_port(&policy));
-        let settings = Settings {
+        let mut settings = Settings {
             migrating: maps.former.is_some(),
             // Packets that an earlier policy delayed may still come back.
             holds: policy.holds() || maps.has_delay_queue(),
             ..settings::for_policy(&policy, &ranges, &maps.settings)
         };
+        if splices.is_none() && !settings.challenge_rules.is_empty() {
+            splices = Some(Splices::create(settings.max_keys)?.into());
+        }
+        settings.splices = splices.is_some();
         let rules = rules::by_slot(&policy, &table, &settings);
         let patterns = requests::patterns(&policy);
-        let makes_flows = policy.counts_requests() && maps.get("FLOWS").is_err();
+        // These are made when a rule first needs them, and then kept.
+        let on_demand = [
+            ("FLOWS", requests::FLOWS, policy.counts_requests()),
+            ("RECENT_SYNS", RECENT_SYN_LINES, !settings.repeat_rules.is_empty()),
+        ];
+        let new_maps = on_demand
+            .into_iter()
+            .filter(|(name, _, is_needed)| *is_needed && maps.get(name).is_err());
+        let new_maps: Vec<_> = new_maps.map(|(name, entries, _)| (name, entries)).collect();
         let RangeTables { sources, destinations, classes } = &ranges;
+        let sizes = [
+            ("SOURCES_V4", sources.v4.nodes.len() as u32),
+            ("SOURCES_V6", sources.v6.nodes.len() as u32),
+            ("TARGETS_V4", destinations.v4.nodes.len() as u32),
+            ("TARGETS_V6", destinations.v6.nodes.len() as u32),
+            ("CLASSES", classes.len() as u32),
+        ];
         let mut object = Object::load(
-            &[
-                ("SOURCES_V4", sources.v4.nodes.len() as u32),
-                ("SOURCES_V6", sources.v6.nodes.len() as u32),
-                ("TARGETS_V4", destinations.v4.nodes.len() as u32),
-                ("TARGETS_V6", destinations.v6.nodes.len() as u32),
-                ("CLASSES", classes.len() as u32),
-                ("FLOWS", if makes_flows { requests::FLOWS } else { 1 }),
-            ],
+            &[&sizes[..], &new_maps].concat(),
             &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports), bytes_of(&patterns)]
                 .concat(),
         )?;
@@ -65,12 +86,13 @@ impl Generation {
         fill(&object, "TARGETS_V6", &destinations.v6.nodes)?;
         fill(&object, "CLASSES", classes)?;
         object.table::<u32, Response>("RESPONSES")?.set_all(requests::responses(&policy))?;
-        if makes_flows {
-            maps.keep("FLOWS", object.map("FLOWS")?)?;
+        new_maps.iter().try_for_each(|(name, _)| maps.keep(name, object.map(name)?))?;
+        for (name, map) in splices.iter().flat_map(|splices| splices.by_name()) {
+            object.share(name, map)?;
         }
         maps.share_with(&mut object)?;
         let contexts = sys::open_as(object.map("CONTEXT")?)?;
-        Ok(Self { policy, table, contexts, programs: object.link()? })
+        Ok(Self { policy, table, contexts, splices, programs: object.link()? })
     }
 
     pub fn stats(&self) -> Result<Stats> {
@@ -107,6 +129,10 @@ impl From<watch::Receiver<Arc<Generation>>> for Current {
 impl Current {
     pub(super) fn generation(&self) -> Arc<Generation> {
         self.0.borrow().clone()
+    }
+
+    pub fn splices(&self) -> Option<Arc<Splices>> {
+        self.0.borrow().splices.clone()
     }
 
     pub fn policy(&self) -> Arc<Policy> {

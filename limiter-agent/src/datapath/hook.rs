@@ -1,6 +1,7 @@
 //! One BPF link, and the program in it.
 
 use std::{
+    collections::BTreeMap,
     io,
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
@@ -9,6 +10,31 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{object::Program, sys, transaction::Transaction};
+
+/// The TC programs that an interface has beside its main one, in the order in which they are attached.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Extra {
+    /// While some rule counts requests.
+    Http,
+    /// These two while there may be spliced connections.
+    Outbound,
+    Inbound,
+}
+
+pub type Extras = BTreeMap<Extra, Hook>;
+
+impl Extra {
+    pub const ALL: [Self; 3] = [Self::Http, Self::Outbound, Self::Inbound];
+
+    /// In the program's name, and in the pin.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Outbound => "out",
+            Self::Inbound => "in",
+        }
+    }
+}
 
 /// Unless it is pinned, the kernel detaches the program when the last clone goes, even after SIGKILL.
 #[derive(Clone)]

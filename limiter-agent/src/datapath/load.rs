@@ -16,6 +16,7 @@ use super::{
     options::Options,
     rules::Rules,
     shared_buckets::SharedBuckets,
+    splices::Splices,
     sweeper::Sweeper,
 };
 use crate::{kernel, policy::Policy, privileges};
@@ -42,10 +43,18 @@ impl Datapath {
         let (attachment, pinned) = Attachment::open(pin)?;
         let (mut maps, diagnostics) = SharedMaps::create(&options, pinned.as_ref())?;
         let store = maps.store.clone();
-        let earlier = pinned.map(|pinned| pinned.rule_table);
+        let (earlier, splices) = pinned.map(|pinned| (pinned.rule_table, pinned.splices)).unzip();
+        let splices = splices.flatten().map(Splices::adopt).transpose()?.map(Arc::new);
+        if let Some(capacity) = splices.as_ref().map(|splices| splices.capacity())
+            && capacity != options.max_keys
+        {
+            log::warn!(
+                "the pinned table of spliced connections keeps its size of {capacity}, until a detach"
+            );
+        }
         let previous = earlier.clone().unwrap_or_default();
         let table = previous.next(&policy, previous.last_id);
-        let first = Arc::new(Generation::load(policy, table, &mut maps)?);
+        let first = Arc::new(Generation::load(policy, table, &mut maps, splices)?);
 
         let (publisher, receiver) = watch::channel(first.clone());
         let current = Current::from(receiver);

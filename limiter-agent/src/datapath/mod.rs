@@ -22,6 +22,7 @@ mod rules;
 mod shared_buckets;
 mod shared_rule;
 mod simulator;
+mod splices;
 mod stats;
 mod store;
 mod sweeper;
@@ -40,11 +41,12 @@ pub use self::{
     load::Datapath,
     object::Diagnostics,
     options::Options,
-    pin::detach,
+    pin::{Detached, detach},
     rules::Rules,
     shared_buckets::{SharedBuckets, SharedGuard},
     shared_rule::{BucketName, Digest, SharedRule},
     simulator::{Judgement, Outcome, Ruling, Simulator},
+    splices::{Census, Splices, Tender},
     stats::{RuleStats, Stats, failure_name, list_name, verdict_name},
     sweeper::{SWEEP_EVERY, Sweeper},
     sys::Ring,

@@ -8,6 +8,8 @@
 //! | `probation`, `occupancy` | what goes with `buckets` if it is a plain hash map. Without them it is copied |
 //! | `link-MODE-NAME` | a link for each interface, with the name in hexadecimal |
 //! | `http-NAME` | the link of the HTTP program there, if some rule counts requests |
+//! | `splices`, `issuer` | the spliced connections and the cookies' secrets, once a rule has challenged |
+//! | `in-NAME`, `out-NAME` | the links of the programs that splice them, from Linux 6.6 on |
 //! | `program-LINK` | the program in one of those links, for an agent that has to put it back |
 
 use std::{
@@ -24,13 +26,14 @@ use limiter_common::state::{BUDGETS, Bucket, Budget, Key};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
-    hook::Hook,
+    hook::{Extra, Extras, Hook},
     rule_table::RuleTable,
+    splices::{SpliceMaps, Splices},
     store::{KeyMaps, Store},
     sys::{self, Table},
     transaction::Transaction,
 };
-use crate::{lock::Lock, policy::Mode};
+use crate::{interfaces::Filters, kernel::Kernel, lock::Lock, policy::Mode};
 
 /// Changes with the meaning or size of anything in the folder. A release that changes it must still
 /// adopt every earlier one.
@@ -40,7 +43,8 @@ const RULE_TABLE: &str = "roster";
 const MAPS: [&str; 4] = ["layout", RULE_TABLE, "buckets", "budgets"];
 /// An agent that does not know these copies `buckets` to a map of its own, and leaves them behind.
 const BESIDE_BUCKETS: [&str; 2] = ["probation", "occupancy"];
-const LINK_PREFIXES: [&str; 3] = ["link-", "http-", "program-"];
+const SPLICE_MAPS: [&str; 2] = ["splices", "issuer"];
+const LINK_PREFIXES: [&str; 5] = ["link-", "http-", "in-", "out-", "program-"];
 const DRAFT: &str = "draft";
 
 /// The rules and buckets that an earlier agent left.
@@ -50,6 +54,7 @@ pub struct PinnedState {
     pub budgets: Table<u32, Budget>,
     /// If `buckets` can be used as it is.
     pub key_maps: Option<KeyMaps>,
+    pub splices: Option<SpliceMaps>,
 }
 
 /// What is attached to one interface.
@@ -58,27 +63,38 @@ pub struct PinnedLink {
     pub interface: String,
     pub mode: Mode,
     pub main: Hook,
-    pub http: Option<Hook>,
+    pub extras: Extras,
+}
+
+fn entry_name(kind: &str, interface: &str) -> String {
+    format!("{kind}-{}", hex::encode(interface))
 }
 
 impl PinnedLink {
-    fn names(interface: &str, mode: Mode) -> [String; 2] {
-        let interface = hex::encode(interface);
-        [format!("link-{mode}-{interface}"), format!("http-{interface}")]
-    }
-
     fn entries(&self) -> impl Iterator<Item = (String, BorrowedFd<'_>)> {
-        let hooks = [Some(&self.main), self.http.as_ref()];
-        Self::names(&self.interface, self.mode).into_iter().zip(hooks).flat_map(|(name, hook)| {
-            let program = hook.and_then(|hook| hook.program.as_ref());
-            let program = program.map(|program| (format!("program-{name}"), program.as_fd()));
-            hook.map(|hook| (name, hook.link.as_fd())).into_iter().chain(program)
+        let extras = self.extras.iter().map(|(extra, hook)| (extra.name().to_owned(), hook));
+        extras.chain([(format!("link-{}", self.mode), &self.main)]).flat_map(|(kind, hook)| {
+            let name = entry_name(&kind, &self.interface);
+            let program =
+                hook.program.as_ref().map(|program| (format!("program-{name}"), program.as_fd()));
+            [(name, hook.link.as_fd())].into_iter().chain(program)
         })
     }
+}
 
-    pub fn detach(&self) -> io::Result<()> {
-        [&self.main].into_iter().chain(&self.http).try_for_each(Hook::detach)
+/// Detaches `links`, and returns how many of `splices` it closed there. The main programs go first,
+/// so that nothing more is spliced and no ban drops a reset.
+pub fn end(links: &[PinnedLink], splices: Option<&Splices>) -> Result<u64> {
+    let interfaces = links.iter().filter_map(|link| link.main.interface().transpose());
+    let interfaces: Vec<_> = interfaces.collect::<io::Result<_>>()?;
+    links.iter().try_for_each(|link| link.main.detach())?;
+    let closed =
+        splices.map_or(Ok(0), |splices| splices.close(|index| interfaces.contains(&index)));
+    links.iter().flat_map(|link| link.extras.values()).try_for_each(Hook::detach)?;
+    if Kernel::running() < Kernel::WITH_TCX {
+        interfaces.into_iter().for_each(Filters::remove);
     }
+    closed
 }
 
 pub struct Pin {
@@ -150,6 +166,7 @@ impl Pin {
         });
         let state = PinnedState {
             key_maps: key_maps.transpose()?,
+            splices: splices_in(&self.folder)?,
             rule_table: serde_json::from_slice(&json)
                 .context("its table of rules is unreadable")?,
             buckets,
@@ -182,6 +199,16 @@ impl Pin {
 
     pub fn set_rule_table(&self, table: &RuleTable, transaction: &mut Transaction) -> Result<()> {
         self.set(RULE_TABLE, Some(array_of(&serde_json::to_vec(table)?)?.as_fd()), transaction)
+    }
+
+    pub fn set_splices(
+        &self,
+        maps: Option<&SpliceMaps>,
+        transaction: &mut Transaction,
+    ) -> Result<()> {
+        let [table, issuer] = SPLICE_MAPS;
+        self.set(issuer, maps.map(|maps| maps.issuer.as_fd()), transaction)?;
+        self.set(table, maps.map(|maps| maps.table.as_fd()), transaction)
     }
 
     /// Every other link is unpinned.
@@ -270,32 +297,51 @@ fn links_in(folder: &Path) -> Result<Vec<PinnedLink>> {
             Some((mode.parse().ok()?, String::from_utf8(hex::decode(interface).ok()?).ok()?))
         });
         let Some((mode, interface)) = named else { continue };
-        let [main, http] = PinnedLink::names(&interface, mode);
-        if let Some(main) = open(&main)? {
-            links.push(PinnedLink { interface, mode, main, http: open(&http)? });
+        let Some(main) = open(&name)? else { continue };
+        let mut extras = Extras::new();
+        for extra in Extra::ALL {
+            extras.extend(open(&entry_name(extra.name(), &interface))?.map(|hook| (extra, hook)));
         }
+        links.push(PinnedLink { interface, mode, main, extras });
     }
     Ok(links)
 }
 
-/// Ends pinned enforcement of any layout, and returns the interfaces that it was on. An agent that
-/// is running sees the layout go, and stops.
-pub fn detach(folder: &Path) -> Result<Vec<String>> {
+fn splices_in(folder: &Path) -> Result<Option<SpliceMaps>> {
+    let [table, issuer] = SPLICE_MAPS.map(|name| open_if_present(&folder.join(name)));
+    Ok(table?.zip(issuer?).map(|(table, issuer)| SpliceMaps { table, issuer }))
+}
+
+#[derive(Default)]
+pub struct Detached {
+    pub interfaces: Vec<String>,
+    pub closed_connections: u64,
+}
+
+/// Ends pinned enforcement of any layout. An agent that is running sees the layout go, and stops.
+pub fn detach(folder: &Path) -> Result<Detached> {
     crate::privileges::check()?;
     if !folder.try_exists()? {
-        return Ok(Vec::new());
+        return Ok(Detached::default());
     }
     ensure!(
         statfs(folder)?.filesystem_type() == BPF_FS_MAGIC,
         "{} is not on a bpffs, so it is no pin",
         folder.display()
     );
-    let mut maps = MAPS.iter().chain(&BESIDE_BUCKETS).chain(&[DRAFT]);
+    // Nothing may keep enforcement from ending.
+    let splices = splices_in(folder).and_then(|maps| maps.map(Splices::adopt).transpose());
+    let splices =
+        splices.inspect_err(|error| log::warn!("spliced connections will hang: {error:#}"));
+    let mut maps = MAPS.iter().chain(&BESIDE_BUCKETS).chain(&SPLICE_MAPS).chain(&[DRAFT]);
     maps.try_for_each(|name| remove_if_present(&folder.join(name)))?;
     let links = links_in(folder)?;
-    links.iter().try_for_each(PinnedLink::detach)?;
+    let closed_connections = end(&links, splices.ok().flatten().as_ref())?;
     link_entries(folder)?.iter().try_for_each(|name| remove_if_present(&folder.join(name)))?;
     // It stays if it holds something else, or is the bpffs itself.
     let _ = fs::remove_dir(folder);
-    Ok(links.into_iter().map(|link| link.interface).collect())
+    Ok(Detached {
+        interfaces: links.into_iter().map(|link| link.interface).collect(),
+        closed_connections,
+    })
 }

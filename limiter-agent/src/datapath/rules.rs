@@ -106,8 +106,7 @@ impl Rules {
         if self.maps.former.take().is_some() {
             self.reload(first.policy.clone(), attachment)?;
         }
-        fitted?;
-        Ok(refilled?)
+        fitted.and(refilled)
     }
 
     /// If this fails, the old policy is still in force on every interface.
@@ -115,7 +114,16 @@ impl Rules {
         let old = self.generation();
         let table = old.table.next(&policy, self.last_id);
         self.last_id = table.last_id;
-        let new = Arc::new(Generation::load(policy, table, &mut self.maps)?);
+        // While a rule challenges, a connection may be spliced up to the moment of the swap.
+        let splices = match &old.splices {
+            Some(splices)
+                if policy.challenges() || old.policy.challenges() || !splices.is_empty()? =>
+            {
+                Some(splices.clone())
+            }
+            _ => None,
+        };
+        let new = Arc::new(Generation::load(policy, table, &mut self.maps, splices)?);
         attachment.reserve_ids(&old.table, self.last_id)?;
         handover::clear_new_budgets(&self.maps.store, &old.table, &new.table)?;
 

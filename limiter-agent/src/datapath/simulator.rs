@@ -20,10 +20,11 @@ use limiter_common::{
 };
 
 use super::{
-    attachment::{Attachment, http_program, main_program},
+    attachment::{Attachment, extra_program, main_program},
     bans::BanMaps,
     buckets::Buckets,
     counters::Counters,
+    hook::Extra,
     load::Datapath,
     object::Program,
     options::Options,
@@ -121,7 +122,10 @@ impl Simulator {
 
     fn programs(&self) -> Result<(Program, Option<Program>)> {
         let (generation, framing) = (self.rules.generation(), Framing::Ethernet);
-        Ok((main_program(&generation, self.mode, framing)?, http_program(&generation, framing)?))
+        Ok((
+            main_program(&generation, self.mode, framing)?,
+            extra_program(&generation, Extra::Http, framing)?,
+        ))
     }
 
     /// As [`Simulator::judge`], with the reasons.

@@ -14,6 +14,7 @@ pub fn verdict_name(verdict: Verdict) -> &'static str {
         Verdict::Dropped => "dropped",
         Verdict::Rejected => "rejected",
         Verdict::WouldRefuse => "would_refuse",
+        Verdict::Challenged => "challenged",
     }
 }
 
@@ -33,6 +34,7 @@ pub fn failure_name(failure: Failure) -> &'static str {
         Failure::Reply => "reply",
         Failure::NotShared => "not_shared",
         Failure::TableFull => "table_full",
+        Failure::SplicesFull => "splices_full",
     }
 }
 
@@ -49,9 +51,18 @@ pub fn exception_name(exception: Exception) -> &'static str {
 pub struct RuleStats {
     pub name: String,
     traffic: RuleTraffic,
+    /// The cookies that came back. `None` for a rule with no `challenge`.
+    pub handshakes: Option<u64>,
 }
 
 impl RuleStats {
+    /// Those that this rule can give.
+    pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
+        Verdict::ALL
+            .into_iter()
+            .filter(|&verdict| verdict != Verdict::Challenged || self.handshakes.is_some())
+    }
+
     pub fn traffic(&self, verdict: Verdict) -> Traffic {
         self.traffic[verdict as usize]
     }
@@ -78,6 +89,9 @@ impl Stats {
             RuleStats {
                 name: rule.name.clone(),
                 traffic: sum(cpus.iter().map(|cpu| cpu.rules[slot])),
+                handshakes: rule
+                    .challenge
+                    .map(|_| cpus.iter().map(|cpu| cpu.handshakes[slot]).sum()),
             }
         });
         let totals = sum(cpus.iter().map(|cpu| cpu.totals));
@@ -89,11 +103,9 @@ impl Stats {
         self.totals = sum([self.totals, other.totals]);
         self.refused_overflow += other.refused_overflow;
         for rule in &mut self.rules {
-            rule.traffic = sum(other
-                .rule(&rule.name)
-                .map(|same| same.traffic)
-                .into_iter()
-                .chain([rule.traffic]));
+            let Some(same) = other.rule(&rule.name) else { continue };
+            rule.traffic = sum([rule.traffic, same.traffic]);
+            rule.handshakes = rule.handshakes.map(|count| count + same.handshakes.unwrap_or(0));
         }
         self
     }

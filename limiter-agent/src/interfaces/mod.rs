@@ -1,5 +1,6 @@
 //! The network interfaces of this process's namespace.
 
+mod filters;
 mod ioctl;
 mod netlink;
 mod tap;
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use nix::net::if_::{if_nameindex, if_nametoindex};
 
 pub use self::{
+    filters::Filters,
     ioctl::{Channels, channels, driver},
     netlink::Details,
     tap::Tap,

@@ -1,12 +1,15 @@
 //! What `ip link` knows of an interface. Only the attributes wanted are parsed, so that those of a
 //! newer kernel do no harm.
 
-use anyhow::{Context, Result, ensure};
+use std::io;
+
+use anyhow::{Context, Result};
 use netlink_packet_core::{NlasIterator, parse_string, parse_u32};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, recv, send, socket};
 
-/// An `nlmsghdr` and an `ifinfomsg`, which begin both the request and the answer.
-const HEADERS: usize = 32;
+/// The lengths of an `nlmsghdr` and an `ifinfomsg`.
+const HEADER: usize = 16;
+const LINK_HEADER: usize = 16;
 const IFLA_XDP_ATTACHED: u16 = 2;
 const IFLA_XDP_PROG_ID: u16 = 4;
 const XDP_ATTACHED_SKB: u8 = 2;
@@ -24,8 +27,10 @@ pub struct Details {
 
 impl Details {
     pub fn of(index: u32) -> Result<Self> {
-        let answer = ask(index)?;
-        let attributes = answer.get(HEADERS..).context("the kernel's answer is too short")?;
+        let question = [0, index, 0, 0];
+        let answer = request(libc::RTM_GETLINK, 0, bytemuck::bytes_of(&question))
+            .context("the kernel would not describe it")?;
+        let attributes = answer.get(LINK_HEADER..).context("the kernel's answer is too short")?;
         let number = |path: &[u16]| parse_u32(find(attributes, path)?).ok();
         let text = |path: &[u16]| parse_string(find(attributes, path)?).ok();
         Ok(Self {
@@ -40,19 +45,20 @@ impl Details {
     }
 }
 
-fn ask(index: u32) -> Result<Vec<u8>> {
-    let mut request = [0; HEADERS];
-    request[..4].copy_from_slice(&(HEADERS as u32).to_ne_bytes());
-    request[4..6].copy_from_slice(&libc::RTM_GETLINK.to_ne_bytes());
-    request[6..8].copy_from_slice(&(libc::NLM_F_REQUEST as u16).to_ne_bytes());
-    request[20..24].copy_from_slice(&index.to_ne_bytes());
+/// Sends one routing message, and returns the body of the answer.
+pub(super) fn request(kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<u8>> {
+    let (length, flags) = ((HEADER + body.len()) as u32, (flags | libc::NLM_F_REQUEST) as u16);
+    let message =
+        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
     let route = socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
-    send(&route, &request, SendFlags::empty())?;
+    send(&route, &message.concat(), SendFlags::empty())?;
     let mut answer = vec![0; 1 << 16];
     let (length, _) = recv(&route, &mut answer[..], RecvFlags::empty())?;
-    ensure!(answer[4..6] == libc::RTM_NEWLINK.to_ne_bytes(), "the kernel would not describe it");
-    answer.truncate(length);
-    Ok(answer)
+    let code: i32 = bytemuck::pod_read_unaligned(&answer[HEADER..][..4]);
+    if answer[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes() && code != 0 {
+        return Err(io::Error::from_raw_os_error(-code));
+    }
+    Ok(answer[HEADER..length.max(HEADER)].to_vec())
 }
 
 /// The value at a path of nested attributes.

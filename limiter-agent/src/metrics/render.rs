@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use limiter_common::counters::{List, Verdict};
+use limiter_common::counters::List;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::{
@@ -52,7 +52,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     let max_keys = u64::from(monitor.max_keys);
     let traffic = || {
         stats.rules.iter().flat_map(|rule| {
-            Verdict::ALL
+            rule.verdicts()
                 .map(|verdict| ([&*rule.name, verdict_name(verdict)], rule.traffic(verdict)))
         })
     };
@@ -66,6 +66,15 @@ pub fn render(monitor: &Monitor) -> Result<String> {
         ("limiter_bytes_total", "Bytes of the IP packets that a rule judged, by its verdict."),
         ["rule", "verdict"],
         traffic().map(|(labels, traffic)| (labels, traffic.bytes)),
+    )?;
+    page.counters(
+        ("limiter_handshakes_total", "Cookies that came back, for each rule that challenges."),
+        ["rule"],
+        stats.rules.iter().filter_map(|rule| Some(([&*rule.name], rule.handshakes?))),
+    )?;
+    page.gauge(
+        ("limiter_splices", "Open connections that were challenged."),
+        monitor.census().open,
     )?;
     page.counters(
         ("limiter_seen_packets_total", "Packets that arrived on the protected interfaces."),

@@ -9,6 +9,7 @@ use super::{
     prefixes::Addresses,
     rule::{
         Rule,
+        challenge::Challenge,
         choices::{Action, KeyBy, OnRedisFailure, Protocol},
         limit::Algorithm,
         requests::Requests,
@@ -50,6 +51,10 @@ impl Policy {
                 rule.requests.as_ref().map_or(0, |requests| requests.status.as_u16()),
                 self.replies.rate.in_words("answer")
             ),
+            Action::Truncate => format!(
+                "an excess DNS query over UDP is told to ask again over TCP, with at most {}, and other excess is dropped",
+                self.replies.rate.in_words("answer")
+            ),
             Action::Reject => {
                 format!(
                     "the excess is rejected, with at most {}",
@@ -63,6 +68,7 @@ impl Policy {
         clauses.extend(rule.new_keys.map(|limit| {
             format!("at most {} may come from new keys", limit.rate.in_words("packet"))
         }));
+        clauses.extend(rule.challenge.map(|challenge| challenge_in_words(challenge, rule)));
         clauses.extend(rule.shared.map(|on_failure| {
             let outage = match on_failure {
                 OnRedisFailure::Local => "each node limits on its own",
@@ -122,6 +128,27 @@ impl Rule {
         let (allowance, penalty) = (allowance(self), penalty.unwrap_or_default());
         format!("{} {}{spaced}{penalty}{dry_run}", subject(self), allowance.trim_end_matches(','))
     }
+}
+
+fn challenge_in_words(challenge: Challenge, rule: &Rule) -> String {
+    let which = match challenge {
+        Challenge::Always => "every SYN".to_owned(),
+        Challenge::Above(limit) => {
+            format!("beyond {} from unproven sources, a SYN", limit.rate.in_words("SYN"))
+        }
+    };
+    if rule.dry_run {
+        return format!("{which} would be challenged, but a dry run sends no cookie");
+    }
+    let caveat = match rule.action {
+        Action::Drop => {
+            "; a client that waits for the server to speak is not told if its handshake is dropped"
+        }
+        _ => "",
+    };
+    format!(
+        "{which} is challenged with a cookie, and its connection goes without TCP timestamps{caveat}"
+    )
 }
 
 fn subject(rule: &Rule) -> String {

@@ -46,13 +46,14 @@ keys! { OF_RULE:
     TO = "to" Many "PREFIX" "Only these destinations";
     FROM = "from" Many "PREFIX" "Only these sources";
     EXCEPT = "except" Many "PREFIX" "Not these sources";
-    ACTION = "action" One "ACTION" "drop, reject with a TCP reset or an ICMP error, or respond in HTTP [default: drop]";
+    ACTION = "action" One "ACTION" "drop, reject with a TCP reset or an ICMP error, respond in HTTP, or truncate in DNS [default: drop]";
     METHOD = "method" Many "METHODS" "Count only requests with these methods";
     PATH = "path" Many "PATHS" "Count only requests for these paths; a final * makes one a prefix";
     HTTP_STATUS = "http_status" One "CODE" "The status with which to respond [default: 429]";
     HTTP_BODY = "http_body" One "TEXT" "The body with which to respond [default: the status in words]";
     PENALTY = "penalty" One "DURATION" "Keep refusing a key for this long once it goes over";
     NEW_KEY_RATE = "new_key_rate" One "RATE" "One cap on packets whose key has no bucket yet";
+    CHALLENGE = "challenge" One "always|RATE" "Answer SYNs with a cookie: all, or those over a rate [default: off]";
     DRY_RUN = "dry_run" Switch "" "Count and report, but refuse nothing";
     CLUSTER = "cluster" Switch "" "Share the limit with every node that uses the same Redis";
     ON_REDIS_FAILURE = "on_redis_failure" One "local|pass|refuse" "What a cluster rule does without Redis [default: local]";

@@ -26,6 +26,7 @@ pub use self::{
     redis_url::{Host, Login, RedisUrl, Servers, Tls},
     rule::{
         Rule,
+        challenge::Challenge,
         choices::{Action, KeyBy, OnRedisFailure, Protocol},
         limit::{Algorithm, Limit, Unit},
         requests::Requests,

@@ -29,6 +29,10 @@ impl Policy {
         self.rules.iter().any(|rule| rule.answers() && rule.requests.is_none())
     }
 
+    pub fn challenges(&self) -> bool {
+        self.rules.iter().any(Rule::challenges)
+    }
+
     pub fn counts_requests(&self) -> bool {
         self.rules.iter().any(|rule| rule.requests.is_some())
     }

@@ -8,7 +8,8 @@ use super::{
     model::Policy,
     rule::{
         Rule,
-        choices::{KeyBy, Protocol},
+        challenge::Challenge,
+        choices::{Action, KeyBy, Protocol},
         limit::Unit,
     },
 };
@@ -16,10 +17,12 @@ use crate::text::quoted;
 
 const USUAL_EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 const FULL_PACKET: u64 = 1500;
+const UNPINNED_CHALLENGE: &str = "a challenged connection needs the kernel program for as long as it \
+    lasts, so without a pin, stopping the agent resets it and a crash leaves it hanging; set pin";
 
 impl Policy {
     /// Depends on what is listening in this network namespace now.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self, has_pin: bool) -> Vec<String> {
         let (listening, ephemeral) = (listening_tcp_ports(), ephemeral_ports());
         let about_rules = self.rules.iter().flat_map(|rule| {
             let warnings = about(rule, &listening, &ephemeral).into_iter();
@@ -28,6 +31,7 @@ impl Policy {
         let idle = self.rules.is_empty() && self.deny.is_empty();
         about_rules
             .chain(self.blind_spots())
+            .chain((self.challenges() && !has_pin).then(|| UNPINNED_CHALLENGE.to_owned()))
             .chain(idle.then(|| "there are no rules, so nothing is limited".to_owned()))
             .collect()
     }
@@ -70,7 +74,16 @@ fn about(rule: &Rule, listening: &BTreeSet<u16>, ephemeral: &RangeInclusive<u16>
             ephemeral.end()
         ));
     }
-    if rule.penalty.is_some() && matches!(rule.key, KeyBy::Source | KeyBy::Group) {
+    if rule.action == Action::Truncate && rule.protocol == Protocol::Both {
+        warnings.push(
+            "a client that asks again over TCP meets the same empty bucket; use proto = \"udp\""
+                .to_owned(),
+        );
+    }
+    if rule.penalty.is_some()
+        && rule.challenge != Some(Challenge::Always)
+        && matches!(rule.key, KeyBy::Source | KeyBy::Group)
+    {
         warnings.push(
             "a source can be forged, so anyone can bring the penalty on someone else".to_owned(),
         );

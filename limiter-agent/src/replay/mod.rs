@@ -20,7 +20,7 @@ use self::{
 use crate::{
     datapath::{Options, Outcome, Simulator},
     policy::Policy,
-    text::counted,
+    text::{counted, quoted},
 };
 
 pub struct Run {
@@ -36,7 +36,8 @@ pub struct Run {
 impl Run {
     pub fn new(policy: Policy, max_keys: u32) -> Result<Self> {
         let framer = Framer::new(policy.rules.iter().any(|rule| rule.limit.unit.implies_tcp()));
-        let simulator = Simulator::new(policy, Options::new(max_keys))?;
+        let simulator =
+            Simulator::new(policy, Options { challenges: false, ..Options::new(max_keys) })?;
         let tally = Tally::new(simulator.policy());
         let clock = Clock::default();
         Ok(Self { simulator, clock, framer, tally, packets: 0, ignored: 0, cut_short: 0 })
@@ -77,6 +78,14 @@ impl Run {
                 counted(self.cut_short, "packet")
             ));
         }
+        let policy = self.simulator.policy();
+        warnings.extend(policy.rules.iter().filter(|rule| rule.challenge.is_some()).map(|rule| {
+            format!(
+                "rule {}: a capture cannot show who would answer a challenge, so each SYN was judged as \
+                 if its handshake had completed; a forged one would have been charged to nobody",
+                quoted(&rule.name)
+            )
+        }));
         warnings.extend(self.clock.warnings());
         warnings.extend(self.tally.warnings());
         let stats = self.simulator.counters.stats()?;

@@ -69,12 +69,13 @@ impl RuleReport {
         let peaks = tally.peaks(position);
         let percentile = |percent: usize| peaks[(peaks.len() * percent).div_ceil(100) - 1];
         let spread = |&max| Spread { median: percentile(50), p99: percentile(99), max };
-        let packets = Verdict::ALL.map(|verdict| (verdict_name(verdict), stats.packets(verdict)));
+        let packets =
+            stats.verdicts().map(|verdict| (verdict_name(verdict), stats.packets(verdict)));
         let refusals = tally.refusals(position).into_iter();
         Self {
             name: stats.name.clone(),
             unit: tally.policy.rules[position].limit.unit.to_string(),
-            packets: packets.into(),
+            packets: packets.collect(),
             keys: peaks.len(),
             peak_rate: peaks.last().map(spread),
             refused: refusals.map(|(source, packets)| Refused { source, packets }).collect(),
@@ -95,7 +96,7 @@ impl Display for Report {
 impl Display for RuleReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let totals = Verdict::ALL.map(verdict_name).into_iter().filter_map(|verdict| {
-            let packets = self.packets[verdict];
+            let packets = *self.packets.get(verdict)?;
             (packets > 0).then(|| format!("{packets} {}", verdict.replace('_', " ")))
         });
         let totals = totals.collect::<Vec<_>>().join(", ");

@@ -2,6 +2,7 @@
 //!
 //! An agent takes seconds to start under emulation, so each test starts as few as it can.
 
+mod challenge;
 mod checks;
 mod stacked;
 mod tc;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair};
 
+use crate::challenge::assert_challenges;
 use crate::checks::{assert_delays_and_rejects, assert_limits, assert_responds, available};
 
 fn vlan() -> Result<Pair> {
@@ -25,6 +26,7 @@ fn a_vlan_device_is_limited() -> Result<()> {
 fn delays_and_replies_keep_their_vlan_tag() -> Result<()> {
     for mode in available(&[Mode::Native, Mode::Generic, Mode::Tc])? {
         assert_delays_and_rejects(&vlan()?, "server0", mode)?;
+        assert_challenges(&vlan()?, "server0", mode)?;
     }
     assert_responds(&vlan()?, "server0")
 }

@@ -8,6 +8,7 @@ use limiter_testbed::frames::{CLIENT_MAC, SERVER_MAC, mac_text};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Namespace, Pair, Process};
 
+use crate::challenge::assert_challenges;
 use crate::checks::{assert_limits, assert_responds, kernel};
 
 /// One test, because there is one pair of cards.
@@ -20,6 +21,7 @@ fn virtio_is_limited_at_mtu_1500_and_9000() -> Result<()> {
     let pair = Pair { client, server, link };
     assert_limits(&pair, Mode::Native, 32)?;
     assert_responds(&pair, "eth1")?;
+    assert_challenges(&pair, "eth1", Mode::Native)?;
 
     pair.client.ip("link set eth0 mtu 9000")?;
     pair.server.ip("link set eth1 mtu 9000")?;

@@ -5,6 +5,7 @@ use limiter_testbed::Family::{self, V4};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair};
 
+use crate::challenge::assert_challenges;
 use crate::checks::{assert_delays_and_rejects, assert_limits, assert_responds, available};
 
 #[test]
@@ -13,6 +14,7 @@ fn traffic_inside_a_tunnel_is_limited() -> Result<()> {
     assert_limits(&pair, Mode::Generic, 32)?;
     for mode in available(&[Mode::Tc])? {
         assert_delays_and_rejects(&pair, "wg0", mode)?;
+        assert_challenges(&pair, "wg0", mode)?;
     }
     assert_responds(&pair, "wg0")
 }

@@ -54,5 +54,5 @@ fn a_dry_run_counts_and_refuses_nothing() {
     let limiter = limiter("--port 80 --rate 2/hour --dry-run");
     assert_eq!(passed(&limiter, &udp(80, 0).from(CLIENT), 5, Duration::ZERO), 5);
     let rule = &limiter.counters.stats().unwrap().rules[0];
-    assert_eq!(Verdict::ALL.map(|verdict| rule.packets(verdict)), [2, 0, 0, 0, 3]);
+    assert_eq!(Verdict::ALL.map(|verdict| rule.packets(verdict)), [2, 0, 0, 0, 3, 0]);
 }

@@ -1,5 +1,6 @@
 //! The shipped kernel program under `BPF_PROG_TEST_RUN`, on an injected clock.
 
+mod cookies;
 mod crowds;
 mod exactness;
 mod exempt_icmp;
@@ -18,9 +19,11 @@ mod random;
 mod recorded;
 mod reject;
 mod reload;
+mod repeats;
 mod requests;
 mod rules;
 mod traces;
+mod truncate;
 mod unparsed;
 mod verifier;
 

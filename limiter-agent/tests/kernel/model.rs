@@ -1,7 +1,7 @@
 //! What the manual says that a policy does, written as plainly as it can be.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     net::IpAddr,
 };
 
@@ -55,6 +55,7 @@ pub struct Packet {
     pub port: u16,
     pub kind: Kind,
     pub length: u32,
+    pub sequence: u32,
 }
 
 #[derive(Debug, Default)]
@@ -79,6 +80,7 @@ pub struct Model {
     pub is_redis_up: bool,
     policy: Policy,
     buckets: HashMap<(char, Option<IpNet>), Bucket>,
+    syns: HashSet<(IpAddr, IpAddr, u16, u32)>,
 }
 
 fn holds(prefix: Option<IpNet>, address: IpAddr) -> Option<bool> {
@@ -119,7 +121,13 @@ impl Rule {
     }
 
     /// The debt that was ahead of the packet, if it is admitted.
-    fn charge(&self, bucket: &mut Bucket, units: u32, now: Microseconds) -> Option<Microseconds> {
+    fn charge(
+        &self,
+        bucket: &mut Bucket,
+        units: u32,
+        now: Microseconds,
+        is_repeat: bool,
+    ) -> Option<Microseconds> {
         if now < bucket.penalty_ends {
             return None;
         }
@@ -138,7 +146,7 @@ impl Rule {
         if fits {
             *bucket = next;
             bucket.unsynced += if self.shared.is_some() { units } else { 0 };
-        } else {
+        } else if !(is_repeat && self.unit == "connections") {
             bucket.penalty_ends = now + 1e6 * f64::from(self.penalty_seconds);
         }
         fits.then_some(debt)
@@ -147,11 +155,19 @@ impl Rule {
 
 impl Model {
     pub fn new(policy: Policy) -> Self {
-        Self { is_redis_up: true, policy, buckets: HashMap::new() }
+        Self { is_redis_up: true, policy, buckets: HashMap::new(), syns: HashSet::new() }
     }
 
     pub fn judge(&mut self, packet: &Packet, now: Microseconds) -> Judgement {
         let mut judgement = Judgement::default();
+        let remembers = |rule: &Rule| {
+            rule.unit == "connections"
+                && rule.penalty_seconds > 0
+                && rule.ports.contains(&packet.port)
+        };
+        let is_repeat = packet.kind == Kind::Syn
+            && self.policy.rules.iter().any(remembers)
+            && !self.syns.insert((packet.source, packet.destination, packet.port, packet.sequence));
         if holds(self.policy.allow, packet.source) == Some(true) {
             return judgement;
         }
@@ -165,7 +181,7 @@ impl Model {
             let debt = match rule.shared.filter(|_| !self.is_redis_up) {
                 Some("pass") => Some(0.0),
                 Some("refuse") => None,
-                _ => rule.charge(bucket, units, now),
+                _ => rule.charge(bucket, units, now, is_repeat),
             };
             let verdict = match debt {
                 Some(debt) if debt > 0.0 && rule.algorithm == "leaky-bucket" && !rule.dry_run => {

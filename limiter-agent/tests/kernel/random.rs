@@ -168,9 +168,13 @@ prop_compose! {
 
 impl Arrival {
     fn packet(&self, sequence: u32) -> (model::Packet, Vec<u8>) {
+        // So that some SYNs are repeats, and some are not.
+        let sequence = if self.kind == Kind::Syn { sequence / 2 } else { sequence };
         let mut payload = match self.kind {
             Kind::Udp => packets::udp(self.port, self.data),
-            Kind::Syn => packets::syn(self.port),
+            Kind::Syn => packets::tcp(self.port, |header| {
+                (header.syn, header.sequence_number) = (true, sequence)
+            }),
             _ => packets::tcp(self.port, |header| {
                 (header.ack, header.sequence_number) = (true, sequence)
             }),
@@ -184,8 +188,14 @@ impl Arrival {
         let [source, destination] =
             [self.ends.0, self.ends.1].map(|text| text.parse::<IpAddr>().unwrap());
         let length = frame.len() as u32 - 14;
-        let packet =
-            model::Packet { source, destination, port: self.port, kind: self.kind, length };
+        let packet = model::Packet {
+            source,
+            destination,
+            port: self.port,
+            kind: self.kind,
+            length,
+            sequence,
+        };
         (packet, if self.is_tagged { packets::tagged(&[0x8100], frame) } else { frame })
     }
 }

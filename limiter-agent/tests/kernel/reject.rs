@@ -28,7 +28,7 @@ fn in_each_mode() -> [Simulator; 3] {
 }
 
 /// Checks the addresses, lengths and checksums, and returns the transport header and what follows it.
-fn reply(limiter: &Simulator, request: &[u8]) -> (TransportHeader, Vec<u8>) {
+pub fn reply(limiter: &Simulator, request: &[u8]) -> (TransportHeader, Vec<u8>) {
     let mut frame = request.to_vec();
     assert_eq!(limiter.rewrite(&mut frame, START).unwrap(), Outcome::Rejected);
     let [asked, answer] =

@@ -154,6 +154,7 @@ fn each_example_limits_what_it_says() {
         ("dns", syn(53).from("198.18.0.1"), 10),
         ("game-server", udp(27015, 30).from("198.18.0.1"), 300),
         ("game-server", udp(27015, 972).from("198.18.0.1"), 125),
+        ("syn-flood", syn(443).from("198.18.0.1"), 60),
         ("ssh", syn(22).from("198.18.0.1"), 6),
         ("ssh", syn(22).from("192.0.2.1"), 600),
     ];

@@ -20,6 +20,9 @@ fn largest_policy() -> String {
         "rate = 10\nalgorithm = 'fixed-window'\naction = 'reject'\nnew_key_rate = 5",
         "rate = 10\nkey = 'group'\nto = ['192.0.2.0/24', '2001:db8::/32']",
         "rate = 10\nkey = 'all'\nunit = 'connections'\ndry_run = true",
+        "rate = 10\nunit = 'connections'\nchallenge = '5/s'\npenalty = '1s'",
+        "rate = 10\nunit = 'connections'\nchallenge = 'always'",
+        "rate = 10\nproto = 'udp'\naction = 'truncate'",
         "rate = 10\ncluster = true\non_redis_failure = 'pass'",
         "rate = 10\nunit = 'requests'\nkey = 'header:X-Real-IP'\nfrom = '192.0.2.1'\n\
          action = 'respond'\nmethod = ['GET', 'PUT']\npath = ['/a', '/b', '/c*']",

@@ -2,30 +2,9 @@
 //!
 //! Most rules here refill so slowly that counts are exact however slow the machine is.
 
-/// Makes a test for each mode from each function of a `Mode`.
-macro_rules! in_every_mode {
-    ($($tests:tt)+) => { in_modes!([native Native, generic Generic, tc Tc] $($tests)+); };
-}
-
-/// The same for some of the modes, each given as a module's name and a `Mode`.
-macro_rules! in_modes {
-    ([$module:ident $mode:ident $(, $($others:tt)+)?] $($test:ident),+ $(,)?) => {
-        in_modes!(@ $module $mode $($test)+);
-        in_modes!([$($($others)+)?] $($test),+);
-    };
-    ([] $($test:ident),+) => {};
-    (@ $module:ident $mode:ident $($test:ident)+) => {
-        mod $module {
-            $(
-                #[test]
-                #[ignore = "needs root: run `cargo xtask test`"]
-                fn $test() -> anyhow::Result<()> {
-                    super::$test(limiter_testbed::xdp::Mode::$mode)
-                }
-            )+
-        }
-    };
-}
+#[macro_use]
+#[path = "../shared/modes.rs"]
+mod each_mode;
 
 mod atomicity;
 mod bans;

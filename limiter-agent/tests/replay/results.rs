@@ -93,3 +93,13 @@ fn an_abuser_is_named_after_more_sources_than_are_tracked() {
     assert_eq!(report["rules"][0]["keys"], 200_000);
     assert_eq!(report["rules"][0]["refused"], json!([{"source": "10.16.0.0", "packets": 2}]));
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_challenge_is_judged_as_if_it_were_passed_and_the_report_says_so() {
+    let syn = frames::tcp_syn(([10, 0, 0, 1], 4000).into(), ([192, 0, 2, 1], 80).into());
+    let file = PLAIN.of(at(&[0, 1], &syn));
+    let flags = format!("{ONE_A_SECOND} --unit connections --challenge always");
+    assert_eq!(verdicts(&file, &flags), "passed dropped");
+    assert_warns(&report(&file, &flags), "a capture cannot show who would answer a challenge");
+}

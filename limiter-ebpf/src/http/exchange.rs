@@ -7,7 +7,7 @@ use limiter_common::{http::Scanner, rule::RuleSet};
 use super::flow::Flow;
 use crate::{
     raw::maps::PerCpu,
-    wire::segment::{Segment, Stamps},
+    wire::segment::{OptionWords, Segment},
 };
 
 #[map]
@@ -19,7 +19,7 @@ pub const CHUNK: u32 = 64;
 #[repr(C)]
 pub struct Exchange {
     pub segment: Segment,
-    pub stamps: Stamps,
+    pub stamps: OptionWords,
     pub flow: Flow,
     /// The bytes that the scanner is being fed.
     pub chunk: [u8; CHUNK as usize],

@@ -2,11 +2,7 @@
 
 use aya_ebpf::{macros::map, maps::LruHashMap};
 use bytemuck::{Pod, Zeroable};
-use limiter_common::{
-    rule::RuleSet,
-    state::{Address, Family, RuleId},
-    time::Moment,
-};
+use limiter_common::{rule::RuleSet, state::RuleId, tcp::ends::Ends, time::Moment};
 
 use crate::{
     raw::{global::verified_once, maps::copy_out},
@@ -18,14 +14,6 @@ use crate::{
 
 #[map]
 static FLOWS: LruHashMap<Ends, Flow> = LruHashMap::with_max_entries(1, 0);
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Ends {
-    addresses: [Address; 2],
-    family: Family,
-    ports: u32,
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -77,22 +65,13 @@ impl Flow {
     }
 }
 
-#[inline(always)]
-fn ends(packet: &Packet, segment: &Segment) -> Ends {
-    Ends {
-        addresses: [packet.source, packet.destination],
-        family: packet.family,
-        ports: segment.ports,
-    }
-}
-
 verified_once!(
     /// A SYN starts afresh, or a client could open each connection at the same sequence number.
     pub fn recall(packet: &Packet, segment: &Segment, into: &mut Flow) {
-        *into = match copy_out(&FLOWS, ends(packet, segment)) {
+        *into = match copy_out(&FLOWS, segment.ends(packet)) {
             Some(flow) if segment.flags & SYN == 0 => flow,
             Some(_) => {
-                FLOWS.remove(ends(packet, segment)).ok();
+                FLOWS.remove(segment.ends(packet)).ok();
                 Flow::zeroed()
             }
             None => Flow::zeroed(),
@@ -104,6 +83,6 @@ verified_once!(
     /// The table makes room by itself, and a flow that is not kept costs only a second charge.
     pub fn remember(packet: &Packet, segment: &Segment, flow: &Flow) {
         // By value, because Linux 6.1 takes both only from the stack.
-        FLOWS.insert(ends(packet, segment), *flow, 0).ok();
+        FLOWS.insert(segment.ends(packet), *flow, 0).ok();
     }
 );

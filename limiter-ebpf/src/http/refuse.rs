@@ -9,9 +9,14 @@ use super::{
     respond::{make_acknowledgement, make_response},
 };
 use crate::{
-    pipeline::{context::Context, count, reject::reject, verdict::Verdict},
+    pipeline::{
+        context::Context,
+        count,
+        reject::{mark_reply, reject},
+        verdict::Verdict,
+    },
     policy::{self, settings},
-    raw::{global::verified_once, tc::TcFrame},
+    raw::{frame::Frame, global::verified_once, tc::TcFrame},
     wire::segment::{ACK, RST, SYN, Segment},
 };
 
@@ -86,7 +91,10 @@ fn send_and_reset(frame: TcFrame, exchange: &Exchange, context: &mut Context) ->
     if settings().simulated {
         return Verdict::Answered;
     }
-    let (is_sent, is_reset) = (frame.bounce_copy(), make_reset(frame, &exchange.segment, context));
+    mark_reply(frame);
+    let is_sent = frame.send_copy(frame.interface());
+    frame.take_own_mark();
+    let is_reset = make_reset(frame, &exchange.segment, context);
     context.counters.fail(Failure::Reply, !(is_sent && is_reset));
     if is_reset { Verdict::ServerReset } else { Verdict::Refused }
 }
@@ -97,7 +105,8 @@ verified_once!(
         let Context { packet: reply, draft, .. } = context;
         (reply.source, reply.destination) = (reply.destination, reply.source);
         draft.address_to_sender(frame, reply) && {
-            let length = Segment { acknowledgement: 0, flags: RST, ..*request }.write(draft, reply);
+            let length = Segment { acknowledgement: 0, flags: RST, window: 0, ..*request }
+                .write(draft, reply);
             draft.replace(frame, reply, length, 0).is_some()
         }
     }

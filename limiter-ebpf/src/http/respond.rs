@@ -10,13 +10,14 @@ use limiter_common::{
 
 use super::exchange::Exchange;
 use crate::{
-    pipeline::{context::Context, reject::admits_reply},
+    pipeline::context::Context,
     policy,
     raw::{bounds::opaque, frame::Frame, global::verified_once, tc::TcFrame},
+    store::budgets,
     wire::{
         checksum::Sum,
         packet::Packet,
-        segment::{ACK, FIN, PSH, Segment, Stamps},
+        segment::{ACK, FIN, OptionWords, PSH, Segment},
     },
 };
 
@@ -33,7 +34,9 @@ verified_once!(
         let is_current = rule.id == exchange.flow.rule && rule.action == Action::Respond;
         let response = RESPONSES.get(slot.index() as u32).filter(|_| is_current);
         let Some(response) = response else { return false };
-        if !context.draft.address_to_sender(frame, &context.packet) || !admits_reply(context) {
+        if !context.draft.address_to_sender(frame, &context.packet)
+            || !budgets::admits_reply(context.now())
+        {
             return false;
         }
 
@@ -47,7 +50,7 @@ verified_once!(
         let sum_of = |piece: Piece| Sum(piece.sum.into());
         let sum = sum_of(head) + Sum::of(digits).at(head.length) + sum_of(tail).at(tail_start);
         flow.response_end = flow.response_start.wrapping_add(length + 1);
-        *stamps = Stamps::echoing(frame, packet);
+        *stamps = OptionWords::echoing_timestamps(frame, packet);
 
         let reply = reply(segment, packet, flow.response_start, ACK | PSH | FIN);
         let header_length = reply.write_with(draft, packet, stamps, (length, sum));
@@ -70,7 +73,7 @@ verified_once!(
     ) -> bool {
         let Context { packet, draft, .. } = context;
         draft.address_to_sender(frame, packet) && {
-            exchange.stamps = Stamps::echoing(frame, packet);
+            exchange.stamps = OptionWords::echoing_timestamps(frame, packet);
             let reply = reply(&exchange.segment, packet, exchange.flow.response_end, ACK);
             let length = reply.write_with(draft, packet, &exchange.stamps, (0, Sum::default()));
             draft.replace(frame, packet, length, 0).is_some()
@@ -80,12 +83,7 @@ verified_once!(
 
 #[inline(always)]
 fn reply(segment: &Segment, packet: &Packet, sequence: u32, flags: u8) -> Segment {
-    Segment {
-        ports: segment.ports.rotate_left(16),
-        sequence,
-        acknowledgement: segment.end(packet),
-        flags,
-    }
+    segment.reply(sequence, segment.end(packet), flags, u16::MAX)
 }
 
 verified_once!(

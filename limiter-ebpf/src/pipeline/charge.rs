@@ -43,6 +43,27 @@ pub fn charge(rule: &Rule, context: &mut Context) -> RuleVerdict {
     RuleVerdict::Passed
 }
 
+/// Whether the key would be refused with nothing to follow from it. A key that has yet to earn its
+/// penalty is not, so that only a completed handshake earns one.
+#[inline(always)]
+pub fn is_refused(rule: &Rule, context: &mut Context) -> bool {
+    let (now, units) = (context.now(), keys::units(rule, &context.packet));
+    if let Some(verdict) = fleet::verdict_in_outage(rule, now) {
+        return verdict.is_refusal();
+    }
+    let Some(entry) = store::find(rule, &context.key) else { return false };
+    let Bucket { state, penalty_ends, .. } = entry.bucket.get();
+    let until = if rule.penalty == Span::ZERO {
+        refilled_at(rule, state, units, now)
+    } else {
+        penalty_ends
+    };
+    if now < until && entry.probation.is_none() {
+        cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
+    }
+    now < until
+}
+
 /// Its refusal is not cached: strangers would push out the entries of keys that come back.
 #[inline(always)]
 fn charge_stranger(rule: &Rule, units: u32, context: &mut Context) -> Option<RuleVerdict> {
@@ -72,22 +93,27 @@ fn charge_known(rule: &Rule, entry: Entry, units: u32, context: &mut Context) ->
         context.counters.fail(Failure::QueueFull, context.packet.segments);
         return RuleVerdict::Dropped;
     }
-    let (verdict, unsynced) = match spend_or_penalise(rule, entry.bucket, units, now) {
-        Decision::Admit { backlog, .. } => {
-            (queue::delay(rule, before.state, backlog, context), units.into())
-        }
-        Decision::Refuse { until } => {
-            if !settings().request_rules.is_empty() {
-                context.refused_until = until.max(refilled_at(rule, before.state, units, now));
+    let (verdict, unsynced) =
+        match spend_or_penalise(rule, entry.bucket, units, now, is_spared(context)) {
+            Decision::Admit { backlog, .. } => {
+                (queue::delay(rule, before.state, backlog, context), units.into())
             }
-            // A key on probation has to keep asking for a place in the table.
-            if entry.probation.is_none() {
-                cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
+            Decision::Refuse { until } => {
+                if !settings().request_rules.is_empty() {
+                    context.refused_until = until.max(refilled_at(rule, before.state, units, now));
+                }
+                // A key on probation has to keep asking for a place in the table, and the next SYN of one
+                // that was spared has to get here to earn the penalty.
+                if entry.probation.is_none() && !(is_spared(context) && before.penalty_ends <= now)
+                {
+                    cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
+                }
+                let starts_penalty = rule.penalty != Span::ZERO
+                    && until == now + rule.penalty
+                    && !is_spared(context);
+                (RuleVerdict::Dropped, if starts_penalty { PENALTY_FLAG } else { 0 })
             }
-            let starts_penalty = rule.penalty != Span::ZERO && until == now + rule.penalty;
-            (RuleVerdict::Dropped, if starts_penalty { PENALTY_FLAG } else { 0 })
-        }
-    };
+        };
     if unsynced != 0 || entry.probation.is_some() {
         fleet::record(rule, unsynced, false, context);
     }
@@ -119,13 +145,28 @@ verified_once!(
     }
 );
 
+/// Whether the rule in hand is to start no penalty, since the packet is a repeated SYN.
 #[inline(always)]
-fn spend_or_penalise(rule: &Rule, bucket: &LiveBucket, units: u32, now: Moment) -> Decision {
+fn is_spared(context: &Context) -> bool {
+    !settings().repeat_rules.is_empty()
+        && context.is_repeat
+        && !(context.rules.only_first() & settings().repeat_rules).is_empty()
+}
+
+#[inline(always)]
+fn spend_or_penalise(
+    rule: &Rule,
+    bucket: &LiveBucket,
+    units: u32,
+    now: Moment,
+    is_spared: bool,
+) -> Decision {
     let (penalises, ends) = (rule.penalty != Span::ZERO, Moment(bucket.penalty_ends.get()));
     if penalises && now < ends {
         return Decision::Refuse { until: ends };
     }
     match spend(&rule.meter, &bucket.state, units, now) {
+        refused @ Decision::Refuse { .. } if is_spared => refused,
         Decision::Refuse { .. } if penalises => {
             bucket.penalty_ends.set((now + rule.penalty).0);
             Decision::Refuse { until: now + rule.penalty }

@@ -11,13 +11,14 @@ use limiter_common::{
     ranges::Class,
     rule::{RuleSet, Slot},
     state::{Address, Key},
+    tcp::{cookie::Handshake, options::Options},
     time::Moment,
 };
 
 use crate::{
     clock,
     raw::maps::PerCpu,
-    wire::{draft::Draft, packet::Packet},
+    wire::{draft::Draft, packet::Packet, segment::Segment},
 };
 
 #[map]
@@ -64,6 +65,14 @@ pub struct Context {
     /// The values of the headers that rules key by.
     pub identities: [Identity; MAX_HEADERS],
     pub draft: Draft,
+    /// The rule that would challenge it, and the handshake that it completes.
+    pub challenger: RuleSet,
+    pub handshake: Handshake,
+    /// Its TCP header, if a challenge has read that.
+    pub segment: Segment,
+    pub options: Options,
+    /// It is a SYN that has come before.
+    pub is_repeat: bool,
     /// Last, where the agent finds them.
     pub counters: Counters,
 }

@@ -74,7 +74,7 @@ verified_once!(
 );
 
 #[inline(always)]
-fn traffic(slot: Slot, verdict: RuleVerdict, packet: &Packet, counters: &mut Counters) {
+pub fn traffic(slot: Slot, verdict: RuleVerdict, packet: &Packet, counters: &mut Counters) {
     let is_known = core::intrinsics::is_val_statically_known(verdict as u32);
     let index = if is_known { verdict as usize } else { opaque(verdict as u64) as usize };
     if let Some(traffic) = counters.rules[slot.index()].get_mut(index) {

@@ -1,24 +1,29 @@
-//! The way of a packet, at every hook: parse, cache, match, lists, fragments, rules, act.
+//! The way of a packet, at every hook: parse, cache, match, lists, fragments, challenge, rules, act.
 //!
 //! One [`Context`] goes down, and one [`Verdict`] comes back. Until a stage needs a hash map or a list,
 //! nothing here makes a call: with the mitigations that most CPUs need, a return costs about as much
 //! as a whole refusal from the cache.
 
 mod cache;
+mod challenge;
 mod charge;
 pub mod context;
+mod cookie;
 pub mod count;
 mod diagnostics;
 mod fleet;
 mod fragments;
+mod handshake;
 mod heavy;
 mod keys;
 pub mod lists;
 pub mod matching;
 pub mod queue;
 pub mod reject;
+mod repeats;
 pub mod rules;
 pub mod ticket;
+mod truncate;
 pub mod verdict;
 
 use limiter_common::settings::Kind;
@@ -38,8 +43,11 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
             frame,
             is_bare,
             #[inline(always)]
-            |packet| cache::look_up(&packet, context),
-        ),
+            |packet| {
+                if repeats::matter(&packet) { None } else { Some(cache::look_up(&packet, context)) }
+            },
+        )
+        .flatten(),
         _ => None,
     };
     if cached == Some(Verdict::Refused) {
@@ -62,20 +70,27 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
         Some(verdict) => verdict,
         None => cache::look_up(&{ context.packet }, context),
     };
-    match verdict {
-        Verdict::Undecided => act(hook, decide(context), context),
-        Verdict::Rejected => reject::answer(frame, context),
-        refused => refused,
+    if verdict == Verdict::Undecided {
+        return act(hook, decide(frame, context), context);
     }
+    repeats::recall(frame, context);
+    if verdict == Verdict::Rejected { reject::answer(frame, context) } else { verdict }
 }
 
 #[inline(always)]
-fn decide(context: &mut Context) -> Verdict {
+fn decide(frame: impl Frame, context: &mut Context) -> Verdict {
+    handshake::recognise(frame, context);
     let class = matching::classify(&context.packet);
     context.take_rules(&class, matching::before_requests(class.rules, &context.packet));
     let mut verdict = lists::check(class.listing, context);
     if verdict == Verdict::Undecided && context.packet.kind == Kind::LaterFragment {
         verdict = fragments::follow_first(context);
+    }
+    if verdict == Verdict::Undecided {
+        verdict = challenge::screen(frame, context);
+    }
+    if verdict != Verdict::Challenged {
+        repeats::recall(frame, context);
     }
     if verdict == Verdict::Undecided { rules::apply(context) } else { verdict }
 }
@@ -84,5 +99,6 @@ fn decide(context: &mut Context) -> Verdict {
 fn act(hook: Hook<impl Frame>, verdict: Verdict, context: &mut Context) -> Verdict {
     let verdict = queue::hold_if_delayed(hook, verdict, context);
     fragments::remember_first(verdict, context);
+    handshake::conclude(verdict, context);
     if verdict == Verdict::Rejected { reject::answer(hook.frame, context) } else { verdict }
 }

@@ -1,17 +1,13 @@
 //! Making a refused packet into a TCP reset or an ICMP port-unreachable.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use limiter_common::{
-    counters::Failure,
-    settings::Kind,
-    state::{Family, REPLY_BUDGET},
-};
+use limiter_common::{counters::Failure, rule::Action, settings::Kind, state::Family};
 use network_types::udp::UdpHdr;
 
-use super::{context::Context, count, verdict::Verdict};
+use super::{context::Context, count, truncate::truncate, verdict::Verdict};
 use crate::{
-    policy::settings,
-    raw::{frame::Frame, global::verified_once},
+    policy::{self, settings},
+    raw::{frame::Frame, global::verified_once, tc::TcFrame},
     store::budgets,
     wire::{
         checksum::Sum,
@@ -25,8 +21,14 @@ const ICMP_LENGTH: u32 = 8;
 
 #[inline(always)]
 pub fn answer(frame: impl Frame, context: &mut Context) -> Verdict {
-    // The first test lets the verifier leave out the rest.
-    count::answer(settings().answers && reject(frame, context), context)
+    // The settings let the verifier leave out the rest.
+    let is_answered =
+        if settings().truncates && policy::rule(context.rules.first()).action == Action::Truncate {
+            truncate(frame, context)
+        } else {
+            settings().answers && reject(frame, context)
+        };
+    count::answer(is_answered, context)
 }
 
 verified_once!(
@@ -41,13 +43,15 @@ verified_once!(
         let is_replaced = if packet.kind == Kind::Udp {
             let quoted = packet.header_length();
             let fits = quoted <= packet.length && quoted as usize <= size_of_val(&draft.quote);
-            if !fits || !admits_reply(context) {
+            if !fits || !budgets::admits_reply(context.now()) {
                 return false;
             }
             port_unreachable(frame, &context.packet, &mut context.draft, quoted)
         } else {
             let refused = Segment::read(frame, packet).filter(|segment| segment.flags & RST == 0);
-            let Some(refused) = refused.filter(|_| admits_reply(context)) else { return false };
+            let Some(refused) = refused.filter(|_| budgets::admits_reply(context.now())) else {
+                return false;
+            };
             let Context { packet, draft, .. } = context;
             let length = refused.reset(packet).write(draft, packet);
             draft.replace(frame, packet, length, 0).is_some()
@@ -57,10 +61,12 @@ verified_once!(
     }
 );
 
-/// Charges one reply to `reply_rate`.
+/// Due before a reply leaves from a TC hook, where the outbound program will meet it.
 #[inline(always)]
-pub fn admits_reply(context: &mut Context) -> bool {
-    budgets::admits(&settings().replies, REPLY_BUDGET, context.now())
+pub fn mark_reply(frame: TcFrame) {
+    if settings().splices {
+        frame.mark_as_own();
+    }
 }
 
 /// Quotes the IP and UDP headers, which is all that the sender needs to find its socket.

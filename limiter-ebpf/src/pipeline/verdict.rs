@@ -29,6 +29,8 @@ pub enum Verdict {
     Rejected,
     /// The frame has become a reply.
     Answered,
+    /// The frame has become a SYN-ACK with a cookie.
+    Challenged,
 }
 
 /// What a hook can do with a frame.
@@ -55,7 +57,7 @@ impl Verdict {
             | Self::StrayFragment
             | Self::Superfluous
             | Self::Rejected => Action::Drop,
-            Self::Answered => Action::Bounce,
+            Self::Answered | Self::Challenged => Action::Bounce,
         }
     }
 }

@@ -5,12 +5,21 @@ use core::{
     intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_or, atomic_xadd, atomic_xchg},
 };
 
+use limiter_common::tcp::splice::Load;
+
 #[derive(bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Word(UnsafeCell<u64>);
 
 // SAFETY: every access is to the whole word at once.
 unsafe impl Sync for Word {}
+
+impl Load for Word {
+    #[inline(always)]
+    fn load(&self) -> u64 {
+        self.get()
+    }
+}
 
 impl Word {
     #[inline(always)]

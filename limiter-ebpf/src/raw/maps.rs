@@ -7,6 +7,9 @@ use aya_ebpf::{
     maps::{HashMap, LruHashMap, PerCpuArray},
 };
 use bytemuck::{AnyBitPattern, Zeroable};
+use limiter_common::tcp::splice::Splice;
+
+use super::atomic::Word;
 
 /// Only a mappable array starts on a page, and so has its entries on whole cache lines.
 pub const MAPPABLE: u32 = BPF_F_MMAPABLE;
@@ -91,8 +94,11 @@ impl<T> Drop for Borrowed<T> {
 ///
 /// # Safety
 ///
-/// It must be made of [`Word`](super::atomic::Word)s alone.
+/// It must be made of [`Word`]s alone.
 pub unsafe trait Atomic {}
+
+// SAFETY: it has only fields of its `Word`.
+unsafe impl Atomic for Splice<Word> {}
 
 /// Declares an [`Atomic`] structure.
 macro_rules! words {
@@ -112,7 +118,7 @@ pub(crate) use words;
 /// Keys go by value here, because Linux 6.1 takes them only from the stack.
 #[inline(always)]
 pub fn lookup<K, V: Atomic>(map: &HashMap<K, V>, key: K) -> Option<&V> {
-    // SAFETY: the map's memory is never freed, and is only ever used as words.
+    // SAFETY: no entry is freed while a program runs, and its memory is only ever used as words.
     unsafe { map.get(key) }
 }
 

@@ -5,13 +5,16 @@ use core::ffi::c_void;
 use aya_ebpf::{
     bindings::{__sk_buff, BPF_F_INGRESS, bpf_adj_room_mode::BPF_ADJ_ROOM_MAC},
     helpers::generated::{
-        bpf_clone_redirect, bpf_redirect, bpf_skb_adjust_room, bpf_skb_change_tail,
-        bpf_skb_load_bytes, bpf_skb_store_bytes,
+        bpf_clone_redirect, bpf_l4_csum_replace, bpf_redirect, bpf_skb_adjust_room,
+        bpf_skb_change_tail, bpf_skb_load_bytes, bpf_skb_store_bytes,
     },
     programs::TcContext,
 };
 
 use super::{bounds::opaque, frame::Frame};
+
+/// The priority by which the outbound program knows a frame that we made.
+const OWN_MARK: u32 = u32::from_be_bytes(*b"lmtr");
 
 #[derive(Clone, Copy)]
 pub struct TcFrame(pub(super) *mut __sk_buff);
@@ -98,11 +101,49 @@ impl TcFrame {
         unsafe { bpf_redirect(self.interface(), 0) as i32 }
     }
 
-    /// Sends a copy out of the interface that it came in by.
     #[inline(always)]
-    pub fn bounce_copy(self) -> bool {
+    pub fn send_copy(self, interface: u32) -> bool {
         // SAFETY: the context is live, and no pointer into the packet is kept.
-        unsafe { bpf_clone_redirect(self.0, self.interface(), 0) == 0 }
+        unsafe { bpf_clone_redirect(self.0, interface, 0) == 0 }
+    }
+
+    /// Has a copy arrive on `interface`.
+    #[inline(always)]
+    pub fn receive_copy(self, interface: u32) -> bool {
+        // SAFETY: the context is live, and no pointer into the packet is kept.
+        unsafe { bpf_clone_redirect(self.0, interface, BPF_F_INGRESS.into()) == 0 }
+    }
+
+    #[inline(always)]
+    pub fn mark_as_own(self) {
+        // SAFETY: the context is live.
+        unsafe { (*self.0).priority = OWN_MARK }
+    }
+
+    /// Whether it was marked.
+    #[inline(always)]
+    pub fn take_own_mark(self) -> bool {
+        // SAFETY: the context is live.
+        let priority = unsafe { &mut (*self.0).priority };
+        let is_own = *priority == OWN_MARK;
+        if is_own {
+            *priority = 0;
+        }
+        is_own
+    }
+
+    /// Keeps the frame's first `length` bytes.
+    #[inline(always)]
+    pub fn cut_to(self, length: u32) -> bool {
+        // SAFETY: the context is live, and no pointer into the packet is kept.
+        unsafe { bpf_skb_change_tail(self.0, length, 0) == 0 }
+    }
+
+    /// For a checksum whose data grew by `difference`. One that the card is to complete is left to it.
+    #[inline(always)]
+    pub fn add_to_checksum(self, offset: u32, difference: u16) -> bool {
+        // SAFETY: the context is live, and no pointer into the packet is kept.
+        unsafe { bpf_l4_csum_replace(self.0, offset, 0, difference.into(), 0) == 0 }
     }
 
     /// The action that makes the frame arrive on `interface`.

@@ -8,7 +8,10 @@ use limiter_common::{
 };
 
 use super::bucket::{self, LiveBucket};
-use crate::raw::{atomic::Word, global::verified_once, maps::MAPPABLE};
+use crate::{
+    policy::settings,
+    raw::{atomic::Word, global::verified_once, maps::MAPPABLE},
+};
 
 /// A [`Budget`] in a map.
 #[repr(C)]
@@ -26,6 +29,11 @@ pub fn get(index: u16) -> Option<&'static LiveBucket> {
 #[inline(always)]
 pub fn admits(meter: &Meter, index: u16, now: Moment) -> bool {
     get(index).is_none_or(|budget| take(meter, &budget.state, 1, now))
+}
+
+#[inline(always)]
+pub fn admits_reply(now: Moment) -> bool {
+    admits(&settings().replies, state::REPLY_BUDGET, now)
 }
 
 /// Takes `units` from any word. A refusal makes no call, since floods are refused here.

@@ -1,9 +1,10 @@
 //! Where buckets are kept: a [`table`] of keys, with [`probation`] for those that find it full, and
-//! [`budgets`] for what belongs to no key.
+//! [`budgets`] for what belongs to no key. Challenged connections are in [`splices`].
 
 pub mod bucket;
 pub mod budgets;
 mod probation;
+pub mod splices;
 pub mod table;
 
 use limiter_common::{

@@ -32,6 +32,11 @@ impl Sum {
         (0..4).fold(self.0, |sum, _| (sum & 0xffff) + (sum >> 16)) as u16
     }
 
+    #[inline(always)]
+    pub fn less(self, other: Self) -> u16 {
+        (self + Self((!other.folded()).into())).folded()
+    }
+
     /// As a word whose first half is the checksum.
     #[inline(always)]
     pub fn in_first_half(self) -> u32 {

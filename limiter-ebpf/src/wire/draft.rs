@@ -2,10 +2,7 @@
 
 use bytemuck::{Zeroable, cast_slice};
 use limiter_common::state::{Address, Family};
-use network_types::{
-    eth::EthHdr,
-    ip::{Ipv4Hdr, Ipv6Hdr},
-};
+use network_types::{eth::EthHdr, ip::Ipv4Hdr};
 
 use super::{checksum::Sum, packet::Packet};
 use crate::raw::frame::Frame;
@@ -36,9 +33,14 @@ impl Draft {
             return is_unicast;
         }
         let loaded = frame.load(0, packet.network_offset.into(), &mut self.link);
+        self.turn_round();
+        loaded && (self.link[0] | self.link[6]) & 1 == 0
+    }
+
+    #[inline(always)]
+    pub fn turn_round(&mut self) {
         let (destination, rest) = self.link.split_at_mut(6);
         destination.iter_mut().zip(rest).for_each(|(ours, theirs)| core::mem::swap(ours, theirs));
-        loaded && (self.link[0] | self.link[6]) & 1 == 0
     }
 
     /// Fills in the IP header of a reply whose transport header and data have `length` bytes.
@@ -76,8 +78,7 @@ impl Draft {
         data_length: u32,
     ) -> Option<u32> {
         let network = u32::from(packet.network_offset);
-        let ip_length =
-            if packet.family == Family::V4 { Ipv4Hdr::LEN } else { Ipv6Hdr::LEN } as u32;
+        let ip_length = packet.family.ip_header_length();
         let transport = network + ip_length;
         let data = transport + transport_length;
         let stored = frame.blank(data + data_length, packet.transport_offset.into())

@@ -5,6 +5,7 @@ pub mod checksum;
 pub mod draft;
 mod ip;
 mod link;
+pub mod options;
 pub mod packet;
 pub mod parse;
 mod reader;

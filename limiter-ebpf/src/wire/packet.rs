@@ -5,7 +5,7 @@ use limiter_common::{
     settings::Kind,
     state::{Address, Family},
 };
-use network_types::ip::IpProto;
+use network_types::{ip::IpProto, tcp::TcpHdr};
 
 use crate::raw::frame::Frame;
 
@@ -30,7 +30,7 @@ pub struct Packet {
     /// How many packets on the wire this stands for.
     pub segments: u32,
     /// Where the IP header, the transport header and the payload start in the frame. They are known
-    /// only if `kind` shows a port.
+    /// only if `kind` shows a port, or is a path-MTU error.
     pub network_offset: u16,
     pub transport_offset: u16,
     pub payload_offset: u16,
@@ -65,6 +65,15 @@ impl Packet {
     #[inline(always)]
     pub fn header_length(&self) -> u32 {
         self.payload_offset.wrapping_sub(self.network_offset).into()
+    }
+
+    /// Of a TCP header. It wraps for one that is too short.
+    #[inline(always)]
+    pub fn options_length(&self) -> u32 {
+        self.payload_offset
+            .wrapping_sub(self.transport_offset)
+            .wrapping_sub(TcpHdr::LEN as u16)
+            .into()
     }
 
     /// Of a whole merged frame too.

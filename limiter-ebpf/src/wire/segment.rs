@@ -1,6 +1,7 @@
 //! Reading a TCP header, and writing one.
 
 use bytemuck::Zeroable;
+use limiter_common::tcp::ends::Ends;
 use network_types::tcp::TcpHdr;
 
 use super::{
@@ -16,6 +17,9 @@ pub const RST: u8 = 0x04;
 pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
 
+/// How the timestamp option starts, with its padding.
+const TIMESTAMPS: u32 = u32::from_ne_bytes([1, 1, 8, 10]);
+
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Segment {
@@ -23,6 +27,9 @@ pub struct Segment {
     pub ports: u32,
     pub sequence: u32,
     pub acknowledgement: u32,
+    pub window: u16,
+    /// The byte with the header's length, as it was read.
+    pub data_offset: u8,
     pub flags: u8,
 }
 
@@ -40,8 +47,36 @@ impl Segment {
             ports,
             sequence: u32::from_be(sequence),
             acknowledgement: u32::from_be(acknowledgement),
+            window: u16::from_be_bytes([bytes[14], bytes[15]]),
+            data_offset: bytes[12],
             flags: bytes[13],
         })
+    }
+
+    /// Taking its sender for the client.
+    #[inline(always)]
+    pub fn ends(&self, packet: &Packet) -> Ends {
+        let Packet { source, destination, family, .. } = *packet;
+        Ends { client: source, server: destination, family, ports: self.ports }
+    }
+
+    /// The three words after the ports, as on the wire.
+    #[inline(always)]
+    pub fn numbers(&self) -> [u32; 3] {
+        let rest = u32::from(self.data_offset) << 24 | u32::from(self.flags) << 16;
+        [self.sequence, self.acknowledgement, rest | u32::from(self.window)].map(u32::to_be)
+    }
+
+    #[inline(always)]
+    pub fn reply(&self, sequence: u32, acknowledgement: u32, flags: u8, window: u16) -> Self {
+        Self {
+            ports: self.ports.rotate_left(16),
+            sequence,
+            acknowledgement,
+            window,
+            data_offset: 0,
+            flags,
+        }
     }
 
     /// The sequence number that follows it. SYN and FIN count as one each.
@@ -54,65 +89,67 @@ impl Segment {
     /// The reset that a closed port would send.
     #[inline(always)]
     pub fn reset(&self, packet: &Packet) -> Self {
-        let ports = self.ports.rotate_left(16);
         if self.flags & ACK != 0 {
-            Self { ports, sequence: self.acknowledgement, acknowledgement: 0, flags: RST }
+            self.reply(self.acknowledgement, 0, RST, 0)
         } else {
-            Self { ports, sequence: 0, acknowledgement: self.end(packet), flags: RST | ACK }
+            self.reply(0, self.end(packet), RST | ACK, 0)
         }
     }
 
     /// Returns the header's length.
     #[inline(always)]
     pub fn write(&self, draft: &mut Draft, packet: &Packet) -> u32 {
-        self.write_with(draft, packet, &Stamps::NONE, (0, Sum::default()))
+        self.write_options(draft, packet, &OptionWords::NONE)
     }
 
-    /// The same for a segment with timestamps, and with data of this length and sum.
+    #[inline(always)]
+    pub fn write_options(&self, draft: &mut Draft, packet: &Packet, options: &OptionWords) -> u32 {
+        self.write_with(draft, packet, options, (0, Sum::default()))
+    }
+
+    /// The same for a segment with data of this length and sum.
     #[inline(always)]
     pub fn write_with(
         &self,
         draft: &mut Draft,
         packet: &Packet,
-        stamps: &Stamps,
+        options: &OptionWords,
         (data_length, data): (u32, Sum),
     ) -> u32 {
-        let length =
-            TcpHdr::LEN as u32 + if stamps.0[0] == 0 { 0 } else { size_of::<Stamps>() as u32 };
-        let window = if self.flags & RST == 0 { u8::MAX } else { 0 };
-        let mut header = [
-            self.ports,
-            self.sequence.to_be(),
-            self.acknowledgement.to_be(),
-            u32::from_ne_bytes([(length as u8 / 4) << 4, self.flags, window, window]),
-            0,
-        ];
+        let words = match options.0 {
+            // Only a timestamp can be zero.
+            [TIMESTAMPS, ..] => 3,
+            words => words.iter().filter(|&&word| word != 0).count(),
+        };
+        let length = (TcpHdr::LEN + 4 * words) as u32;
+        let [sequence, acknowledgement, rest] =
+            Self { data_offset: (length as u8 / 4) << 4, ..*self }.numbers();
+        let mut header = [self.ports, sequence, acknowledgement, rest, 0];
         let pseudo_header = Sum::of_pseudo_header(packet, TCP, length + data_length);
-        header[4] = (Sum::of(&header) + Sum::of(&stamps.0) + data + pseudo_header).in_first_half();
+        header[4] = (Sum::of(&header) + Sum::of(&options.0) + data + pseudo_header).in_first_half();
         draft.transport[..5].copy_from_slice(&header);
-        draft.transport[5..].copy_from_slice(&stamps.0);
+        draft.transport[5..].copy_from_slice(&options.0);
         draft.enclose(packet, TCP, length + data_length);
         length
     }
 }
 
-/// The timestamp option with its padding, or zeros.
+/// Options with their padding, and then zeros.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(transparent)]
-pub struct Stamps([u32; 3]);
+pub struct OptionWords(pub [u32; 3]);
 
-impl Stamps {
-    const NONE: Self = Self([0; 3]);
+impl OptionWords {
+    pub const NONE: Self = Self([0; 3]);
 
-    /// For a reply. The server's clock is not known here, so it repeats the last time that the
+    /// The server's clock is not known here, so it repeats the last time that the
     /// client saw. Every common stack puts the option first.
     #[inline(always)]
-    pub fn echoing(frame: impl Frame, packet: &Packet) -> Self {
-        const START: u32 = u32::from_ne_bytes([1, 1, 8, 10]);
+    pub fn echoing_timestamps(frame: impl Frame, packet: &Packet) -> Self {
         let offset = u32::from(packet.transport_offset) + TcpHdr::LEN as u32;
         match frame.copy::<[u8; 12]>(offset).map(bytemuck::cast::<_, [u32; 3]>) {
-            Some([START, theirs, ours]) if offset + 12 <= packet.payload_offset.into() => {
-                Self([START, ours, theirs])
+            Some([TIMESTAMPS, theirs, ours]) if offset + 12 <= packet.payload_offset.into() => {
+                Self([TIMESTAMPS, ours, theirs])
             }
             _ => Self::NONE,
         }

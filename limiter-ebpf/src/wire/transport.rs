@@ -105,5 +105,6 @@ pub fn other<R: Reader>(reader: R, packet: Packet, payload: Payload) -> Packet {
         }
         _ => Kind::Other,
     };
-    Packet { kind, ..packet }
+    const ICMP_LENGTH: u32 = 8;
+    payload.showing(packet, [0; 2], kind, ICMP_LENGTH)
 }

@@ -8,6 +8,7 @@ use super::napi::{NapiThread, UniqueName};
 use super::rows::{Row, Variant};
 
 pub struct Rig {
+    pub client: Namespace,
     pub server: Namespace,
     /// One for each CPU that receives.
     pub queues: Vec<Queue>,
@@ -30,7 +31,7 @@ impl Rig {
         if matches!(row.variant, Variant::SecondCpu { .. }) {
             queues.push(Queue::new(&client, &server, 1, first)?);
         }
-        Ok(Self { server, queues })
+        Ok(Self { client, server, queues })
     }
 
     /// A rig whose MAC address is not the frames'. They pass the XDP and ingress hooks and are then

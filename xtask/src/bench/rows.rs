@@ -95,7 +95,7 @@ pub fn all() -> Vec<Row> {
     ipv4.into_iter().chain(ipv6).chain(OTHERS).collect()
 }
 
-const REFUSED: Row = Row {
+pub const REFUSED: Row = Row {
     name: "refused, 1 source",
     family: Family::V4,
     sources: Sources::Known(1),

@@ -12,7 +12,7 @@ use super::initramfs;
 use super::kernel::Kernel;
 
 const BOOT_LIMIT: Duration = Duration::from_secs(120);
-const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// `panic=-1` ends a broken guest at once. The options after it only save time.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet loglevel=3 oops=panic panic=-1 \

@@ -25,5 +25,7 @@ impl Display for Top {
 }
 
 pub fn rule_label(rule: &RuleTotals) -> String {
-    format!("{}{}", Printable(&rule.name), if rule.dry_run { " (dry run)" } else { "" })
+    let challenged =
+        rule.challenged.map(|count| format!(" ({count} challenged)")).unwrap_or_default();
+    format!("{}{challenged}{}", Printable(&rule.name), if rule.dry_run { " (dry run)" } else { "" })
 }

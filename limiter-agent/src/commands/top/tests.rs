@@ -13,7 +13,13 @@ fn report(rules: &[(&str, u64)]) -> Top {
         .iter()
         .map(|&(name, refused)| {
             (
-                RuleTotals { name: name.into(), passed: refused * 10, refused, dry_run: false },
+                RuleTotals {
+                    name: name.into(),
+                    passed: refused * 10,
+                    refused,
+                    challenged: None,
+                    dry_run: false,
+                },
                 RefusedKey { rule: name.into(), key: LONGEST_KEY.into(), refused },
             )
         })

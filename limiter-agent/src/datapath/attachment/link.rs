@@ -1,16 +1,21 @@
 //! The programs on one interface.
 
-use std::{io, os::fd::AsFd};
+use std::{io, os::fd::AsFd, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
 
 use crate::{
     datapath::{
-        generation::Generation, hook::Hook, object::Program, pin::PinnedLink, sys,
+        generation::Generation,
+        hook::{Extra, Extras, Hook},
+        object::Program,
+        pin::PinnedLink,
+        sys,
         transaction::Transaction,
     },
-    interfaces::{Framing, Interface},
+    interfaces::{Filters, Framing, Interface},
+    kernel::Kernel,
     policy::Mode,
 };
 
@@ -28,8 +33,9 @@ pub struct Link {
     /// Never [`Mode::Auto`].
     pub mode: Mode,
     main: Hook,
-    /// While some rule counts requests.
-    http: Option<Hook>,
+    extras: Extras,
+    /// In place of the extras that splice, before Linux 6.6.
+    filters: Option<Arc<Filters>>,
 }
 
 pub fn main_program(generation: &Generation, mode: Mode, framing: Framing) -> Result<Program> {
@@ -42,10 +48,19 @@ pub fn main_program(generation: &Generation, mode: Mode, framing: Framing) -> Re
     })
 }
 
-/// `None` if no rule counts requests.
-pub fn http_program(generation: &Generation, framing: Framing) -> Result<Option<Program>> {
-    let name = if framing == Framing::Ip { "limiter_http_ip" } else { "limiter_http" };
-    generation.policy.counts_requests().then(|| generation.programs.get(name)).transpose()
+/// `None` if the generation has no use for it.
+pub fn extra_program(
+    generation: &Generation,
+    extra: Extra,
+    framing: Framing,
+) -> Result<Option<Program>> {
+    let is_needed = match extra {
+        Extra::Http => generation.policy.counts_requests(),
+        Extra::Outbound | Extra::Inbound => generation.splices.is_some(),
+    };
+    let name =
+        format!("limiter_{}{}", extra.name(), if framing == Framing::Ip { "_ip" } else { "" });
+    is_needed.then(|| generation.programs.get(&name)).transpose()
 }
 
 impl Link {
@@ -70,7 +85,12 @@ impl Link {
                     if !reasons.is_empty() {
                         log::info!("{name}: using {mode} mode, because {}", reasons.join("; and "));
                     }
-                    let link = Self { interface: interface.clone(), mode, main, http: None };
+                    if generation.splices.is_none() && Kernel::running() < Kernel::WITH_TCX {
+                        // An agent that crashed may have left them.
+                        Filters::remove(interface.index);
+                    }
+                    let (interface, extras) = (interface.clone(), Extras::new());
+                    let link = Self { interface, mode, main, extras, filters: None };
                     return link.prepare(generation);
                 }
                 Err(error) => reasons.push(explain(interface, mode, &error)),
@@ -81,65 +101,109 @@ impl Link {
     }
 
     pub(super) fn adopt(interface: &Interface, pinned: PinnedLink) -> Self {
-        let PinnedLink { mode, main, http, .. } = pinned;
-        Self { interface: interface.clone(), mode, main, http }
+        let PinnedLink { mode, main, extras, .. } = pinned;
+        Self { interface: interface.clone(), mode, main, extras, filters: None }
     }
 
     pub(super) fn as_pinned(&self) -> PinnedLink {
-        let Self { interface, mode, main, http } = self.clone();
-        PinnedLink { interface: interface.name, mode, main, http }
+        let Self { interface, mode, main, extras, .. } = self.clone();
+        PinnedLink { interface: interface.name, mode, main, extras }
     }
 
     /// Whether a swap could be undone.
     pub(super) fn can_be_put_back(&self) -> bool {
-        [&self.main].into_iter().chain(&self.http).all(|hook| hook.program.is_some())
+        [&self.main].into_iter().chain(self.extras.values()).all(|hook| hook.program.is_some())
     }
 
     /// False once the interface has gone or has another name, or someone has detached a link.
     pub fn is_attached(&self) -> bool {
         let is_on_it = |hook: &Hook| hook.interface().ok().flatten() == Some(self.interface.index);
         is_on_it(&self.main)
-            && self.http.iter().all(is_on_it)
+            && self.extras.values().all(is_on_it)
             && self.interface.still_has_its_name()
     }
 
-    /// What this becomes under `generation`, whose programs the kernel verifies now. If it needs an
-    /// HTTP program and has none, that is attached at once, until the result is dropped.
+    /// What this becomes under `generation`, whose programs the kernel verifies now. Any extra that it
+    /// needs and lacks is attached at once, until the result is dropped.
     pub(super) fn prepare(&self, generation: &Generation) -> Result<Self> {
-        let Interface { name, index, framing } = &self.interface;
-        let main = self.main.with(main_program(generation, self.mode, *framing)?);
-        let http = match (http_program(generation, *framing)?, &self.http) {
-            (None, _) => None,
-            (Some(program), Some(hook)) if hook.interface()?.is_some() => Some(hook.with(program)),
-            (Some(_), _) if self.main.interface()?.is_none() => None,
-            (Some(program), _) => {
-                let after = (self.mode == Mode::Tc).then(|| self.main.link.as_fd());
-                let link = sys::create_tcx_link(program.as_fd(), *index, after).with_context(|| {
-                    format!("cannot attach the HTTP program to {name}; unit = \"requests\" needs Linux 6.6 or later")
-                })?;
-                Some(Hook::new(link, program))
-            }
-        };
-        Ok(Self { interface: self.interface.clone(), mode: self.mode, main, http })
+        let (framing, is_gone) = (self.interface.framing, self.main.interface()?.is_none());
+        let main = self.main.with(main_program(generation, self.mode, framing)?);
+        let mut next = Self { main, extras: Extras::new(), filters: None, ..self.clone() };
+        let has_tcx = Kernel::running() >= Kernel::WITH_TCX;
+        for extra in Extra::ALL.into_iter().filter(|&extra| has_tcx || extra == Extra::Http) {
+            let hook = match (extra_program(generation, extra, framing)?, self.extras.get(&extra)) {
+                (Some(program), Some(hook)) if hook.interface()?.is_some() => hook.with(program),
+                (Some(program), _) if !is_gone => next.attach_extra(extra, program)?,
+                _ => continue,
+            };
+            next.extras.insert(extra, hook);
+        }
+        if !has_tcx && !is_gone && generation.splices.is_some() {
+            next.filters =
+                Some(self.filters.clone().map_or_else(|| self.install_filters(generation), Ok)?);
+        }
+        Ok(next)
     }
 
-    /// `next` is from [`Link::prepare`]. The HTTP program comes first, as the main one leaves rules to it.
+    fn attach_extra(&self, extra: Extra, program: Program) -> Result<Hook> {
+        let Interface { name, index, .. } = &self.interface;
+        let main = Some(&self.main).filter(|_| self.mode == Mode::Tc);
+        // The others must see a packet as the client numbered it.
+        let after = self.extras.get(&Extra::Http).or(main).map(|hook| hook.link.as_fd());
+        let link = match extra {
+            Extra::Http | Extra::Inbound => sys::create_tcx_link(program.as_fd(), *index, after),
+            Extra::Outbound => sys::create_tcx_egress_link(program.as_fd(), *index),
+        };
+        let link = link.with_context(|| match extra {
+            Extra::Http => format!("cannot attach the HTTP program to {name}; unit = \"requests\" needs Linux 6.6 or later"),
+            _ => format!("cannot attach the programs that a challenge needs to {name}"),
+        })?;
+        Ok(Hook::new(link, program))
+    }
+
+    /// They read no policy, so a reload leaves them as they are.
+    fn install_filters(&self, generation: &Generation) -> Result<Arc<Filters>> {
+        let Interface { name, index, framing } = &self.interface;
+        let program =
+            |extra| extra_program(generation, extra, *framing)?.context("nothing is spliced");
+        let [inbound, outbound] = [program(Extra::Inbound)?, program(Extra::Outbound)?];
+        let filters = Filters::install(*index, [inbound.as_fd(), outbound.as_fd()]).with_context(|| {
+            format!(
+                "cannot attach the programs that a challenge needs to {name}; before Linux 6.6 they \
+                 take cls_bpf and a clsact qdisc, which cannot stand beside an ingress one"
+            )
+        })?;
+        Ok(filters.into())
+    }
+
+    /// `next` is from [`Link::prepare`]. The extras come first, as the main program leaves work to them.
     pub(super) fn swap(&self, next: &Self, transaction: &mut Transaction) -> Result<()> {
         let name = &self.interface.name;
-        if let Some((http, next)) = self.http.as_ref().zip(next.http.as_ref())
-            && http.is_same_link(next)
-        {
-            http.swap(next, transaction)
-                .with_context(|| format!("cannot swap the HTTP program on {name}"))?;
+        for (extra, hook) in &self.extras {
+            if let Some(next) = next.extras.get(extra).filter(|next| hook.is_same_link(next)) {
+                hook.swap(next, transaction).with_context(|| {
+                    format!("cannot swap the {} program on {name}", extra.name())
+                })?;
+            }
         }
         self.main
             .swap(&next.main, transaction)
             .with_context(|| format!("cannot swap the program on {name}"))
     }
 
-    /// Detaches the HTTP program, if `next` has no use for it.
+    /// Detaches what `next` has no use for.
     pub(super) fn release(&self, next: &Self) -> io::Result<()> {
-        self.http.iter().filter(|_| next.http.is_none()).try_for_each(Hook::detach)
+        if self.filters.is_some() && next.filters.is_none() {
+            self.leave_filters(true);
+            Filters::remove(self.interface.index);
+        }
+        let mut unused = self.extras.iter().filter(|(extra, _)| !next.extras.contains_key(extra));
+        unused.try_for_each(|(_, hook)| hook.detach())
+    }
+
+    /// Whether they stay when this is dropped.
+    pub(super) fn leave_filters(&self, stay: bool) {
+        self.filters.iter().for_each(|filters| filters.set_stays(stay));
     }
 }
 

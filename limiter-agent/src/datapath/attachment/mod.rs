@@ -8,15 +8,15 @@ use anyhow::{Context, Result, ensure};
 use limiter_common::state::RuleId;
 use tokio::sync::watch;
 
-pub use self::link::{Link, Placement, http_program, main_program};
+pub use self::link::{Link, Placement, extra_program, main_program};
 use super::{
     generation::{Current, Generation},
-    pin::{self, Pin, PinnedLink, PinnedState},
+    pin::{self, Pin, PinnedLink, PinnedState, end},
     rule_table::RuleTable,
     store::Store,
     transaction::Transaction,
 };
-use crate::{interfaces::Interface, policy::Mode};
+use crate::{interfaces::Interface, policy::Mode, text::counted};
 
 pub struct Attachment {
     links: watch::Sender<Vec<Link>>,
@@ -109,7 +109,11 @@ impl Attachment {
         for link in unclaimed {
             let name = &link.interface;
             log::info!("ending what was pinned on {name}, which is gone or no longer named");
-            link.detach().unwrap_or_else(|error| log::warn!("cannot detach from {name}: {error}"));
+            match end(std::slice::from_ref(&link), generation.splices.as_deref()) {
+                Ok(0) => {}
+                Ok(closed) => log::info!("closed {} there", counted(closed, "spliced connection")),
+                Err(error) => log::warn!("cannot detach from {name}: {error:#}"),
+            }
         }
         if let Some((_, pin)) = self.inherited.take().zip(self.pin.as_ref()) {
             log::info!("adopted the buckets in {}", pin.folder().display());
@@ -138,6 +142,7 @@ impl Attachment {
         let new: Vec<_> = prepared.chain(fresh.into_iter().map(Ok)).collect::<Result<_>>()?;
         if let Some(pin) = &self.pin {
             pin.set_rule_table(&generation.table, transaction)?;
+            pin.set_splices(generation.splices.as_ref().map(|splices| &splices.maps), transaction)?;
         }
         self.pin_links(&new, transaction)?;
         old.iter().zip(&new).try_for_each(|(old, new)| old.swap(new, transaction))?;
@@ -151,13 +156,33 @@ impl Attachment {
 
     fn publish(&self, old: &[Link], new: Vec<Link>) {
         // First, or the links would look lost while a program that they no longer need is detached.
-        self.links.send_replace(new.clone());
+        self.set_links(new.clone());
         for (old, new) in old.iter().zip(&new) {
             // It is unpinned, so it goes anyway when nobody holds it open.
             if let Err(error) = old.release(new) {
-                log::warn!("cannot detach the HTTP program from {}: {error}", old.interface.name);
+                log::warn!("cannot detach an unused program from {}: {error}", old.interface.name);
             }
         }
+    }
+
+    fn set_links(&self, links: Vec<Link>) {
+        links.iter().for_each(|link| link.leave_filters(self.pin.is_some()));
+        self.links.send_replace(links);
+    }
+
+    /// Without a pin, ends enforcement and closes the spliced connections, and returns how many.
+    pub fn stop(&mut self, current: &Current) -> Result<u64> {
+        let Some(splices) = current.splices().filter(|_| self.pin.is_none()) else { return Ok(0) };
+        let links: Vec<_> = self
+            .links
+            .send_replace(Vec::new())
+            .iter()
+            .map(|link| {
+                link.leave_filters(true);
+                link.as_pinned()
+            })
+            .collect();
+        end(&links, Some(&splices))
     }
 
     /// Replaces any link to an interface of that name, unless it is attached after all.
@@ -173,13 +198,14 @@ impl Attachment {
             return Ok(link.mode);
         }
         // What is left of it would stand in the way.
-        lost.iter().try_for_each(|link| link.as_pinned().detach())?;
+        lost.iter().for_each(|link| link.leave_filters(true));
+        end(&lost.iter().map(Link::as_pinned).collect::<Vec<_>>(), None)?;
         let link = Link::attach(&current.generation(), interface, placement)?;
         let mode = link.mode;
         links.push(link);
         links.sort_by(|a, b| a.interface.name.cmp(&b.interface.name));
         Transaction::run(|transaction| self.pin_links(&links, transaction))?;
-        self.links.send_replace(links);
+        self.set_links(links);
         Ok(mode)
     }
 }

@@ -27,6 +27,8 @@ fn is_cacheable(rule: &Rule) -> bool {
         penalty: _,
         new_keys: _,
         shared: _,
+        // A key that is refused gets no cookie.
+        challenge: _,
         key,
         limit: Limit { unit, .. },
         requests,
@@ -42,7 +44,7 @@ fn is_cacheable(rule: &Rule) -> bool {
         Unit::Requests => false,
     };
     let ends_the_way = match action {
-        Action::Drop | Action::Reject => !dry_run,
+        Action::Drop | Action::Reject | Action::Truncate => !dry_run,
         Action::Respond => false,
     };
     key_needs_no_lookup && cost_is_in_the_headers && ends_the_way && requests.is_none()

@@ -17,7 +17,7 @@ use limiter_common::{
 use super::requests;
 use crate::{
     datapath::rule_table::RuleTable,
-    policy::{Action, KeyBy, OnRedisFailure, Policy, Rule, Unit},
+    policy::{Action, Challenge, KeyBy, OnRedisFailure, Policy, Rule, Unit},
 };
 
 /// Sizes the cache entries of a byte rule, since big packets wait longest.
@@ -63,6 +63,7 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
                 Action::Drop => kernel::Action::Drop,
                 Action::Reject => kernel::Action::Reject,
                 Action::Respond => kernel::Action::Respond,
+                Action::Truncate => kernel::Action::Truncate,
             },
             holds: rule.holds(),
             sharing: sharing(rule),
@@ -71,6 +72,10 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
             penalty: entry.penalty,
             groups: groups.fold(0, |bits, group| bits | 1 << group),
             new_keys: entry.new_keys.unwrap_or(Zeroable::zeroed()),
+            unchallenged: match rule.challenge {
+                Some(Challenge::Above(limit)) => limit.meter,
+                Some(Challenge::Always) | None => Zeroable::zeroed(),
+            },
             ..Zeroable::zeroed()
         };
     }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     datapath::{options::Options, store},
-    policy::{Addresses, Policy, Protocol, Unit},
+    policy::{Action, Addresses, Challenge, Policy, Protocol, Rule, Unit},
 };
 
 /// The settings that every generation of one agent has in common. `seeds` are an earlier agent's.
@@ -36,6 +36,7 @@ pub fn common(options: &Options, seeds: Option<Seeds>) -> Result<Settings> {
         seeds: seeds.unwrap_or(bytemuck::cast(random.map(|word| word | 1))),
         jiffy: Span::saturating_from(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()),
         cached_rules: if options.cache { RuleSet::ALL } else { RuleSet::NONE },
+        challenge_rules: if options.challenges { RuleSet::ALL } else { RuleSet::NONE },
         // Half full at most, so that few lines overflow.
         cache_ways: (2 * options.max_keys).next_multiple_of(WAYS as u32),
         probation_sets: store::probation_sets(options.max_keys),
@@ -54,6 +55,7 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
     for (position, group) in policy.groups.iter().enumerate() {
         group_keys[Slot::of_position(position).index()] = group_key(&group.name);
     }
+    let challenge_rules = common.challenge_rules & rules_where(policy, Rule::challenges);
     Settings {
         rule_count: policy.rules.len() as u32,
         has_lists: !(policy.allow.is_empty() && policy.deny.is_empty()),
@@ -68,6 +70,11 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
         request_rules: rules_where(policy, |rule| rule.requests.is_some()),
+        challenge_rules,
+        always_challenge_rules: challenge_rules
+            & rules_where(policy, |rule| rule.challenge == Some(Challenge::Always)),
+        repeat_rules: rules_where(policy, Rule::spares_repeats),
+        truncates: policy.rules.iter().any(|rule| rule.action == Action::Truncate),
         tcp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Udp),
         udp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Tcp),
         enforcing_rules: rules_where(policy, |rule| !rule.dry_run),

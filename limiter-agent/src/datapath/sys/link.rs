@@ -34,6 +34,11 @@ pub fn create_tcx_link(
     create_link(program, interface, bpf_attach_type::BPF_TCX_INGRESS, place, after)
 }
 
+/// First in line.
+pub fn create_tcx_egress_link(program: BorrowedFd, interface: u32) -> io::Result<OwnedFd> {
+    create_link(program, interface, bpf_attach_type::BPF_TCX_EGRESS, BPF_F_BEFORE, None)
+}
+
 /// Attaches `program` until the link, and any pin of it, is gone. Never replaces another program.
 fn create_link(
     program: BorrowedFd,

@@ -13,7 +13,8 @@ mod table;
 
 pub use self::{
     link::{
-        create_tcx_link, create_xdp_link, detach_link, link_info, open_pinned, pin, update_link,
+        create_tcx_egress_link, create_tcx_link, create_xdp_link, detach_link, link_info,
+        open_pinned, pin, update_link,
     },
     mapped::{Mapped, MappedWords},
     program::{load_btf, load_program, program_by_id, program_info, test_run},

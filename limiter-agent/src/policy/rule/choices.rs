@@ -29,6 +29,7 @@ pub enum Action {
     Drop,
     Reject,
     Respond,
+    Truncate,
 }
 
 #[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]

@@ -1,5 +1,6 @@
 //! One validated rule.
 
+pub mod challenge;
 pub mod choices;
 pub mod limit;
 mod ports;
@@ -12,8 +13,9 @@ use ipnet::IpNet;
 use limiter_common::http::{MAX_HEADERS, MAX_PATTERNS};
 
 use self::{
+    challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure, Protocol},
-    limit::{Algorithm, Limit},
+    limit::{Algorithm, Limit, Unit},
     ports::Ports,
     requests::{Requests, header_name},
 };
@@ -45,6 +47,7 @@ pub struct Rule {
     pub action: Action,
     pub penalty: Option<Duration>,
     pub new_keys: Option<Limit>,
+    pub challenge: Option<Challenge>,
     pub dry_run: bool,
     /// What the rule does while Redis is out of reach, if the fleet shares its buckets.
     pub shared: Option<OnRedisFailure>,
@@ -67,11 +70,18 @@ impl Rule {
                 section.error(keys::NEW_KEY_RATE, "a rule with one bucket for all has no new keys")
             );
         }
+        let protocol = protocol(section, &limit)?;
+        if action == Action::Truncate && protocol == Protocol::Tcp {
+            return Err(section.error(
+                keys::ACTION,
+                "only DNS over UDP can be truncated, and this rule is for TCP",
+            ));
+        }
         let prefix = |key, most| section.one(key, |text| prefix_length(text, most));
         Ok(Self {
             name: section.one(keys::NAME, name)?.unwrap_or_default(),
             ports: Ports::new(ports),
-            protocol: protocol(section, &limit)?,
+            protocol,
             to: narrowing(section, keys::TO)?.map(|items| reader.prefixes(items)).transpose()?,
             from: from(section, &key, reader)?,
             except: reader.addresses(section.items(keys::EXCEPT))?,
@@ -83,6 +93,7 @@ impl Rule {
             action,
             penalty: section.one(keys::PENALTY, values::duration)?,
             new_keys,
+            challenge: Challenge::parse(section, limit.unit)?,
             dry_run: section.switch(keys::DRY_RUN)?,
             shared: shared(section)?,
         })
@@ -95,7 +106,17 @@ impl Rule {
 
     /// Whether it sends replies.
     pub fn answers(&self) -> bool {
-        self.action != Action::Drop && !self.dry_run
+        (self.action != Action::Drop && !self.dry_run) || self.challenges()
+    }
+
+    /// A dry run challenges nobody.
+    pub fn challenges(&self) -> bool {
+        self.challenge.is_some() && !self.dry_run
+    }
+
+    /// Whether a repeated SYN could earn it a penalty, were that not known for a repeat.
+    pub fn spares_repeats(&self) -> bool {
+        self.limit.unit == Unit::Connections && self.penalty.is_some()
     }
 
     /// The name of the header that it keys by.

@@ -110,16 +110,22 @@ pub fn syn_flood(binary: &Path) -> Result<Vec<Figure>> {
     }";
     let limiter = |pair: &Pair| Agent::start(binary, &pair.server, rule).map(Some);
     let nftables = |pair: &Pair| pair.server.exec_with_input("nft", "-f -", table).map(|_| None);
-    let cases: [(&str, u32, Protect); 4] = [
-        ("with no flood", 0, &|_| Ok(None)),
-        ("unprotected", FLOOD_RATE, &|_| Ok(None)),
-        ("under nftables", FLOOD_RATE, &nftables),
-        ("under this limiter", FLOOD_RATE, &limiter),
+    let flood = |rate| Flood { rate, sources: FLOOD_SOURCES, keeps_alive: true };
+    let cases: [(&str, Flood, Protect); 4] = [
+        ("with no flood", flood(0), &|_| Ok(None)),
+        ("unprotected", flood(FLOOD_RATE), &|_| Ok(None)),
+        ("under nftables", flood(FLOOD_RATE), &nftables),
+        ("under this limiter", flood(FLOOD_RATE), &limiter),
     ];
-    let mut loads = cases.map(|_| Vec::new());
+    polite_client(&cases)
+}
+
+/// What wrk gets from nginx in each case.
+pub fn polite_client(cases: &[(&str, Flood, Protect)]) -> Result<Vec<Figure>> {
+    let mut loads: Vec<_> = cases.iter().map(|_| Vec::new()).collect();
     for _ in 0..TURNS {
-        for (loads, (name, rate, protect)) in loads.iter_mut().zip(cases) {
-            loads.push(flooded(rate, protect).context(name)?);
+        for (loads, &(name, flood, protect)) in loads.iter_mut().zip(cases) {
+            loads.push(flooded(flood, protect).with_context(|| name.to_owned())?);
         }
     }
     let figures = cases.iter().zip(loads).flat_map(|((name, ..), loads)| {
@@ -134,14 +140,23 @@ pub fn syn_flood(binary: &Path) -> Result<Vec<Figure>> {
     Ok(figures.collect())
 }
 
-type Protect<'a> = &'a (dyn Fn(&Pair) -> Result<Option<Agent>> + Sync);
+#[derive(Clone, Copy)]
+pub struct Flood {
+    /// SYNs a second.
+    pub rate: u32,
+    pub sources: u32,
+    /// Otherwise each of the client's requests takes a new connection.
+    pub keeps_alive: bool,
+}
+
+pub type Protect<'a> = &'a (dyn Fn(&Pair) -> Result<Option<Agent>> + Sync);
 
 const TURNS: u32 = 7;
 const FLOOD_RATE: u32 = 300_000;
 const FLOOD_SOURCES: u32 = 16;
 
 /// The flood is sent and received on nginx's CPU.
-fn flooded(rate: u32, protect: Protect) -> Result<Load> {
+fn flooded(Flood { rate, sources, keeps_alive }: Flood, protect: Protect) -> Result<Load> {
     let load = on_own_thread(|cpus| {
         let pair = Pair::new()?;
         // So that the server can answer the flood, as it could in life.
@@ -149,9 +164,10 @@ fn flooded(rate: u32, protect: Protect) -> Result<Load> {
         steer(&pair.client, "client0", cpus.client)?;
         steer(&pair.server, "server0", cpus.server)?;
         cpus::pin(cpus.server)?;
-        let (_nginx, _agent) = (Nginx::start(&pair.server, "", NO_LOG)?, protect(&pair)?);
+        let closing = if keeps_alive { "" } else { "keepalive_timeout 0;" };
+        let (_nginx, _agent) = (Nginx::start(&pair.server, closing, NO_LOG)?, protect(&pair)?);
         let from = |number: u32| {
-            SocketAddr::new(traffic::source(V4, number % FLOOD_SOURCES), 1024 + number as u16)
+            SocketAddr::new(traffic::source(V4, number % sources), 1024 + number as u16)
         };
         let syns: Vec<_> = (0..60_000)
             .map(|number| frames::tcp_syn(from(number), pair.link.server(V4, PORT)))

@@ -1,5 +1,6 @@
 //! Measurements that are not the cost of one packet.
 
+mod challenge;
 mod delay;
 mod fleet;
 mod http;
@@ -20,6 +21,9 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "fleet", run: fleet::run },
     Trial { name: "refusing requests", run: http::refusals },
     Trial { name: "SYN flood", run: http::syn_flood },
+    Trial { name: "answering a forged SYN", run: challenge::forged_syn },
+    Trial { name: "forged SYN flood", run: challenge::forged_flood },
+    Trial { name: "spliced connection", run: challenge::throughput },
     Trial { name: "scale", run: scale::run },
 ];
 

@@ -6,28 +6,15 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use clap::Args;
 use limiter_testbed::{Agent, Family, Pair, Signal, UdpSink};
+
+use super::Options;
 
 const PORT: u16 = 8080;
 const RATE: u64 = 10;
 const SECONDS: u64 = 5;
 const POLITE_RATE: u32 = 5;
 const ABUSIVE_RATE: u32 = 1000;
-
-#[derive(Args)]
-pub struct Options {
-    /// Where the agent attaches
-    #[arg(long, default_value = "auto", value_parser = ["auto", "native", "generic", "tc"])]
-    mode: String,
-}
-
-impl Options {
-    /// Leaves out the default, because the demo shows the shortest command that would do.
-    pub fn add_to(&self, flags: String) -> String {
-        if self.mode == "auto" { flags } else { format!("{flags} --mode {}", self.mode) }
-    }
-}
 
 pub fn run(binary: &Path, options: &Options) -> Result<()> {
     let Pair { client, server, link } = Pair::new()?;

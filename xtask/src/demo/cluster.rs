@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use limiter_testbed::{Fleet, Redis};
 
-use crate::demo::Options;
+use super::Options;
 
 const NODES: usize = 3;
 const RATE: u64 = 100;

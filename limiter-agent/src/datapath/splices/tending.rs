@@ -1,0 +1,134 @@
+//! Forgetting the connections that are over, and no others, and rotating the secret.
+//!
+//! The server's socket may be in a container or on another host, so the only way to learn of it that
+//! works everywhere is to ask it, with a keep-alive in the client's name.
+
+use std::{collections::HashMap, os::fd::AsFd, sync::atomic::Ordering::Relaxed};
+
+use anyhow::Result;
+use aya::maps::{self, MapData};
+use limiter_common::{
+    tcp::{
+        cookie::Epoch,
+        ends::Ends,
+        splice::{Splice, SpliceWords},
+    },
+    time::{Moment, Span},
+};
+
+use super::{Splices, frames::Frames};
+use crate::datapath::sys;
+
+const fn seconds(count: u64) -> Span {
+    Span(count * Span::SECOND.0)
+}
+
+/// A server that has not answered gets the SYN again, until the client is told that it failed.
+const RETRY_AFTER: Span = seconds(1);
+const GIVE_UP_AFTER: Span = seconds(30);
+const LEASE: Span = seconds(5);
+/// In case the last ACK was lost.
+const LINGER: Span = seconds(5);
+/// Less than the five minutes for which conntrack keeps a connection whose client has vanished.
+const PROBE_AFTER: Span = seconds(240);
+/// The same after the server's FIN, when conntrack keeps it for only one, or while the table is nearly
+/// full. Also between probes that get no answer.
+const PROBE_SOON: Span = seconds(10);
+/// A ban or a firewall can keep probes from a live socket, so silence says little.
+const LONGEST_SILENCE: Span = seconds(24 * 3600);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    pub open: u64,
+    /// Since the last census: handshakes that the server never answered, and packets that the kernel
+    /// could not rewrite.
+    pub unanswered: u64,
+    pub not_rewritten: u64,
+}
+
+/// Those that a server has left unanswered since it was last `heard`.
+#[derive(Clone, Copy)]
+struct Probes {
+    heard: u64,
+    first: Moment,
+    last: Moment,
+}
+
+#[derive(Default)]
+pub struct Tender {
+    epoch: Option<Epoch>,
+    probed: HashMap<Ends, Probes>,
+    is_crowded: bool,
+}
+
+impl Tender {
+    pub fn tend(&mut self, splices: &Splices, now: Moment) -> Result<Census> {
+        let epoch = Epoch::at(now);
+        if self.epoch.replace(epoch) != Some(epoch) {
+            splices.replace_secret(Epoch(epoch.0 + 2).secret_index())?;
+        }
+        let mut table: maps::HashMap<MapData, [u64; 5], SpliceWords> =
+            sys::open_as(splices.table.as_fd())?;
+        let mut forget = |ends, seen: &Splice<u64>| {
+            let key = bytemuck::cast(ends);
+            // The ports may have been used again since the batch was read.
+            let is_same = table
+                .get(&key, 0)
+                .map(Splice::from_words)
+                .is_ok_and(|splice| splice.heard == seen.heard);
+            is_same && table.remove(&key).is_ok()
+        };
+        splices.issuer.lease_ends.store((now + LEASE).0, Relaxed);
+        let (mut census, mut probed) = (Census::default(), HashMap::new());
+        splices.for_each(|ends, splice| {
+            let (silence, frames) = (now - Moment(splice.heard), Frames::of(ends, &splice));
+            match splice.pending() {
+                Some(handshake) if silence > GIVE_UP_AFTER => {
+                    if forget(ends, &splice) {
+                        census.unanswered += 1;
+                        splices.send(frames.reset_of_client(handshake))?;
+                    }
+                }
+                Some(handshake) if silence > RETRY_AFTER => {
+                    splices.send(frames.handshake(handshake))?;
+                }
+                Some(_) => {}
+                // The rules are judging its handshake at this moment.
+                None if splice.heard == 0 => {}
+                None if splice.is_over() => {
+                    if silence > LINGER {
+                        forget(ends, &splice);
+                    }
+                }
+                None => {
+                    census.open += 1;
+                    let is_ending = splice.has_server_finished != 0 || self.is_crowded;
+                    let patience = if is_ending { PROBE_SOON } else { PROBE_AFTER };
+                    if silence <= patience && splice.has_client_reset == 0 {
+                        return Ok(());
+                    }
+                    let earlier =
+                        self.probed.get(&ends).filter(|probes| probes.heard == splice.heard);
+                    let probes = match earlier.copied() {
+                        Some(probes)
+                            if now - probes.first > LONGEST_SILENCE && forget(ends, &splice) =>
+                        {
+                            return Ok(());
+                        }
+                        Some(probes) if now - probes.last < PROBE_SOON => probes,
+                        earlier => {
+                            splices.send(frames.probe())?;
+                            let first = earlier.map_or(now, |probes| probes.first);
+                            Probes { heard: splice.heard, first, last: now }
+                        }
+                    };
+                    probed.insert(ends, probes);
+                }
+            }
+            Ok(())
+        })?;
+        self.probed = probed;
+        self.is_crowded = census.open >= u64::from(splices.table.capacity()) * 3 / 4;
+        Ok(Census { not_rewritten: splices.issuer.failures.swap(0, Relaxed), ..census })
+    }
+}

@@ -1,0 +1,91 @@
+//! A client, and an agent in front of a listener.
+
+use std::{fs, net::SocketAddr};
+
+use anyhow::Result;
+use limiter_testbed::{Agent, Connection, Family, Listener, Pair, Sandbox, xdp::Mode};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
+pub const PORT: u16 = 8080;
+pub const CONFIG: &str = "/run/limiter.toml";
+pub const PIN: &str = "--pin /sys/fs/bpf/limiter";
+/// The rest of a rule that refuses nobody in these tests.
+pub const ALWAYS: &str = "rate = '1000/s'\nchallenge = 'always'";
+/// Enough for several segments, and for the windows to matter.
+pub const SOME_BYTES: usize = 300_000;
+
+pub struct Scene {
+    pub agent: Agent,
+    pub listener: Listener,
+    pub pair: Pair,
+}
+
+/// Each end verifies the other's checksums, and the client takes replies from native XDP.
+pub fn pair() -> Result<Pair> {
+    let pair = Pair::new()?;
+    pair.client.offload("client0", "gro on tx off rx off")?;
+    pair.server.offload("server0", "tx off rx off")?;
+    Ok(pair)
+}
+
+/// `rest` follows the start of a rule for connections to [`PORT`].
+pub fn write_rule(sandbox: &Sandbox, rest: &str) -> Result<()> {
+    let start = format!("[[rule]]\nname = 'web'\nport = {PORT}\nunit = 'connections'\n");
+    Ok(fs::write(sandbox.host_path(CONFIG), start + rest)?)
+}
+
+pub fn start(sandbox: &Sandbox, iface: &str, mode: Mode, flags: &str) -> Result<Agent> {
+    Agent::start_in(sandbox, &format!("--iface {iface} --mode {mode} --config {CONFIG} {flags}"))
+}
+
+/// On the server's end of `pair`.
+pub fn agent(pair: &Pair, mode: Mode, rule: &str, flags: &str) -> Result<Agent> {
+    let sandbox = Sandbox::new(BINARY, &pair.server)?;
+    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
+    write_rule(&sandbox, rule)?;
+    start(&sandbox, &pair.link.server_iface, mode, flags)
+}
+
+pub fn handshakes(agent: &Agent) -> Result<u64> {
+    agent.metric(r#"limiter_handshakes_total{rule="web"}"#)
+}
+
+pub fn failures(agent: &Agent, cause: &str) -> Result<u64> {
+    agent.metric(&format!(r#"limiter_failures_total{{cause="{cause}"}}"#))
+}
+
+impl Scene {
+    pub fn new(mode: Mode, rule: &str) -> Result<Self> {
+        Self::on(pair()?, mode, rule, "")
+    }
+
+    pub fn on(pair: Pair, mode: Mode, rule: &str, flags: &str) -> Result<Self> {
+        let listener = Listener::bind(&pair.server, PORT)?;
+        Ok(Self { agent: agent(&pair, mode, rule, flags)?, listener, pair })
+    }
+
+    pub fn server(&self, family: Family) -> SocketAddr {
+        self.pair.link.server(family, PORT)
+    }
+
+    pub fn connect(&self, family: Family, client: u8) -> Result<Connection> {
+        let from = self.pair.link.client_ip(family, client);
+        self.listener.connect(&self.pair.client, from, self.server(family))
+    }
+
+    /// SYNs that were challenged, cookies that came back, and connections that passed.
+    pub fn counts(&self) -> Result<[u64; 3]> {
+        let packets = |verdict| self.agent.packets("web", verdict);
+        Ok([packets("challenged")?, handshakes(&self.agent)?, packets("passed")?])
+    }
+
+    /// Drops the next packet that fits `what` on its way into the client, or out of it.
+    pub fn lose_one(&self, hook: &str, what: &str) -> Result<()> {
+        self.pair.client.nft(&format!(
+            "add table inet loss
+             add chain inet loss {hook} {{ type filter hook {hook} priority 0; }}
+             add rule inet loss {hook} {what} limit rate 1/day burst 1 packets drop"
+        ))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! Spliced connections, whose programs hang from a qdisc before Linux 6.6.
+
+use anyhow::Result;
+use limiter_testbed::xdp::Mode;
+use limiter_testbed::{Agent, Connection, Family, Listener, Namespace, Pair, Sandbox, Signal};
+
+use crate::checks::BINARY;
+
+const PORT: u16 = 8080;
+const RULE: &str = "--port 8080 --unit connections --rate 100 --max-keys 1024";
+
+fn connect_in_each_family(pair: &Pair, listener: &Listener) -> Result<Vec<Connection>> {
+    let connect = |family| {
+        let connection = listener.connect(
+            &pair.client,
+            pair.link.client_ip(family, 0),
+            pair.link.server(family, PORT),
+        )?;
+        connection.exchange(100_000)?;
+        Ok(connection)
+    };
+    Family::BOTH.map(connect).into_iter().collect()
+}
+
+fn filters(namespace: &Namespace, iface: &str) -> Result<String> {
+    Ok(namespace.exec("tc", &format!("filter show dev {iface} ingress"))?
+        + &namespace.exec("tc", &format!("filter show dev {iface} egress"))?)
+}
+
+/// Asserts that an agent on `iface` challenges what crosses the pair's link, and resets it at its stop.
+pub fn assert_challenges(pair: &Pair, iface: &str, mode: Mode) -> Result<()> {
+    let listener = Listener::bind(&pair.server, PORT)?;
+    let flags = format!("--iface {iface} --mode {mode} {RULE} --challenge always");
+    let agent = Agent::start(BINARY, &pair.server, &flags)?;
+    let connections = connect_in_each_family(pair, &listener)?;
+    assert_eq!(agent.metric(r#"limiter_handshakes_total{rule="default"}"#)?, 2);
+    agent.stop(Signal::SIGTERM)?.success()?;
+    assert_eq!(filters(&pair.server, iface)?, "");
+    connections.iter().try_for_each(Connection::assert_reset)
+}
+
+#[test]
+fn a_connection_outlives_a_crash_and_its_rule_with_a_pin_until_detach() -> Result<()> {
+    const PIN: &str = "--pin /sys/fs/bpf/limiter";
+    let pair = Pair::new()?;
+    let (sandbox, listener) =
+        (Sandbox::new(BINARY, &pair.server)?, Listener::bind(&pair.server, PORT)?);
+    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
+    let start = |challenge| {
+        Agent::start_in(&sandbox, &format!("--iface server0 {RULE} {PIN} --challenge {challenge}"))
+    };
+    start("always")?.stop(Signal::SIGKILL)?;
+    let connections = connect_in_each_family(&pair, &listener)?;
+    start("off")?.stop(Signal::SIGTERM)?.success()?;
+    connections.iter().try_for_each(|connection| connection.exchange(100_000))?;
+    assert!(sandbox.run(&format!("detach {PIN}"))?.success()?.contains("closed 2"));
+    assert_eq!(filters(&pair.server, "server0")?, "");
+    connections.iter().try_for_each(Connection::assert_reset)
+}
+
+#[test]
+fn a_transfer_survives_loss_and_a_smaller_path_mtu() -> Result<()> {
+    let (pair, client) = (Pair::new()?, Namespace::new()?);
+    let far = pair.behind_bad_path(&client, 40)?;
+    pair.client.offload("client0", "gro on tx off rx off")?;
+    pair.server.offload("server0", "tx off rx off")?;
+    let listener = Listener::bind(&pair.server, PORT)?;
+    let agent = Agent::start(
+        BINARY,
+        &pair.server,
+        &format!("--iface server0 --mode native {RULE} --challenge always"),
+    )?;
+    for family in Family::BOTH {
+        let from = far.client_ip(family, 0);
+        listener.connect(&client, from, pair.link.server(family, PORT))?.exchange(3_000_000)?;
+    }
+    assert_eq!(agent.metric(r#"limiter_handshakes_total{rule="default"}"#)?, 2);
+    assert!(pair.server.counter("TcpExtTCPSackRecovery")? > 0, "the server used no SACK block");
+    assert_eq!(pair.server.counter("TcpExtTCPSACKDiscard")?, 0);
+    Ok(())
+}

@@ -1,0 +1,30 @@
+//! Reading a TCP header's options.
+
+use bytemuck::{Zeroable, cast};
+use limiter_common::tcp::options::{Offer, Options};
+use network_types::tcp::TcpHdr;
+
+use super::packet::Packet;
+use crate::raw::{frame::Frame, global::verified_once};
+
+#[inline(always)]
+pub fn offset(packet: &Packet) -> u32 {
+    u32::from(packet.transport_offset) + TcpHdr::LEN as u32
+}
+
+#[inline(always)]
+pub fn read(frame: impl Frame, packet: &Packet, into: &mut Options) -> bool {
+    *into = Options::zeroed();
+    packet.options_length() == 0 || frame.load(offset(packet), packet.options_length(), &mut into.0)
+}
+
+#[inline(always)]
+pub fn offer(options: &Options) -> Offer {
+    cast(find_offer(options))
+}
+
+verified_once!(
+    fn find_offer(options: &Options) -> u32 {
+        cast(options.offer())
+    }
+);
