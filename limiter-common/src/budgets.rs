@@ -18,3 +18,8 @@ pub fn orphan_fragments() -> Meter {
 pub fn exempt_icmp() -> Meter {
     Meter::bucket(100, Duration::from_secs(1), 100).expect("it fills in a second")
 }
+
+/// The same for all such sources together.
+pub fn all_exempt_icmp() -> Meter {
+    Meter::bucket(6400, Duration::from_secs(1), 6400).expect("it fills in a second")
+}

@@ -122,6 +122,7 @@ pub struct Settings {
     pub replies: Meter,
     pub orphan_fragments: Meter,
     pub exempt_icmp: Meter,
+    pub all_exempt_icmp: Meter,
 }
 
 /// All of a policy but its address ranges. It is one map, because each page that a packet touches

@@ -74,6 +74,21 @@ impl Fleet {
         Ok(self.arrived(client)? - before)
     }
 
+    /// Until each has told Redis what it spent, and heard what the others did.
+    pub fn wait_until_synced(agents: &[&Agent]) -> Result<()> {
+        let rounds = || -> Result<Vec<u64>> {
+            agents.iter().map(|agent| agent.metric("limiter_redis_rounds_total")).collect()
+        };
+        for step in ["the nodes to report", "the nodes to hear of each other"] {
+            let before = rounds()?;
+            // The first round to end may have begun too early.
+            wait_until(step, || {
+                Ok(rounds()?.iter().zip(&before).all(|(now, then)| *now >= then + 2))
+            })?;
+        }
+        Ok(())
+    }
+
     /// How many of a client's datagrams have reached any node's socket.
     pub fn arrived(&mut self, client: u8) -> Result<u64> {
         self.nodes.iter_mut().map(|node| node.sink.count_from(Self::client_ip(client))).sum()

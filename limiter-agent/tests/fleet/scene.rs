@@ -58,23 +58,14 @@ impl Scene {
         self.agents.iter().try_for_each(|agent| wait_for_redis(agent, up))
     }
 
-    /// Until every node that can reach Redis has told it what it spent, and heard what the others did.
+    /// For every node that can reach Redis.
     pub fn wait_until_synced(&self) -> Result<()> {
         let agents = self.agents.iter().enumerate();
         let agents: Vec<_> = agents
             .filter(|&(node, agent)| self.cut_off != Some(node) && !agent.is_frozen())
+            .map(|(_, agent)| agent)
             .collect();
-        let rounds = || -> Result<Vec<u64>> {
-            agents.iter().map(|(_, agent)| agent.metric("limiter_redis_rounds_total")).collect()
-        };
-        for step in ["the nodes to report", "the nodes to hear of each other"] {
-            let before = rounds()?;
-            // The first round to end may have begun too early.
-            wait_until(step, || {
-                Ok(rounds()?.iter().zip(&before).all(|(now, then)| *now >= then + 2))
-            })?;
-        }
-        Ok(())
+        Fleet::wait_until_synced(&agents)
     }
 
     /// The node's packets to Redis vanish, while its clients still reach it.

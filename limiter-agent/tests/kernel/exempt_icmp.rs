@@ -104,3 +104,11 @@ fn icmp_is_not_limited_from_a_source_on_no_list_or_on_a_dry_run() {
         assert_eq!(frames.map(|frame| passed(&limiter, &frame, 300, NOW)), [300; 4], "{flags}");
     }
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn no_source_spends_anothers_budget_until_all_together_have_had_6400() {
+    let limiter = limiter(DENY_ALL);
+    let from = |host| passed(&limiter, &fragmentation_needed(&format!("192.0.2.{host}")), 101, NOW);
+    assert_eq!((1..=65).map(from).collect::<Vec<_>>(), [&[100; 64][..], &[0]].concat());
+}

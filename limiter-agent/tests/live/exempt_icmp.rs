@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use limiter_testbed::Family::{V4, V6};
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Namespace, UdpSink, frames, wait_until};
+use limiter_testbed::{UdpSink, frames, wait_until};
 
 use crate::injector::Injector;
 use crate::scene::{PORT, Scene};
@@ -25,13 +25,6 @@ fn with_first_client_banned(mode: Mode) -> Result<Injector> {
         injector.command(&format!("ban {address}"))?;
     }
     Ok(injector)
-}
-
-/// One of the stack's own counters, by the name that `nstat` gives it.
-fn received(namespace: &Namespace, counter: &str) -> Result<u64> {
-    let table = namespace.exec("nstat", &format!("-asz {counter}"))?;
-    let count = table.split_whitespace().skip_while(|&word| word != counter).nth(1);
-    Ok(count.with_context(|| format!("no {counter} in {table}"))?.parse()?)
 }
 
 fn a_banned_sources_path_mtu_errors_are_bounded_and_counted(mode: Mode) -> Result<()> {
@@ -54,12 +47,12 @@ fn path_mtu_errors_are_bounded(mut injector: Injector, list: &str) -> Result<()>
             vec![frames::icmp(injector.client(family, client), to, kind, code); SENT as usize]
         });
         injector.send(&unlisted)?;
-        assert_eq!(received(&server, counter)?, SENT);
+        assert_eq!(server.counter(counter)?, SENT);
 
         let started = Instant::now();
         injector.send(&listed)?;
         let most = 100 + (100.0 * started.elapsed().as_secs_f64()) as u64;
-        let arrived = received(&server, counter)? - SENT;
+        let arrived = server.counter(counter)? - SENT;
         assert!((100..=most).contains(&arrived), "{arrived} arrived, of at most {most}");
         exempt += arrived;
     }
@@ -75,7 +68,7 @@ fn a_solicitation_from_off_the_link_is_banned(mode: Mode) -> Result<()> {
     let mut injector = with_first_client_banned(mode)?;
     let to = injector.scene.pair.link.server_ip(V6);
     injector.send(&vec![frames::icmp(injector.client(V6, 0), to, 135, 0); 10])?;
-    assert_eq!(received(&injector.scene.pair.server, "Icmp6InNeighborSolicits")?, 0);
+    assert_eq!(injector.scene.pair.server.counter("Icmp6InNeighborSolicits")?, 0);
     assert_eq!((injector.exceptions("exempt_icmp")?, injector.listed("ban")?), (0, 10));
     Ok(())
 }

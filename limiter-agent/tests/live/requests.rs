@@ -188,7 +188,9 @@ fn an_admitted_request_that_is_sent_again_is_charged_once() -> Result<()> {
     let mut stream = site.connect(V4)?;
     lose(&site, "tcp sport 8080")?;
     let asking = thread::spawn(move || get(&mut stream, "/login"));
-    thread::sleep(Duration::from_millis(800));
+    wait_until("the request to be sent again", || {
+        Ok(site.pair.client.counter("TcpRetransSegs")? >= 2)
+    })?;
     stop_losing(&site)?;
     assert_eq!(asking.join().unwrap()?, 200);
     assert_eq!(site.statuses(V4, 2)?, [200, 429]);

@@ -1,6 +1,6 @@
 //! The HTTP program behind a proxy, on loopback, in a fleet, and through reloads and restarts.
 
-use std::{fs, thread::sleep, time::Duration};
+use std::fs;
 
 use anyhow::Result;
 use limiter_testbed::{
@@ -123,12 +123,12 @@ fn a_fleet_shares_a_limit_on_a_header() -> Result<()> {
     let _redis = Redis::start(&fleet.hub, "")?;
     let serve = |node: usize| Nginx::start(fleet.nodes[node].sandbox.namespace(), "", "");
     let _servers = [serve(0)?, serve(1)?];
-    let _agents = fleet.start_all(&format!(
+    let agents = fleet.start_all(&format!(
         "{TWO_LOGINS} --algorithm fixed-window --key header:X-Api-Key --from 10.0.0.0/8 --cluster --redis redis://{}",
         Fleet::HUB
     ))?;
     let ask = |(node, key)| {
-        sleep(Duration::from_millis(300));
+        Fleet::wait_until_synced(&[&agents[0], &agents[1]]).unwrap();
         curl(
             &fleet.hub,
             &format!("{STATUS} -H X-Api-Key:{key} http://{}/login", fleet.address_of(node)),

@@ -10,7 +10,6 @@ use limiter_common::{
     cache::{entry, is_live},
     counters::Exception,
     hash::place,
-    meter::State,
     rule::RuleSet,
     settings::Kind,
     state::Family,
@@ -21,7 +20,7 @@ use super::{context::Context, count, verdict::Verdict};
 use crate::{
     policy::settings,
     raw::{atomic::Word, global::verified_once},
-    store::budgets,
+    store::budgets::{self, SourceBudget},
     wire::packet::{Packet, TCP, UDP, is_extension},
 };
 
@@ -41,17 +40,10 @@ struct Datagram {
     end: Word,
 }
 
-/// A source that finds another's takes it over, full, so that nobody pays for someone else.
-#[repr(C)]
-struct OrphanBudget {
-    owner: Word,
-    state: Word,
-}
-
 #[map]
 static DATAGRAMS: Array<Datagram> = Array::with_max_entries(SLOTS, 0);
 #[map]
-static ORPHAN_BUDGETS: Array<OrphanBudget> = Array::with_max_entries(SLOTS, 0);
+static ORPHAN_BUDGETS: Array<SourceBudget> = Array::with_max_entries(SLOTS, 0);
 
 #[inline(always)]
 fn locate(packet: &Packet) -> Option<(&'static Datagram, u64)> {
@@ -65,11 +57,7 @@ fn locate(packet: &Packet) -> Option<(&'static Datagram, u64)> {
 #[inline(always)]
 fn orphan_budget(packet: &Packet) -> Option<&'static Word> {
     let source = settings().seeds.hash(packet.source.network(), packet.family);
-    let budget = ORPHAN_BUDGETS.get(place(source, SLOTS))?;
-    if budget.owner.swap(source) != source {
-        budget.state.set(State::FRESH.0);
-    }
-    Some(&budget.state)
+    Some(ORPHAN_BUDGETS.get(place(source, SLOTS))?.claim(source))
 }
 
 verified_once!(

@@ -19,7 +19,7 @@ use crate::{
     policy::settings,
     raw::{atomic::Word, global::verified_once},
     signals::signals,
-    store::budgets,
+    store::budgets::{self, SourceBudget},
     wire::packet::Packet,
 };
 
@@ -33,10 +33,13 @@ static BANS: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
 #[map]
 static BAN_FILTER: Array<u64> = Array::with_max_entries(bans::FILTER_WORDS, 0);
 
-/// Sources share these by their hash, so that forged ones cannot raise the total.
-const EXEMPTIONS_A_KIND: u32 = 64;
+/// For each of the two kinds of exempt ICMP.
+const EXEMPT_SOURCES: u32 = 1024;
 #[map]
-static EXEMPTIONS: Array<Word> = Array::with_max_entries(2 * EXEMPTIONS_A_KIND, 0);
+static EXEMPTIONS: Array<SourceBudget> = Array::with_max_entries(2 * EXEMPT_SOURCES, 0);
+/// So that forged sources cannot raise the total.
+#[map]
+static EXEMPT_TOTALS: Array<Word> = Array::with_max_entries(2, 0);
 
 /// How many ended entries a lookup sees past. They stay in a trie only while there is no agent.
 const MOST_NESTED: u32 = 4;
@@ -115,12 +118,14 @@ fn holds(trie: &Trie, source: Prefix) -> bool {
 verified_once!(
     fn take_exemption(packet: &Packet) -> bool {
         // Neighbours all have one /64, and anyone further away may have all of one.
-        let (source, first) = match packet.kind {
+        let (source, kind) = match packet.kind {
             Kind::OnLink => (packet.source, 0),
-            _ => (packet.source.network(), EXEMPTIONS_A_KIND),
+            _ => (packet.source.network(), 1),
         };
-        let index = first + place(settings().seeds.hash(source, packet.family), EXEMPTIONS_A_KIND);
-        let meter = &settings().exempt_icmp;
-        EXEMPTIONS.get(index).is_some_and(|word| budgets::take(meter, word, 1, clock::now()))
+        let (source, now) = (settings().seeds.hash(source, packet.family), clock::now());
+        let own = EXEMPTIONS.get(kind * EXEMPT_SOURCES + place(source, EXEMPT_SOURCES));
+        let (Some(own), Some(total)) = (own, EXEMPT_TOTALS.get(kind)) else { return false };
+        budgets::take(&settings().exempt_icmp, own.claim(source), 1, now)
+            && budgets::take(&settings().all_exempt_icmp, total, 1, now)
     }
 );

@@ -20,6 +20,25 @@ struct LiveBudget(LiveBucket, [u8; size_of::<Budget>() - size_of::<LiveBucket>()
 #[map]
 static BUDGETS: Array<LiveBudget> = Array::with_max_entries(state::BUDGETS, MAPPABLE);
 
+/// One of an array that sources share by their hash. A source that finds another's takes it over, full,
+/// so that nobody pays for someone else.
+#[repr(C)]
+pub struct SourceBudget {
+    owner: Word,
+    state: Word,
+}
+
+impl SourceBudget {
+    /// Its state, for the source with this hash.
+    #[inline(always)]
+    pub fn claim(&self, source: u64) -> &Word {
+        if self.owner.get() != source && self.owner.swap(source) != source {
+            self.state.set(State::FRESH.0);
+        }
+        &self.state
+    }
+}
+
 #[inline(always)]
 pub fn get(index: u16) -> Option<&'static LiveBucket> {
     BUDGETS.get(index.into()).map(|budget| &budget.0)

@@ -46,6 +46,7 @@ pub fn common(options: &Options, seeds: Option<Seeds>) -> Result<Settings> {
         shares: options.fleet,
         orphan_fragments: budgets::orphan_fragments(),
         exempt_icmp: budgets::exempt_icmp(),
+        all_exempt_icmp: budgets::all_exempt_icmp(),
         ..Settings::zeroed()
     })
 }
