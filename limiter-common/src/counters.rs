@@ -141,4 +141,4 @@ impl Counters {
 }
 
 /// How much of each CPU's context comes before its [`Counters`]. Only the kernel knows what it holds.
-pub const SCRATCH_BYTES: usize = 832;
+pub const SCRATCH_BYTES: usize = 840;

@@ -1,5 +1,7 @@
 //! The programs that the agent attaches. Most make a [`Hook`], and turn a verdict into an action.
 //! Those that end in `_ip` are for interfaces whose frames have no link header.
+//!
+//! aya wraps each in a function of its own, and without `inline` a large one would cost a call.
 
 use aya_ebpf::{
     bindings::{
@@ -28,26 +30,31 @@ use crate::{
 };
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn limiter_xdp(frame: XdpContext) -> u32 {
     at_xdp(Hook { frame: frame.into(), is_bare: false, place: Place::Driver })
 }
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn limiter_skb(frame: XdpContext) -> u32 {
     at_xdp(Hook { frame: frame.into(), is_bare: false, place: Place::Stack })
 }
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn limiter_skb_ip(frame: XdpContext) -> u32 {
     at_xdp(Hook { frame: frame.into(), is_bare: true, place: Place::Stack })
 }
 
 #[classifier]
+#[inline(always)]
 pub fn limiter_tc(frame: TcContext) -> i32 {
     at_tc(Hook { frame: frame.into(), is_bare: false, place: Place::Stack })
 }
 
 #[classifier]
+#[inline(always)]
 pub fn limiter_tc_ip(frame: TcContext) -> i32 {
     at_tc(Hook { frame: frame.into(), is_bare: true, place: Place::Stack })
 }
@@ -55,11 +62,13 @@ pub fn limiter_tc_ip(frame: TcContext) -> i32 {
 /// After the main hook, while some rule counts requests. Only at TC can a program send a response and
 /// also pass a reset to the server.
 #[classifier]
+#[inline(always)]
 pub fn limiter_http(frame: TcContext) -> i32 {
     at_tc(Hook { frame: frame.into(), is_bare: false, place: Place::Requests })
 }
 
 #[classifier]
+#[inline(always)]
 pub fn limiter_http_ip(frame: TcContext) -> i32 {
     at_tc(Hook { frame: frame.into(), is_bare: true, place: Place::Requests })
 }
@@ -99,12 +108,14 @@ fn tc_action(action: Action, frame: TcFrame) -> i32 {
 
 /// After our other programs at ingress, while there may be spliced connections.
 #[classifier]
+#[inline(always)]
 pub fn limiter_in(frame: TcContext) -> i32 {
     let frame = frame.into();
     tc_action(inbound::translate(frame, false), frame)
 }
 
 #[classifier]
+#[inline(always)]
 pub fn limiter_in_ip(frame: TcContext) -> i32 {
     let frame = frame.into();
     tc_action(inbound::translate(frame, true), frame)
@@ -112,12 +123,14 @@ pub fn limiter_in_ip(frame: TcContext) -> i32 {
 
 /// Likewise, at egress.
 #[classifier]
+#[inline(always)]
 pub fn limiter_out(frame: TcContext) -> i32 {
     let frame = frame.into();
     tc_action(outbound::translate(frame, false), frame)
 }
 
 #[classifier]
+#[inline(always)]
 pub fn limiter_out_ip(frame: TcContext) -> i32 {
     let frame = frame.into();
     tc_action(outbound::translate(frame, true), frame)
@@ -126,6 +139,7 @@ pub fn limiter_out_ip(frame: TcContext) -> i32 {
 /// Attached to nothing. The agent runs it on a frame that ends in an [`Injection`], and it returns
 /// whether that was sent. A packet socket could not make a frame arrive.
 #[classifier]
+#[inline(always)]
 pub fn limiter_inject(frame: TcContext) -> i32 {
     let frame = TcFrame::from(frame);
     let length = frame.len().wrapping_sub(size_of::<Injection>() as u32);
@@ -145,6 +159,7 @@ static ROUTES: Array<Route> = Array::with_max_entries(1, MAPPABLE);
 
 /// On the agent's own TAP, where held frames come back.
 #[classifier]
+#[inline(always)]
 pub fn limiter_release(frame: TcContext) -> i32 {
     let frame = TcFrame::from(frame);
     let route = frame.copy(0).and_then(|number| ROUTES.get(u32::from_be_bytes(number)));

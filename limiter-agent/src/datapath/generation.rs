@@ -9,7 +9,7 @@ use limiter_common::{
     counters::{Counters, SCRATCH_BYTES},
     http::Response,
     settings::Settings,
-    tcp::RECENT_SYN_LINES,
+    tcp::RECENT_SYNS,
 };
 use tokio::sync::watch;
 
@@ -61,7 +61,7 @@ impl Generation {
         // These are made when a rule first needs them, and then kept.
         let on_demand = [
             ("FLOWS", requests::FLOWS, policy.counts_requests()),
-            ("RECENT_SYNS", RECENT_SYN_LINES, !settings.repeat_rules.is_empty()),
+            ("RECENT_SYNS", RECENT_SYNS, !settings.repeat_rules.is_empty()),
         ];
         let new_maps = on_demand
             .into_iter()

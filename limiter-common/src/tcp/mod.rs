@@ -6,5 +6,5 @@ pub mod ends;
 pub mod options;
 pub mod splice;
 
-/// Cache lines in the table by which a retransmitted SYN is known. Each holds eight SYNs.
-pub const RECENT_SYN_LINES: u32 = 1 << 16;
+/// Words in the table by which a retransmitted SYN is known. Each SYN takes two.
+pub const RECENT_SYNS: u32 = 1 << 19;

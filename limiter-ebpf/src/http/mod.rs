@@ -88,7 +88,8 @@ verified_once!(
         exchange.segment =
             Segment::read(frame, packet).unwrap_or(Segment { flags: RST, ..Segment::zeroed() });
         context.take_rules(&class, class.rules & !class.rules.before(requests));
-        (context.probe.rule, context.now, context.is_repeat) = (RuleSet::NONE, clock::now(), false);
+        (context.probe.rule, context.now, context.syn) =
+            (RuleSet::NONE, clock::now(), Zeroable::zeroed());
         true
     }
 );

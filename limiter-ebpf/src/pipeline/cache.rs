@@ -11,7 +11,7 @@ use limiter_common::{
     heavy::Spot,
     rule::{Action, Rule, RuleSet},
     state::{Address, Family},
-    time::Moment,
+    time::{Moment, Span},
 };
 
 use super::{
@@ -45,6 +45,13 @@ pub fn look_up(packet: &Packet, context: &mut Context) -> Verdict {
     }
     core::hint::cold_path();
     search(packet, epoch, context)
+}
+
+/// Whether the refusal that was just found is sure to hold for longer than `span`.
+#[inline(always)]
+pub fn last_hit_outlasts(span: Span, context: &Context) -> bool {
+    let LastHit { until, in_jiffies, .. } = context.last_hit;
+    in_jiffies && until.saturating_sub(clock::jiffies()).wrapping_mul(settings().jiffy.0) > span.0
 }
 
 #[inline(always)]

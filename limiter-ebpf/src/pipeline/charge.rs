@@ -10,7 +10,7 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::{cache, context::Context, fleet, keys, queue};
+use super::{cache, context::Context, fleet, keys, queue, repeats};
 use crate::{
     policy::{self, settings},
     raw::global::verified_once,
@@ -93,27 +93,29 @@ fn charge_known(rule: &Rule, entry: Entry, units: u32, context: &mut Context) ->
         context.counters.fail(Failure::QueueFull, context.packet.segments);
         return RuleVerdict::Dropped;
     }
-    let (verdict, unsynced) =
-        match spend_or_penalise(rule, entry.bucket, units, now, is_spared(context)) {
-            Decision::Admit { backlog, .. } => {
-                (queue::delay(rule, before.state, backlog, context), units.into())
+    let mut is_spared = false;
+    let decision = spend_or_penalise(rule, entry.bucket, units, now, || {
+        is_spared = repeats::is_spared(context);
+        is_spared
+    });
+    let (verdict, unsynced) = match decision {
+        Decision::Admit { backlog, .. } => {
+            (queue::delay(rule, before.state, backlog, context), units.into())
+        }
+        Decision::Refuse { until } => {
+            if !settings().request_rules.is_empty() {
+                context.refused_until = until.max(refilled_at(rule, before.state, units, now));
             }
-            Decision::Refuse { until } => {
-                if !settings().request_rules.is_empty() {
-                    context.refused_until = until.max(refilled_at(rule, before.state, units, now));
-                }
-                // A key on probation has to keep asking for a place in the table, and the next SYN of one
-                // that was spared has to get here to earn the penalty.
-                if entry.probation.is_none() && !(is_spared(context) && before.penalty_ends <= now)
-                {
-                    cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
-                }
-                let starts_penalty = rule.penalty != Span::ZERO
-                    && until == now + rule.penalty
-                    && !is_spared(context);
-                (RuleVerdict::Dropped, if starts_penalty { PENALTY_FLAG } else { 0 })
+            // A key on probation has to keep asking for a place in the table, and the next SYN of one
+            // that was spared has to get here to earn the penalty.
+            if entry.probation.is_none() && !is_spared {
+                cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
             }
-        };
+            let starts_penalty =
+                rule.penalty != Span::ZERO && until == now + rule.penalty && !is_spared;
+            (RuleVerdict::Dropped, if starts_penalty { PENALTY_FLAG } else { 0 })
+        }
+    };
     if unsynced != 0 || entry.probation.is_some() {
         fleet::record(rule, unsynced, false, context);
     }
@@ -145,29 +147,23 @@ verified_once!(
     }
 );
 
-/// Whether the rule in hand is to start no penalty, since the packet is a repeated SYN.
-#[inline(always)]
-fn is_spared(context: &Context) -> bool {
-    !settings().repeat_rules.is_empty()
-        && context.is_repeat
-        && !(context.rules.only_first() & settings().repeat_rules).is_empty()
-}
-
 #[inline(always)]
 fn spend_or_penalise(
     rule: &Rule,
     bucket: &LiveBucket,
     units: u32,
     now: Moment,
-    is_spared: bool,
+    is_spared: impl FnOnce() -> bool,
 ) -> Decision {
     let (penalises, ends) = (rule.penalty != Span::ZERO, Moment(bucket.penalty_ends.get()));
     if penalises && now < ends {
         return Decision::Refuse { until: ends };
     }
     match spend(&rule.meter, &bucket.state, units, now) {
-        refused @ Decision::Refuse { .. } if is_spared => refused,
-        Decision::Refuse { .. } if penalises => {
+        refused @ Decision::Refuse { .. } if penalises => {
+            if is_spared() {
+                return refused;
+            }
             bucket.penalty_ends.set((now + rule.penalty).0);
             Decision::Refuse { until: now + rule.penalty }
         }

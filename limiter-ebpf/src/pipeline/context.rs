@@ -18,6 +18,7 @@ use limiter_common::{
 use crate::{
     clock,
     raw::maps::PerCpu,
+    store::syns::Syn,
     wire::{draft::Draft, packet::Packet, segment::Segment},
 };
 
@@ -71,8 +72,8 @@ pub struct Context {
     /// Its TCP header, if a challenge has read that.
     pub segment: Segment,
     pub options: Options,
-    /// It is a SYN that has come before.
-    pub is_repeat: bool,
+    /// If a rule spares repeats.
+    pub syn: Syn,
     /// Last, where the agent finds them.
     pub counters: Counters,
 }

@@ -43,15 +43,13 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
             frame,
             is_bare,
             #[inline(always)]
-            |packet| {
-                if repeats::matter(&packet) { None } else { Some(cache::look_up(&packet, context)) }
-            },
-        )
-        .flatten(),
+            |packet| cache::look_up(&packet, context),
+        ),
         _ => None,
     };
     if cached == Some(Verdict::Refused) {
         context.counters.totals.seen += 1;
+        repeats::note_in_place(frame, is_bare, context);
         return Verdict::Refused;
     }
     core::hint::cold_path();
@@ -73,7 +71,8 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
     if verdict == Verdict::Undecided {
         return act(hook, decide(frame, context), context);
     }
-    repeats::recall(frame, context);
+    repeats::identify(frame, context);
+    repeats::note(context);
     if verdict == Verdict::Rejected { reject::answer(frame, context) } else { verdict }
 }
 
@@ -89,10 +88,15 @@ fn decide(frame: impl Frame, context: &mut Context) -> Verdict {
     if verdict == Verdict::Undecided {
         verdict = challenge::screen(frame, context);
     }
-    if verdict != Verdict::Challenged {
-        repeats::recall(frame, context);
+    if verdict == Verdict::Challenged {
+        return verdict;
     }
-    if verdict == Verdict::Undecided { rules::apply(context) } else { verdict }
+    repeats::identify(frame, context);
+    if verdict == Verdict::Undecided {
+        verdict = rules::apply(context);
+    }
+    repeats::note(context);
+    verdict
 }
 
 #[inline(always)]

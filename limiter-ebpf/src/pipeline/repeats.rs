@@ -2,63 +2,96 @@
 //!
 //! It is still charged. A client could otherwise open connection after connection with one SYN.
 
-use aya_ebpf::{macros::map, maps::Array};
-use limiter_common::{hash::place, settings::Kind, tcp::RECENT_SYN_LINES};
+use bytemuck::Zeroable;
+use limiter_common::{settings::Kind, time::Span};
 
-use super::context::Context;
+use super::{cache, context::Context};
 use crate::{
     policy::{rules_for_port, settings},
-    raw::{atomic::Word, frame::Frame, global::verified_once, maps::MAPPABLE},
+    raw::{frame::Frame, global::verified_once},
+    store::syns::Syn,
     wire::{
         packet::Packet,
+        parse,
         segment::{ACK, Segment},
     },
 };
 
-/// One source's SYNs go to only this many lines, so that its flood displaces few of anyone else's.
-const LINES_A_SOURCE: u32 = 64;
+/// No common stack sends a SYN again after this long.
+const RETRIES_END: Span = Span(120 * Span::SECOND.0);
 
-/// Each line has the digests of its latest SYNs. The agent sizes it once a rule needs it.
-#[map]
-static RECENT_SYNS: Array<[Word; 8]> = Array::with_max_entries(1, MAPPABLE);
-
+/// The verifier leaves out all of this if not.
 #[inline(always)]
-pub fn matter(packet: &Packet) -> bool {
-    let rules = settings().repeat_rules;
-    !rules.is_empty()
-        && packet.kind == Kind::TcpOpening
-        && !(rules_for_port(packet.port) & rules).is_empty()
+fn are_spared() -> bool {
+    !settings().repeat_rules.is_empty()
 }
 
 #[inline(always)]
-pub fn recall(frame: impl Frame, context: &mut Context) {
-    if !settings().repeat_rules.is_empty() {
-        context.is_repeat = matter(&context.packet) && note_syn(frame, context);
+fn matters(packet: &Packet) -> bool {
+    packet.kind == Kind::TcpOpening
+        && !(rules_for_port(packet.port) & settings().repeat_rules).is_empty()
+}
+
+/// Gives the context its SYN.
+#[inline(always)]
+pub fn identify(frame: impl Frame, context: &mut Context) {
+    if are_spared() && !(matters(&context.packet) && identify_syn(frame, context)) {
+        context.syn = Syn::zeroed();
     }
 }
 
 verified_once!(
-    /// True if it was there already.
-    fn note_syn(frame: impl Frame, context: &Context) -> bool {
-        let (packet, seeds) = (&context.packet, &settings().seeds);
-        let Some(segment) = Segment::read(frame, packet) else { return false };
+    fn identify_syn(frame: impl Frame, context: &mut Context) -> bool {
+        let Some(segment) = Segment::read(frame, &context.packet) else { return false };
         let sequence =
             if segment.flags & ACK == 0 { segment.sequence } else { context.handshake.client };
-        let source = seeds.hash(packet.source, packet.family);
-        let ends = seeds.mix(seeds.mix(0, source), seeds.hash(packet.destination, packet.family));
-        let digest = seeds.mix(ends, u64::from(segment.ports) << 32 | u64::from(sequence));
-        let first = place(source, RECENT_SYN_LINES - LINES_A_SOURCE);
-        let Some(line) = RECENT_SYNS.get(first + place(digest, LINES_A_SOURCE)) else {
-            return false;
-        };
-        if line.iter().any(|word| word.get() == digest) {
-            return true;
-        }
-        line.iter().fold(digest, |newer, word| {
-            let older = word.get();
-            word.set(newer);
-            older
-        });
-        false
+        context.syn = Syn::new(&context.packet, segment.ports, sequence);
+        true
+    }
+);
+
+/// Due after the rules.
+#[inline(always)]
+pub fn note(context: &Context) {
+    if are_spared() {
+        context.syn.note();
+    }
+}
+
+/// Both of those, for a packet that the cache has refused without its being stored. There is no need
+/// if all its repeats will be refused likewise.
+#[inline(always)]
+pub fn note_in_place(frame: impl Frame, is_bare: bool, context: &Context) {
+    if are_spared() && !cache::last_hit_outlasts(RETRIES_END, context) {
+        core::hint::cold_path();
+        parse::plain(
+            frame,
+            is_bare,
+            #[inline(always)]
+            |packet| note_plain(frame, &packet),
+        );
+    }
+}
+
+#[inline(always)]
+fn note_plain(frame: impl Frame, packet: &Packet) {
+    if matters(packet)
+        && let Some(start) = frame.peek::<[u8; 8]>(packet.transport_offset.into())
+    {
+        let [ports, sequence]: [u32; 2] = bytemuck::cast(start);
+        Syn::new(packet, ports, u32::from_be(sequence)).note();
+    }
+}
+
+/// Whether the rule in hand is to start no penalty.
+#[inline(always)]
+pub fn is_spared(context: &Context) -> bool {
+    are_spared() && is_repeat(context)
+}
+
+verified_once!(
+    fn is_repeat(context: &Context) -> bool {
+        !(context.rules.only_first() & settings().repeat_rules).is_empty()
+            && context.syn.was_noted()
     }
 );

@@ -1,10 +1,12 @@
 //! Where buckets are kept: a [`table`] of keys, with [`probation`] for those that find it full, and
-//! [`budgets`] for what belongs to no key. Challenged connections are in [`splices`].
+//! [`budgets`] for what belongs to no key. Challenged connections are in [`splices`], and the
+//! latest SYNs in [`syns`].
 
 pub mod bucket;
 pub mod budgets;
 mod probation;
 pub mod splices;
+pub mod syns;
 pub mod table;
 
 use limiter_common::{
