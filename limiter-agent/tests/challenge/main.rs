@@ -1,7 +1,7 @@
 //! SYN cookies, truncated DNS replies and repeated SYNs: the real binary, with real sockets and servers.
 
 #[macro_use]
-#[path = "../shared/modes.rs"]
+#[path = "../common/modes.rs"]
 mod each_mode;
 
 mod agents;

@@ -3,7 +3,7 @@
 //! Most rules here refill so slowly that counts are exact however slow the machine is.
 
 #[macro_use]
-#[path = "../shared/modes.rs"]
+#[path = "../common/modes.rs"]
 mod each_mode;
 
 mod atomicity;

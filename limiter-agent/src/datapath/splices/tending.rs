@@ -16,7 +16,7 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::{Splices, frames::Frames};
+use super::{frames::Frames, table::Splices};
 use crate::datapath::sys;
 
 const fn seconds(count: u64) -> Span {

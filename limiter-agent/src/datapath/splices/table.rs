@@ -1,0 +1,135 @@
+//! The table of splices and the cookies' secrets, and closing what is in it.
+
+use std::{
+    io,
+    net::IpAddr,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{HashMap, MapData, MapError};
+use limiter_common::{
+    state::{Family, Key, RuleId},
+    tcp::{
+        cookie::{Issuer, SECRETS},
+        ends::Ends,
+        splice::{Splice, SpliceWords},
+    },
+    time::Moment,
+};
+
+use super::frames::Frames;
+use crate::datapath::{
+    clock::now,
+    object::{Object, Program},
+    sys::{self, Mapped, Table},
+};
+
+/// A source that is pushed out is only challenged again.
+const MOST_PROVEN: u32 = 1 << 16;
+
+/// What an earlier agent left in its pin.
+pub struct SpliceMaps {
+    pub table: OwnedFd,
+    pub issuer: OwnedFd,
+}
+
+pub struct Splices {
+    pub maps: SpliceMaps,
+    pub(super) table: Table<Ends, SpliceWords>,
+    pub(super) issuer: Mapped<Issuer<AtomicU64>>,
+    proven: OwnedFd,
+    inject: Program,
+}
+
+impl Splices {
+    pub fn create(capacity: u32) -> Result<Self> {
+        let object = Object::load(&[("SPLICES", capacity), ("PROVEN", MOST_PROVEN)], &[])?;
+        let own = |name| anyhow::Ok(object.map(name)?.try_clone_to_owned()?);
+        let splices =
+            Self::new(SpliceMaps { table: own("SPLICES")?, issuer: own("ISSUER")? }, &object)?;
+        (0..SECRETS).try_for_each(|index| splices.replace_secret(index))?;
+        Ok(splices)
+    }
+
+    pub fn adopt(maps: SpliceMaps) -> Result<Self> {
+        Self::new(maps, &Object::load(&[("PROVEN", MOST_PROVEN)], &[])?)
+    }
+
+    fn new(maps: SpliceMaps, object: &Object) -> Result<Self> {
+        Ok(Self {
+            table: Table::new(maps.table.as_fd()).context("the table of splices")?,
+            issuer: Mapped::new(maps.issuer.as_fd())?,
+            proven: object.map("PROVEN")?.try_clone_to_owned()?,
+            inject: object.link()?.get("limiter_inject")?,
+            maps,
+        })
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.table.capacity()
+    }
+
+    pub fn by_name(&self) -> [(&'static str, BorrowedFd<'_>); 3] {
+        let SpliceMaps { table, issuer } = &self.maps;
+        [("SPLICES", table.as_fd()), ("ISSUER", issuer.as_fd()), ("PROVEN", self.proven.as_fd())]
+    }
+
+    /// Zero if it has completed no challenge lately.
+    pub fn proven_for(&self, source: IpAddr) -> Result<Duration> {
+        let proven: HashMap<MapData, [u64; 3], u64> = sys::open_as(self.proven.as_fd())?;
+        let key = Key { address: source.into(), rule: RuleId(0), family: Family::of(source) };
+        match proven.get(&bytemuck::cast(key), 0) {
+            Err(MapError::KeyNotFound) => Ok(Duration::ZERO),
+            until => Ok((Moment(until?) - now()).into()),
+        }
+    }
+
+    pub(super) fn replace_secret(&self, index: usize) -> Result<()> {
+        for word in &self.issuer.secrets[index] {
+            word.store(getrandom::u64().map_err(anyhow::Error::msg)?, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn for_each(
+        &self,
+        mut visit: impl FnMut(Ends, Splice<u64>) -> Result<()>,
+    ) -> Result<()> {
+        self.table.for_each(|ends, words| visit(ends, Splice::from_words(words)))
+    }
+
+    pub fn is_empty(&self) -> Result<bool> {
+        let mut is_empty = true;
+        self.table.for_each(|_, _| {
+            is_empty = false;
+            io::Result::Ok(())
+        })?;
+        Ok(is_empty)
+    }
+
+    /// False if the interface would not take it.
+    pub(super) fn send(&self, mut frame: Vec<u8>) -> Result<bool> {
+        Ok(sys::test_run(self.inject.as_fd(), &mut frame).context("cannot send a segment")? != 0)
+    }
+
+    /// Resets both ends of each connection on an interface that `is_chosen`, and returns how many.
+    pub fn close(&self, is_chosen: impl Fn(u32) -> bool) -> Result<u64> {
+        let mut closed = 0;
+        self.for_each(|ends, splice| {
+            let is_live =
+                splice.pending().is_some() || (splice.shift().is_some() && !splice.is_over());
+            if is_live && is_chosen(splice.route().interface) {
+                let mut is_told = true;
+                for frame in Frames::of(ends, &splice).resets() {
+                    is_told &= self.send(frame)?;
+                }
+                closed += u64::from(is_told);
+            }
+            Ok(())
+        })?;
+        Ok(closed)
+    }
+}
