@@ -78,7 +78,7 @@ groups:
         expr: |
           sum without (verdict) (rate(limiter_packets_total{verdict="challenged"}[5m])) > 100
           and sum without (verdict) (rate(limiter_packets_total{verdict="challenged"}[5m]))
-          > 10 * rate(limiter_handshakes_total[5m])
+          > 10 * sum without (verdict) (rate(limiter_packets_total{verdict=~"passed|delayed"}[5m]))
         for: 10m
         labels:
           severity: warning

@@ -84,7 +84,7 @@ tests:
     input_series:
       - series: 'limiter_packets_total{instance="a",rule="web",verdict="challenged"}'
         values: 0+60000x9 600000+6000000x30
-      - series: 'limiter_handshakes_total{instance="a",rule="web"}'
+      - series: 'limiter_packets_total{instance="a",rule="web",verdict="passed"}'
         values: 0+60000x40
     alert_rule_test:
       - { alertname: LimiterForgedSynFlood, eval_time: 10m, exp_alerts: [] }
