@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-pub struct Lock(#[expect(dead_code, reason = "held while it is open")] File);
+pub struct Lock(File);
 
 impl Lock {
     /// On a folder, which is made if need be. `None` if another process holds it.
@@ -27,6 +27,13 @@ impl Lock {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough while a child that is being started has a copy of the descriptor.
+    fn drop(&mut self) {
+        self.0.unlock().ok();
     }
 }
 

@@ -15,7 +15,7 @@ use limiter_agent::{
     interfaces::Interface,
     policy::{Config, Flags, Mode, Policy},
 };
-use limiter_testbed::{Family::V4, Link, Pair, UdpSink, wait_until, with_fault};
+use limiter_testbed::{Family::V4, Link, Pair, UdpSink, wait_until, with_fault, xdp};
 
 const PIN: &str = "/sys/fs/bpf/limiter";
 const MAX_KEYS: u32 = 1024;
@@ -187,6 +187,11 @@ fn adoption_fails_at_any_step(max_keys: u32, calls: &[&str]) -> Result<()> {
                 with_fault(position, is_step, || scene.start(&mut datapath, &[0, 2]))?;
             // From here on there is no agent, so only what is pinned limits.
             drop(datapath);
+            if outcome.is_err() {
+                // A child that another test is starting holds every link for a moment, even a dropped one.
+                let is_free = || Ok(xdp::attached(&scene.pair.server, "server2")?.is_none());
+                wait_until("the new link to go", is_free)?;
+            }
             let expected = match outcome {
                 Ok(()) => [vec![NEW], vec![], vec![NEW]],
                 Err(_) => [vec![OLD], vec![OLD], vec![]],
