@@ -25,7 +25,7 @@ use limiter_testbed::{
 };
 use socket2::SockRef;
 
-use crate::scene::{ALWAYS, PIN, PORT, SOME_BYTES, Scene, failures, pair};
+use crate::scene::{self, ALWAYS, PIN, PORT, SOME_BYTES, Scene, failures, pair};
 
 fn abort(end: std::net::TcpStream) -> Result<()> {
     Ok(SockRef::from(&end).set_linger(Some(Duration::ZERO))?)
@@ -38,19 +38,7 @@ fn a_full_table_refuses_new_connections_until_old_ones_end_in_any_way() -> Resul
     let scene = Scene::on(pair()?, Mode::Generic, ALWAYS, &format!("--max-keys {ROOM}"))?;
     let fill = || (0..ROOM).map(|_| scene.connect(V4, 0)).collect::<Result<Vec<_>>>();
     let connections = fill()?;
-    let read = || {
-        anyhow::Ok(
-            scene
-                .pair
-                .client
-                .connect(scene.pair.link.client_ip(V4, 1), scene.server(V4))?
-                .read(&mut [0])?,
-        )
-    };
-    assert_eq!(
-        read().unwrap_err().downcast::<std::io::Error>()?.kind(),
-        ErrorKind::ConnectionReset
-    );
+    assert_eq!(scene::failure_of_connection(&scene.pair, V4, 1)?, ErrorKind::ConnectionReset);
     assert_eq!((failures(&scene.agent, "splices_full")?, scene.counts()?[2]), (1, ROOM as u64));
     scene.agent.wait_for_log("the table of spliced connections is full")?;
     wait_until("the census", || Ok(scene.agent.metric("limiter_splices")? == ROOM as u64))?;

@@ -30,20 +30,7 @@ fn a_refused_key_gets_no_cookie_and_only_a_handshake_earns_a_penalty(mode: Mode)
         )?;
         let first = scene.connect(V4, 0)?;
         for expected in [second, refused, refused] {
-            let read = || {
-                anyhow::Ok(
-                    scene
-                        .pair
-                        .client
-                        .connect(scene.pair.link.client_ip(V4, 0), scene.server(V4))?
-                        .read(&mut [0])?,
-                )
-            };
-            assert_eq!(
-                read().unwrap_err().downcast::<std::io::Error>()?.kind(),
-                expected,
-                "{penalty}"
-            );
+            assert_eq!(scene::failure_of_connection(&scene.pair, V4, 0)?, expected, "{penalty}");
         }
         assert_eq!((scene.counts()?, scene.agent.packets("web", "rejected")?), (counts, 3));
         first.exchange(SOME_BYTES)?;

@@ -1,6 +1,10 @@
 //! A client, and an agent in front of a listener.
 
-use std::{fs, net::SocketAddr};
+use std::{
+    fs,
+    io::{self, ErrorKind, Read},
+    net::SocketAddr,
+};
 
 use anyhow::Result;
 use limiter_testbed::{Agent, Connection, Family, Listener, Pair, Sandbox, xdp::Mode};
@@ -44,6 +48,13 @@ pub fn agent(pair: &Pair, mode: Mode, rule: &str, flags: &str) -> Result<Agent> 
     sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
     write_rule(&sandbox, rule)?;
     start(&sandbox, &pair.link.server_iface, mode, flags)
+}
+
+/// How a connection to [`PORT`] fails. A reset may come before `connect` has returned, or after.
+pub fn failure_of_connection(pair: &Pair, family: Family, client: u8) -> Result<ErrorKind> {
+    let (from, to) = (pair.link.client_ip(family, client), pair.link.server(family, PORT));
+    let read = || anyhow::Ok(pair.client.connect(from, to)?.read(&mut [0])?);
+    Ok(read().unwrap_err().downcast::<io::Error>()?.kind())
 }
 
 pub fn handshakes(agent: &Agent) -> Result<u64> {

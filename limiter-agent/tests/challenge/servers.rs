@@ -1,6 +1,6 @@
 //! Wherever the server is, and whatever it is.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 
 use anyhow::Result;
 use limiter_testbed::{Family, Family::V4, Link, Listener, Namespace, Nginx, xdp::Mode};
@@ -81,11 +81,8 @@ fn a_closed_port_resets_and_an_mptcp_listener_speaks_plain_tcp(mode: Mode) -> Re
     let agent = scene::agent(&pair, mode, ALWAYS, "")?;
     let ends =
         Family::BOTH.map(|family| (pair.link.client_ip(family, 0), pair.link.server(family, PORT)));
-    for (from, to) in ends {
-        // The reset may come before `connect` has returned.
-        let read = || anyhow::Ok(pair.client.connect(from, to)?.read(&mut [0])?);
-        let error = read().unwrap_err().downcast::<std::io::Error>()?;
-        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    for family in Family::BOTH {
+        assert_eq!(scene::failure_of_connection(&pair, family, 0)?, ErrorKind::ConnectionReset);
     }
     let listener = Listener::with_protocol(&pair.server, PORT, Protocol::MPTCP)?;
     for (from, to) in ends {

@@ -135,7 +135,7 @@ fn held_packets_meet_dnat_and_a_strict_reverse_path(mode: Mode) -> Result<()> {
          add chain ip nat published {{ type nat hook prerouting priority dstnat; }}
          add rule ip nat published iifname server0 meta mark 0 udp dport {PORT} dnat to {inside}\n"
     );
-    host.exec_with_input("nft", "-f -", &ruleset)?;
+    host.nft(&ruleset)?;
     let mut sink = UdpSink::bind(&container, 80)?;
     // Each from a port of its own, so that each must meet the rule.
     (0..10).try_for_each(|_| scene.send(V4, 0, 1))?;

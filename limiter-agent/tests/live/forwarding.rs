@@ -19,7 +19,7 @@ fn a_rule_names_the_port_before_dnat(mode: Mode) -> Result<()> {
          add chain ip nat published {{ type nat hook prerouting priority dstnat; }}
          add rule ip nat published udp dport {PORT} dnat to {inside}\n"
     );
-    host.exec_with_input("nft", "-f -", &ruleset)?;
+    host.nft(&ruleset)?;
 
     scene.sink = UdpSink::bind(&container, 80)?;
     scene.send(V4, 0, 25)?;

@@ -51,7 +51,7 @@ fn nftables_and_hashlimit_admit_the_same_packets() -> Result<()> {
     for (theirs, flags) in rows("nftables") {
         let chain = format!("type filter hook input priority 0; udp dport {PORT} {};", theirs[0]);
         let table = format!("table ip limits {{ chain input {{ {chain} }}; }}");
-        let expected = datagrams(|pair| pair.server.exec_with_input("nft", "-f -", &table))?;
+        let expected = datagrams(|pair| pair.server.nft(&table))?;
         assert_eq!(datagrams(|pair| ours(pair, flags))?, expected, "{flags}");
     }
     for (theirs, flags) in rows("hashlimit") {

@@ -155,7 +155,7 @@ fn lose(site: &Site, matching: &str) -> Result<String> {
     let table = format!(
         "table inet loss {{ chain input {{ type filter hook input priority 0; {matching} counter drop; }}; }}"
     );
-    site.pair.client.exec_with_input("nft", "-f -", &table)
+    site.pair.client.nft(&table)
 }
 
 fn stop_losing(site: &Site) -> Result<()> {

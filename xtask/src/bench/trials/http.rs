@@ -109,7 +109,7 @@ pub fn syn_flood(binary: &Path) -> Result<Vec<Figure>> {
         }
     }";
     let limiter = |pair: &Pair| Agent::start(binary, &pair.server, rule).map(Some);
-    let nftables = |pair: &Pair| pair.server.exec_with_input("nft", "-f -", table).map(|_| None);
+    let nftables = |pair: &Pair| pair.server.nft(table).map(|_| None);
     let flood = |rate| Flood { rate, sources: FLOOD_SOURCES, keeps_alive: true };
     let cases: [(&str, Flood, Protect); 4] = [
         ("with no flood", flood(0), &|_| Ok(None)),
