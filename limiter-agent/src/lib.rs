@@ -1,36 +1,24 @@
-//! The agent. A setting goes one way: text, then a validated [`policy`], then the [`datapath`]'s maps.
+//! The agent. It takes a validated policy from `limiter-policy`, and puts it in force.
 //!
-//! Imports run one way: `commands`, then `suggest`, then `agent` and `replay`, then `control` and `metrics`, then `enforcer`, `monitor`,
-//! `audit`, `bans`, `caps`, `doctor`, `fleet` and `delay`, then `datapath`, `events`, `interfaces`, `sockets` and `policy`.
+//! Each module imports only from those below it:
+//!
+//! | module | its job |
+//! |---|---|
+//! | [`cli`] | arguments, and printing |
+//! | `offline` | running a capture through the rules, attached to nothing |
+//! | `daemon` | start, reload and stop; the supervised tasks; the control socket and metrics |
+//! | `diagnose` | whether a policy suits this host, and why an interface refuses a mode |
+//! | [`features`] | the agent's half of bans, connection limits, delays, events and the fleet |
+//! | [`datapath`] | maps, programs, links and the pin |
+//! | [`host`] | netlink, sockets, interfaces, systemd and privileges |
 //!
 //! This library exists for the binary and its tests, and its items are internal. The product's
 //! interface is its commands, its configuration file, its routes and its metrics.
 
-mod agent;
-mod audit;
-pub mod bans;
-mod caps;
-pub mod commands;
-mod compression;
-mod control;
+pub mod cli;
+mod daemon;
 pub mod datapath;
-mod delay;
-mod doctor;
-mod enforcer;
-mod events;
-mod fleet;
-pub mod interfaces;
-mod kernel;
-mod lock;
-mod logging;
-mod memory;
-mod metrics;
-mod monitor;
-mod netlink;
-pub mod policy;
-mod privileges;
-mod replay;
-mod sockets;
-mod suggest;
-mod systemd;
-mod text;
+mod diagnose;
+pub mod features;
+pub mod host;
+mod offline;

@@ -1,5 +1,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    limiter_agent::commands::main()
+    limiter_agent::cli::main()
 }

@@ -18,6 +18,7 @@ use limiter_common::{
     state::Family,
     time::{Moment, Span},
 };
+use limiter_policy::Ports;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -26,7 +27,6 @@ use super::{
     store::Store,
     sys::{self, Table},
 };
-use crate::policy::Ports;
 
 #[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -8,13 +8,13 @@ use limiter_common::{
     meter::Decision,
     state::{Bucket, Key},
 };
+use limiter_policy::{KeyBy, Rule};
 
 use super::{
     encode::keys::{bucket_of, key_label},
     generation::Current,
     store::Store,
 };
-use crate::policy::{KeyBy, Rule};
 
 pub struct Level {
     pub rule: String,

@@ -21,7 +21,7 @@ use super::{
     object::Object,
     sys::{Mapped, Ring},
 };
-use crate::interfaces::Tap;
+use crate::host::interfaces::Tap;
 
 const SHARED: [&str; 3] = ["QUEUE", "HELD", "TICKETS"];
 

@@ -12,6 +12,7 @@ use limiter_common::{
     settings::Settings,
     tcp::RECENT_SYNS,
 };
+use limiter_policy::{Policy, Rule};
 use tokio::sync::watch;
 
 use super::{
@@ -24,7 +25,6 @@ use super::{
     stats::Stats,
     sys,
 };
-use crate::policy::{Policy, Rule};
 
 const CONTEXT_BYTES: usize = SCRATCH_BYTES + size_of::<Counters>();
 /// In the order of [`Heavy`], whose first is in the context. Each has a word of its own in front.

@@ -4,12 +4,12 @@ use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use anyhow::Result;
 use limiter_common::state::Key;
+use limiter_policy::{KeyBy, Rule};
 
 use super::{
     encode::keys::{key_label, key_of},
     generation::{Generation, Heavy},
 };
-use crate::policy::{KeyBy, Rule};
 
 /// How many of a table's counts are carried over a reload.
 const REMEMBERED_KEYS: usize = 4096;

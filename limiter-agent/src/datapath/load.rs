@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
+use limiter_policy::Policy;
 use tokio::sync::watch;
 
 use super::{
@@ -19,7 +20,7 @@ use super::{
     splices::Splices,
     sweeper::Sweeper,
 };
-use crate::{kernel, policy::Policy, privileges};
+use crate::host::{kernel, privileges};
 
 /// The first five each have one owner. The rest may be cloned.
 pub struct Datapath {

@@ -19,7 +19,7 @@ use bytemuck::Pod;
 use limiter_common::settings::Frozen;
 
 use super::sys::{self, Table};
-use crate::kernel::Kernel;
+use crate::host::kernel::Kernel;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/limiter.o"));
 
@@ -42,7 +42,7 @@ impl Object {
         let mut loader = EbpfLoader::new();
         // The programs read no kernel structures, so the kernel's own types can be freed.
         loader.btf(None);
-        crate::memory::release_freed();
+        crate::host::memory::release_freed();
         for &(map, entries) in sizes {
             loader.map_max_entries(map, entries);
         }

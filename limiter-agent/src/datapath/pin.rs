@@ -24,6 +24,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, IterableMap, MapData};
 use limiter_common::state::{BUDGETS, Bucket, Budget, Key};
+use limiter_policy::Mode;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
@@ -35,7 +36,7 @@ use super::{
     sys::{self, Table},
     transaction::Transaction,
 };
-use crate::{interfaces::Filters, kernel::Kernel, lock::Lock, policy::Mode};
+use crate::host::{interfaces::Filters, kernel::Kernel, lock::Lock};
 
 /// Changes with the meaning or size of anything in the folder. A release that changes it must still
 /// adopt every earlier one.
@@ -336,7 +337,7 @@ pub struct Detached {
 
 /// Ends pinned enforcement of any layout. An agent that is running sees the layout go, and stops.
 pub fn detach(folder: &Path) -> Result<Detached> {
-    crate::privileges::check()?;
+    crate::host::privileges::check()?;
     if !folder.try_exists()? {
         return Ok(Detached::default());
     }

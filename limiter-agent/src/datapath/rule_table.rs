@@ -10,9 +10,8 @@ use limiter_common::{
     state::{RULE_BUDGETS, RuleId},
     time::Span,
 };
+use limiter_policy::{Policy, Rule};
 use serde::{Deserialize, Serialize};
-
-use crate::policy::{Policy, Rule};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct RuleEntry {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use limiter_common::state::RuleId;
+use limiter_policy::Policy;
 use tokio::sync::watch;
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
     shared_buckets::SharedBuckets,
     store::handover,
 };
-use crate::{interfaces::Interface, policy::Policy};
+use crate::host::interfaces::Interface;
 
 pub struct Rules {
     pub(super) maps: SharedMaps,

@@ -11,6 +11,7 @@ use limiter_common::{
     command::{Command, Target},
     time::Moment,
 };
+use limiter_policy::Policy;
 
 use super::{
     generation::{Current, Generation},
@@ -19,7 +20,6 @@ use super::{
     store::Store,
     sys::Ring,
 };
-use crate::policy::Policy;
 
 /// The shared rules whose buckets no reload is rewriting.
 struct Active {

@@ -10,9 +10,9 @@ use limiter_common::{
     state::{Family, Key, RuleId},
     time::Span,
 };
+use limiter_policy::{KeyBy, Rule};
 
 use super::rule_table::RuleEntry;
-use crate::policy::{KeyBy, Rule};
 
 /// Of all that decides what a rule's buckets mean. Nodes share a bucket only if this is the same.
 pub type Digest = [u8; 8];

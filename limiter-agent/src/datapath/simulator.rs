@@ -18,6 +18,7 @@ use limiter_common::{
     state::Key,
     time::Moment,
 };
+use limiter_policy::{Mode, Policy};
 
 use super::{
     attachment::{Attachment, extra_program, main_program},
@@ -33,10 +34,7 @@ use super::{
     sweeper::Sweeper,
     sys::{self, Mapped},
 };
-use crate::{
-    interfaces::Framing,
-    policy::{Mode, Policy},
-};
+use crate::host::interfaces::Framing;
 
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;

@@ -4,8 +4,7 @@ use limiter_common::{
     counters::{Counters, Exception, Failure, List, RuleTraffic, Totals, Traffic, Verdict},
     rule::Slot,
 };
-
-use crate::policy::Policy;
+use limiter_policy::Policy;
 
 pub fn verdict_name(verdict: Verdict) -> &'static str {
     match verdict {

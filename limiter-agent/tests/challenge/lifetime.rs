@@ -12,13 +12,13 @@ use anyhow::Result;
 use aya::maps::{Array, Map, MapData};
 use limiter_agent::{
     datapath::{Datapath, Options, Placement, Splices, Tender, now},
-    interfaces::Interface,
-    policy::{self, Config, Flags},
+    host::interfaces::Interface,
 };
 use limiter_common::{
     tcp::cookie::{Epoch, Issuer},
     time::Span,
 };
+use limiter_policy::{Config, Flags};
 use limiter_testbed::{
     Connection, Family, Family::V4, Listener, Namespace, PacketSender, Pair, Signal, frames,
     wait_until, xdp::Mode,
@@ -78,7 +78,7 @@ fn with_own_clock(
         let mut datapath =
             Datapath::load(Arc::new(Config::load(&flags)?.policy), Options::new(1024), None)?;
         let placement =
-            Placement { mode: policy::Mode::Tc, explain: |_, _, error| error.to_string() };
+            Placement { mode: limiter_policy::Mode::Tc, explain: |_, _, error| error.to_string() };
         datapath.rules.start(
             &mut datapath.attachment,
             &[Interface::named("server0")?],

@@ -1,6 +1,6 @@
 //! Settings made of likely pieces in an unlikely order. Each is read, or refused in one clean line.
 
-use limiter_agent::policy::{Config, Flags};
+use limiter_policy::{Config, Flags};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 fn load(words: &[&str]) -> Result<Option<Config>, TestCaseError> {

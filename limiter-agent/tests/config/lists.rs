@@ -3,7 +3,7 @@
 use std::{fmt::Write, net::Ipv4Addr};
 
 use ipnet::IpNet;
-use limiter_agent::policy::{Config, Flags};
+use limiter_policy::{Config, Flags};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use crate::{Folder, assert_mentions};

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use etherparse::{TcpHeader, TcpOptionElement::*, TransportHeader};
-use limiter_agent::{
-    datapath::{Options, Outcome, Simulator},
-    policy::Mode,
-};
+use limiter_agent::datapath::{Options, Outcome, Simulator};
 use limiter_common::counters::Verdict;
+use limiter_policy::Mode;
 
 use crate::{MAX_KEYS, START, limiter, packets::*, policy, reject::reply};
 

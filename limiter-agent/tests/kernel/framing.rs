@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use limiter_agent::{
-    datapath::{Options, Simulator},
-    policy::Mode,
-};
+use limiter_agent::datapath::{Options, Simulator};
+use limiter_policy::Mode;
 
 use crate::{MAX_KEYS, limiter, packets::*, passed, policy};
 

@@ -1,10 +1,8 @@
 //! Damaged frames, against a second parser and across the program's own ways of parsing.
 
 use etherparse::{Ipv6ExtensionSlice, NetSlice, SlicedPacket, TransportSlice};
-use limiter_agent::{
-    datapath::{Options, Outcome, Simulator},
-    policy::Mode,
-};
+use limiter_agent::datapath::{Options, Outcome, Simulator};
+use limiter_policy::Mode;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::TestRunner};
 
 use crate::{

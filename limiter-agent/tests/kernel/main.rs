@@ -30,10 +30,8 @@ mod verifier;
 
 use std::time::Duration;
 
-use limiter_agent::{
-    datapath::{Options, Outcome, Simulator},
-    policy::{Config, Flags, Policy},
-};
+use limiter_agent::datapath::{Options, Outcome, Simulator};
+use limiter_policy::{Config, Flags, Policy};
 
 /// The clock's reading when a test starts.
 const START: Duration = Duration::from_secs(1000);

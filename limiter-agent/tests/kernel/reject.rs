@@ -5,11 +5,9 @@ use std::time::Duration;
 use etherparse::{
     Icmpv4Type, Icmpv6Type, NetHeaders, PacketHeaders, TcpHeader, TransportHeader, icmpv4, icmpv6,
 };
-use limiter_agent::{
-    datapath::{Options, Outcome, Simulator},
-    policy::Mode,
-};
+use limiter_agent::datapath::{Options, Outcome, Simulator};
 use limiter_common::counters::Verdict;
+use limiter_policy::Mode;
 
 use crate::{MAX_KEYS, START, limiter, packets::*, policy};
 

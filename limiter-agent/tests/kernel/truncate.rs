@@ -1,10 +1,8 @@
 //! The replies of `action = "truncate"`.
 
 use etherparse::TransportHeader;
-use limiter_agent::{
-    datapath::{Options, Outcome, Simulator},
-    policy::Mode,
-};
+use limiter_agent::datapath::{Options, Outcome, Simulator};
+use limiter_policy::Mode;
 
 use crate::{MAX_KEYS, START, packets::*, policy, reject::reply};
 

@@ -3,10 +3,8 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
-use limiter_agent::{
-    datapath::{Datapath, Options, Placement},
-    policy::{Mode, Policy},
-};
+use limiter_agent::datapath::{Datapath, Options, Placement};
+use limiter_policy::{Mode, Policy};
 use limiter_testbed::Namespace;
 
 use crate::{MAX_KEYS, file_policy};

@@ -10,11 +10,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use limiter_agent::{
-    bans::{Bans, Choice, Kind, Terms},
     datapath::{Datapath, Options, Placement, detach},
-    interfaces::Interface,
-    policy::{Config, Flags, Mode, Policy},
+    features::bans::{Bans, Choice, Kind, Terms},
+    host::interfaces::Interface,
 };
+use limiter_policy::{Config, Flags, Mode, Policy};
 use limiter_testbed::{Family::V4, Link, Pair, UdpSink, wait_until, with_fault, xdp};
 
 const PIN: &str = "/sys/fs/bpf/limiter";

@@ -3,10 +3,8 @@
 use std::{thread, time::Duration};
 
 use anyhow::Result;
-use limiter_agent::{
-    datapath::{Options, Outcome, Simulator},
-    policy::{Config, Flags},
-};
+use limiter_agent::datapath::{Options, Outcome, Simulator};
+use limiter_policy::{Config, Flags};
 use limiter_testbed::{Agent, Family::V4, Nginx, Pair, UdpSink, frames};
 
 use crate::{

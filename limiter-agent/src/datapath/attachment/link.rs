@@ -4,6 +4,7 @@ use std::{io, os::fd::AsFd, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use aya_obj::generated::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
+use limiter_policy::Mode;
 
 use crate::{
     datapath::{
@@ -14,9 +15,10 @@ use crate::{
         sys,
         transaction::Transaction,
     },
-    interfaces::{Filters, Framing, Interface},
-    kernel::Kernel,
-    policy::Mode,
+    host::{
+        interfaces::{Filters, Framing, Interface},
+        kernel::Kernel,
+    },
 };
 
 /// How to attach.

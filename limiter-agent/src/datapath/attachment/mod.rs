@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use limiter_common::state::RuleId;
+use limiter_policy::{Mode, text::counted};
 use tokio::sync::watch;
 
 pub use self::link::{Link, Placement, extra_program, main_program};
@@ -16,7 +17,7 @@ use super::{
     store::Store,
     transaction::Transaction,
 };
-use crate::{interfaces::Interface, policy::Mode, text::counted};
+use crate::host::interfaces::Interface;
 
 pub struct Attachment {
     links: watch::Sender<Vec<Link>>,

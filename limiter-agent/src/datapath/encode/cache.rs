@@ -7,8 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use limiter_common::{rule::RuleSet, state::Address};
-
-use crate::policy::{Action, Addresses, KeyBy, Policy, Rule, Unit};
+use limiter_policy::{Action, Addresses, KeyBy, Policy, Rule, Unit};
 
 /// The kernel finds NAT64's addresses by their first bits, which no mask may hide.
 const SHORTEST_V6_MASK: u8 = 32;

@@ -7,9 +7,9 @@ use limiter_common::{
     state::{Key, RuleId},
     tcp::ends::Ends,
 };
+use limiter_policy::{Addresses, KeyBy, Policy, PrefixSet, Rule};
 
 use super::{keys::of_group, rules::masks};
-use crate::policy::{Addresses, KeyBy, Policy, PrefixSet, Rule};
 
 fn members(addresses: &Addresses, policy: &Policy) -> PrefixSet {
     let groups = addresses.groups.iter().flat_map(|&group| &policy.groups[group].prefixes);

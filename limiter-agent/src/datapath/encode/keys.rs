@@ -7,13 +7,10 @@ use limiter_common::{
     command::Target,
     state::{Address, Family, Key, RuleId},
 };
+use limiter_policy::{Group, KeyBy, Policy, Rule, text};
 
 use super::rules::{group_key, masks};
-use crate::{
-    datapath::rule_table::RuleEntry,
-    policy::{Group, KeyBy, Policy, Rule},
-    text,
-};
+use crate::datapath::rule_table::RuleEntry;
 
 /// An address, a prefix, a group's name, or `all`.
 pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {

@@ -7,9 +7,9 @@ use limiter_common::{
     ranges::{Class, FAN_OUT, Listing, Node, Range, RangeV4, RangeV6, Shape},
     rule::RuleSet,
 };
+use limiter_policy::{Addresses, Policy};
 
 use super::sets::rules_where;
-use crate::policy::{Addresses, Policy};
 
 /// Everything that names an address.
 #[derive(Clone, Copy, Default, Eq, Hash, PartialEq)]

@@ -5,9 +5,9 @@ use limiter_common::{
     http::{Digest, Pattern, Patterns, Response},
     rule::{RuleSet, Slot},
 };
+use limiter_policy::{Action, Policy, Requests, Rule};
 
 use super::sets::rules_where;
-use crate::policy::{Action, Policy, Requests, Rule};
 
 /// How many connections the program remembers the last request of.
 pub const FLOWS: u32 = 65_536;

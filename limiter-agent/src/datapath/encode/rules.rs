@@ -9,16 +9,16 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use limiter_common::{
     cache::CacheClock,
-    rule::{self as kernel, Charge, MAX_RULES, RuleSet, Sharing, Slot, Subject},
+    rule::{
+        Charge, MAX_RULES, RuleSet, Sharing, Slot, Subject, {self as kernel},
+    },
     settings::Settings,
     state::{Address, RuleId},
 };
+use limiter_policy::{Action, Challenge, KeyBy, OnRedisFailure, Policy, Rule, Unit};
 
 use super::requests;
-use crate::{
-    datapath::rule_table::RuleTable,
-    policy::{Action, Challenge, KeyBy, OnRedisFailure, Policy, Rule, Unit},
-};
+use crate::datapath::rule_table::RuleTable;
 
 /// Sizes the cache entries of a byte rule, since big packets wait longest.
 const FULL_PACKET: u32 = 1500;

@@ -1,8 +1,7 @@
 //! Sets of rules, as bits.
 
 use limiter_common::rule::RuleSet;
-
-use crate::policy::{Policy, Rule};
+use limiter_policy::{Policy, Rule};
 
 pub fn rules_where(policy: &Policy, holds: impl Fn(&Rule) -> bool) -> RuleSet {
     let chosen = policy.rules.iter().enumerate().filter(|(_, rule)| holds(rule));

@@ -10,6 +10,7 @@ use limiter_common::{
     settings::{Kind, Settings},
     time::Span,
 };
+use limiter_policy::{Action, Addresses, Challenge, KeyBy, Policy, Protocol, Rule, Unit};
 use nix::time::{ClockId, clock_getres};
 
 use super::{
@@ -18,10 +19,7 @@ use super::{
     rules::{charge, group_key},
     sets::rules_where,
 };
-use crate::{
-    datapath::{options::Options, store},
-    policy::{Action, Addresses, Challenge, KeyBy, Policy, Protocol, Rule, Unit},
-};
+use crate::datapath::{options::Options, store};
 
 /// The settings that every generation of one agent has in common. `seeds` are an earlier agent's.
 pub fn common(options: &Options, seeds: Option<Seeds>) -> Result<Settings> {

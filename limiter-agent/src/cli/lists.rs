@@ -1,0 +1,280 @@
+//! `ban`, `unban`, `allow` and `unallow`: through the agent, or with none, in its folder.
+
+use std::{
+    path::PathBuf,
+    str::FromStr,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+use ipnet::IpNet;
+use limiter_policy::{ConfigError, Ports, parse_duration, parse_prefix, read_standard_input};
+
+use super::output::Output;
+use crate::{
+    daemon::control::{
+        Addition, Client, NoAgent, NoAnswer, Request, Withdrawal, folder,
+        reports::{Done, Entry, Explanation},
+    },
+    diagnose::audit::Session,
+    features::bans::{Choice, DEFAULT_OWNER, Kind, Terms},
+};
+
+const LONGEST_OWNER: usize = 64;
+const LONGEST_REASON: usize = 500;
+/// An agent that is starting or stopping has its folder and no socket.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Subcommand)]
+pub enum Change {
+    /// Drop the packets of some prefixes
+    Ban {
+        #[command(flatten)]
+        adding: Adding,
+        /// Only TCP and UDP to these ports, such as 80,443
+        #[arg(long, value_name = "PORTS")]
+        port: Vec<Ports>,
+        /// Even if that cuts off this SSH session
+        #[arg(long)]
+        force: bool,
+        /// Also end their open TCP connections, on this host and in its containers
+        #[arg(long)]
+        close: bool,
+    },
+    /// End bans
+    Unban {
+        #[command(flatten)]
+        removing: Removing,
+        /// Only take these out of the bans that name ports
+        #[arg(long, value_name = "PORTS")]
+        port: Vec<Ports>,
+    },
+    /// Pass everything from some prefixes
+    Allow(Adding),
+    /// End allowances
+    Unallow {
+        #[command(flatten)]
+        removing: Removing,
+        /// Even if that cuts off this SSH session
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Where {
+    #[command(flatten)]
+    pub client: Client,
+    /// With no agent running, work on this folder
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone)]
+enum Argument {
+    Prefix(IpNet),
+    StandardInput,
+}
+
+impl FromStr for Argument {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "-" { Ok(Self::StandardInput) } else { parse_prefix(text).map(Self::Prefix) }
+    }
+}
+
+#[derive(Args)]
+pub struct Subject {
+    /// Prefixes or addresses, or - for a list on standard input; all change, or none
+    #[arg(value_name = "PREFIX", required = true)]
+    arguments: Vec<Argument>,
+    #[command(flatten)]
+    place: Where,
+}
+
+#[derive(Args)]
+pub struct Adding {
+    #[command(flatten)]
+    subject: Subject,
+    /// End it after this long, such as 10min
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    lasts: Option<Duration>,
+    /// Its owner. Each owner's entry stands alone
+    #[arg(long, value_name = "OWNER", default_value = DEFAULT_OWNER, value_parser = owner)]
+    by: String,
+    /// A note for `list`, `explain` and `events`
+    #[arg(long, value_name = "TEXT", value_parser = reason, allow_hyphen_values = true)]
+    reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Removing {
+    #[command(flatten)]
+    subject: Subject,
+    /// Only this owner's [default: every owner's]
+    #[arg(long, value_name = "OWNER", value_parser = owner)]
+    by: Option<String>,
+}
+
+fn owner(text: &str) -> Result<String, String> {
+    let fits = (1..=LONGEST_OWNER).contains(&text.trim().chars().count());
+    fits.then(|| text.trim().into())
+        .ok_or(format!("an owner has from 1 to {LONGEST_OWNER} characters"))
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    let fits = text.chars().count() <= LONGEST_REASON;
+    fits.then(|| text.into()).ok_or(format!("a reason has at most {LONGEST_REASON} characters"))
+}
+
+/// `None` for all of them, which makes a ban of every IP packet.
+fn joined(lists: Vec<Ports>) -> Option<Ports> {
+    lists.into_iter().reduce(Ports::with).filter(|ports| !ports.is_any())
+}
+
+impl Change {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Ban { adding, port, force, close } => {
+                let (addition, place) = adding.addition(Kind::Ban, joined(port))?;
+                if !force {
+                    guard_own_session(&addition)?;
+                }
+                place.send(&Request::Addition(Addition { closes: close, ..addition }))
+            }
+            Self::Allow(adding) => {
+                let (addition, place) = adding.addition(Kind::Allowance, None)?;
+                place.send(&Request::Addition(addition))
+            }
+            Self::Unban { removing, port } => {
+                let (withdrawal, place) = removing.withdrawal(Kind::Ban, joined(port))?;
+                place.send(&Request::Withdrawal(withdrawal))
+            }
+            Self::Unallow { removing, force } => {
+                let (withdrawal, place) = removing.withdrawal(Kind::Allowance, None)?;
+                if !force {
+                    guard_own_allowance(&withdrawal, &place.client)?;
+                }
+                place.send(&Request::Withdrawal(withdrawal))
+            }
+        }
+    }
+}
+
+fn guard_own_session(Addition { prefixes, terms, .. }: &Addition) -> Result<()> {
+    let Some(Session { client, port, .. }) = Session::own() else { return Ok(()) };
+    let spares_port =
+        terms.ports.as_ref().zip(port).is_some_and(|(ports, port)| !ports.contains(port));
+    if !spares_port && prefixes.iter().any(|prefix| prefix.contains(&client)) {
+        bail!(
+            "that would cut off this SSH session, which comes from {client}; add --force to ban it anyway"
+        );
+    }
+    Ok(())
+}
+
+fn guard_own_allowance(
+    Withdrawal { prefixes, choice, .. }: &Withdrawal,
+    agent: &Client,
+) -> Result<()> {
+    let Some(Session { client, port, .. }) = Session::own() else { return Ok(()) };
+    let Ok(known) = agent.ask::<Explanation>(&Request::Explain(client)) else { return Ok(()) };
+    let is_ended = |it: &Entry| {
+        prefixes.contains(&it.prefix) && choice.by.as_ref().is_none_or(|by| *by == it.by)
+    };
+    let has_port =
+        |ban: &Entry| ban.ports.as_ref().zip(port).is_none_or(|(ports, port)| ports.contains(port));
+    let (allowances, bans) = (&known.lists.allowances, &known.lists.bans);
+    let is_bare =
+        known.allow.is_empty() && !allowances.is_empty() && allowances.iter().all(is_ended);
+    if is_bare && !known.dry_run && (!known.deny.is_empty() || bans.iter().any(has_port)) {
+        bail!(
+            "that would cut off this SSH session, since {client} is denied or banned; add --force to do it anyway"
+        );
+    }
+    Ok(())
+}
+
+impl Subject {
+    fn prefixes(&self) -> Result<Vec<IpNet>> {
+        let mut prefixes = Vec::new();
+        for argument in &self.arguments {
+            match argument {
+                Argument::Prefix(prefix) => prefixes.push(*prefix),
+                Argument::StandardInput => prefixes.extend(read_standard_input()?),
+            }
+        }
+        if prefixes.is_empty() {
+            return Err(ConfigError::new(
+                "standard input holds no prefixes, so nothing was changed",
+            )
+            .into());
+        }
+        prefixes.sort_unstable();
+        prefixes.dedup();
+        Ok(prefixes)
+    }
+}
+
+impl Adding {
+    fn addition(self, kind: Kind, ports: Option<Ports>) -> Result<(Addition, Where)> {
+        let Self { subject, lasts, by, reason } = self;
+        let terms = Terms { by, ports, reason: reason.filter(|reason| !reason.is_empty()) };
+        Ok((
+            Addition { kind, prefixes: subject.prefixes()?, lasts, terms, closes: false },
+            subject.place,
+        ))
+    }
+}
+
+impl Removing {
+    fn withdrawal(self, kind: Kind, ports: Option<Ports>) -> Result<(Withdrawal, Where)> {
+        let (prefixes, choice) = (self.subject.prefixes()?, Choice { by: self.by, ports });
+        Ok((Withdrawal { kind, prefixes, choice }, self.subject.place))
+    }
+}
+
+impl Where {
+    /// The folder to turn to after the agent's socket gave `error`, or else that error.
+    pub fn fall_back(&self, error: anyhow::Error) -> Result<&PathBuf> {
+        match &self.state_dir {
+            Some(folder) if error.is::<NoAgent>() => Ok(folder),
+            None if error.is::<NoAgent>() => {
+                bail!("{error}, or work on its folder with --state-dir")
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn send(&self, request: &Request) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let folder = match self.client.ask::<Done>(request) {
+                Ok(done) => return self.output.print(&done),
+                // It was stopping. A change does no harm if it is made twice.
+                Err(error)
+                    if error.is::<NoAnswer>()
+                        && self.state_dir.is_some()
+                        && started.elapsed() < PATIENCE =>
+                {
+                    continue;
+                }
+                Err(error) => self.fall_back(error)?,
+            };
+            if let Some(done) = folder::change(folder, request)? {
+                return self.output.print(&done);
+            } else if started.elapsed() > PATIENCE {
+                bail!(
+                    "an agent is using {}, and has another socket; name that with --control",
+                    folder.display()
+                );
+            }
+            sleep(Duration::from_millis(50));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The commands that are one request to a running agent.
+
+use std::{fmt::Display, net::IpAddr};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use limiter_policy::parse_prefix;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::output::Output;
+use crate::{
+    daemon::control::{
+        Client, Request, UNKNOWN,
+        reports::{Done, Explanation, Status},
+    },
+    diagnose::audit::Session,
+};
+
+#[derive(Subcommand)]
+pub enum Remote {
+    /// Show the interfaces, rules, counters and table use
+    Status(Common),
+    /// Say whether an address is refused, for how long, and by what
+    Explain(OfAddress),
+    /// Give an address full buckets and end its penalties
+    Refill(OfAddress),
+    /// Read the configuration again; all of it applies, or none
+    Reload {
+        /// Even if that cuts off this SSH session, or gives up an interface for an absent one
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(Args)]
+pub struct Common {
+    #[command(flatten)]
+    client: Client,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+pub struct OfAddress {
+    /// An address, or a key as `top` shows it
+    #[arg(value_name = "ADDR", value_parser = |text: &str| parse_prefix(text).map(|key| key.addr()))]
+    address: IpAddr,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Common {
+    fn show<T: DeserializeOwned + Display + Serialize>(self, request: Request) -> Result<()> {
+        self.output.print(&self.client.ask::<T>(&request)?)
+    }
+
+    fn reload(self, forces: bool) -> Result<()> {
+        match self.client.ask::<Done>(&Request::ReloadFrom { session: Session::own(), forces }) {
+            // The agent is from before an upgrade.
+            Err(error) if error.to_string().starts_with(UNKNOWN) => {
+                self.show::<Done>(Request::Reload)
+            }
+            done => self.output.print(&done?),
+        }
+    }
+}
+
+impl Remote {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Status(common) => common.show::<Status>(Request::Status),
+            Self::Explain(of) => of.common.show::<Explanation>(Request::Explain(of.address)),
+            Self::Refill(of) => of.common.show::<Done>(Request::Refill(of.address)),
+            Self::Reload { force, common } => common.reload(force),
+        }
+    }
+}

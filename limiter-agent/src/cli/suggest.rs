@@ -1,0 +1,33 @@
+//! `suggest`: a rule that fits a capture.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use limiter_policy::{Ports, Unit, parse_choice};
+
+use super::{capture, output::Output};
+use crate::offline::suggest::Survey;
+
+#[derive(Args)]
+pub struct Suggest {
+    /// A pcap or pcapng file, or - for standard input
+    capture: PathBuf,
+    /// The ports to protect [default: the one that most sources send to]
+    #[arg(long, value_name = "PORTS")]
+    port: Vec<Ports>,
+    /// packets, bytes, connections or requests [default: connections for TCP, packets for UDP]
+    #[arg(long, value_parser = parse_choice::<Unit>)]
+    unit: Option<Unit>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Suggest {
+    pub fn run(self) -> Result<()> {
+        let input = capture::Input::open(&self.capture, true)?;
+        let mut survey = Survey::new(self.port.into_iter().reduce(Ports::with), self.unit)?;
+        let is_cut_off = input.for_each(|record| survey.add(record))?;
+        self.output.print(&survey.finish(is_cut_off)?)
+    }
+}

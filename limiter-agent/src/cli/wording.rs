@@ -1,0 +1,107 @@
+//! The agent's reports, for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use limiter_policy::text::{self, Printable, quoted, seconds};
+
+use crate::daemon::control::reports::{Counts, Done, Entry, Penalties, Penalty, Status};
+
+/// Leaves out the zeros.
+fn counts(counts: &Counts) -> String {
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(name, count)| format!("{count} {name}"))
+        .collect();
+    if parts.is_empty() { "none".to_owned() } else { parts.join(", ") }
+}
+
+impl Display for Done {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        writeln!(out, "{}", self.message)?;
+        self.lists.iter().try_for_each(|list| writeln!(out, "{list}"))?;
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        writeln!(out, "limiter-agent {}", self.version)?;
+        for interface in &self.interfaces {
+            let state = if interface.attached {
+                format!("attached in {} mode", interface.mode)
+            } else {
+                "NOT ATTACHED".into()
+            };
+            writeln!(out, "interface {}: {state}", Printable(&interface.name))?;
+        }
+        self.misplaced.iter().try_for_each(|why| writeln!(out, "MISPLACED: {why}"))?;
+        for rule in &self.rules {
+            writeln!(
+                out,
+                "rule {}: {}\n  packets: {}",
+                quoted(&rule.name),
+                rule.description,
+                counts(&rule.packets)
+            )?;
+            rule.handshakes
+                .iter()
+                .try_for_each(|count| writeln!(out, "  cookies that came back: {count}"))?;
+            if let Some(cap) = &rule.max_open {
+                writeln!(out, "  open connections: {}", cap.open)?;
+                cap.blind.iter().try_for_each(|why| writeln!(out, "  BLIND: {why}"))?;
+            }
+        }
+        writeln!(
+            out,
+            "packets seen: {}; decided by lists: {}",
+            self.seen_packets,
+            counts(&self.list_packets)
+        )?;
+        writeln!(out, "keys: {} of {}", self.keys, self.keys_max)?;
+        if self.splices > 0 {
+            writeln!(out, "spliced connections: {}", self.splices)?;
+        }
+        writeln!(out, "exceptions: {}", counts(&self.exceptions))?;
+        writeln!(out, "failures: {}", counts(&self.failures))?;
+        if let Some(redis) = &self.redis {
+            match &redis.error {
+                None => writeln!(out, "redis: up, at {}", Printable(&redis.url))?,
+                Some(cause) => writeln!(out, "redis: DOWN, at {}: {cause}", Printable(&redis.url))?,
+            }
+            if redis.paused_shards > 0 {
+                let shards = text::counted(redis.paused_shards, "shard");
+                writeln!(out, "redis: {shards} PAUSED, until a slot has moved")?;
+            }
+            redis.disagreements.iter().try_for_each(|sentence| writeln!(out, "{sentence}"))?;
+        }
+        if !self.reload_ok {
+            writeln!(out, "the last reload FAILED, so the rules are older than the file")?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Entry {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let left = self
+            .seconds_left
+            .map_or("until removed".to_owned(), |left| format!("{} left", seconds(left)));
+        write!(out, "{:<24} {left}, by {}", text::prefix(&self.prefix), Printable(&self.by))?;
+        self.ports.iter().try_for_each(|ports| write!(out, ", from {ports}"))?;
+        self.reason.iter().try_for_each(|reason| write!(out, ": {}", Printable(reason)))
+    }
+}
+
+impl Display for Penalties {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        for Penalty { rule, key, seconds_left } in &self.longest {
+            let (key, left, rule) = (Printable(key), seconds(*seconds_left), quoted(rule));
+            writeln!(out, "penalty    {key:<24} {left} left, under rule {rule}")?;
+        }
+        match self.left_out {
+            0 => Ok(()),
+            more => writeln!(out, "and {more} more penalties, which end sooner"),
+        }
+    }
+}

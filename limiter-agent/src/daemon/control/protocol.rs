@@ -1,0 +1,69 @@
+//! What goes over the socket.
+
+use std::{net::IpAddr, time::Duration};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::reports::Entry;
+use crate::{
+    diagnose::audit::Session,
+    features::bans::{Choice, Kind, Terms},
+};
+
+/// How every release starts its answer to a request that is newer than it.
+pub const UNKNOWN: &str = "the agent does not know this command";
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Request {
+    Status,
+    Top(Ranking),
+    TopByPassed(Ranking),
+    TopByOpen(Ranking),
+    Explain(IpAddr),
+    Refill(IpAddr),
+    Addition(Addition),
+    Withdrawal(Withdrawal),
+    Page { kind: Kind, after: Option<IpNet> },
+    Penalties,
+    StateDir,
+    Reload,
+    ReloadFrom { session: Option<Session>, forces: bool },
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Ranking {
+    pub rule: Option<String>,
+    pub keys: usize,
+}
+
+/// Its prefixes are all different, and so are a withdrawal's.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Addition {
+    pub kind: Kind,
+    pub prefixes: Vec<IpNet>,
+    pub lasts: Option<Duration>,
+    pub terms: Terms,
+    pub closes: bool,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Withdrawal {
+    pub kind: Kind,
+    pub prefixes: Vec<IpNet>,
+    pub choice: Choice,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Page {
+    pub entries: Vec<Entry>,
+    /// The prefix after which the next page starts.
+    pub next: Option<IpNet>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Reply<T> {
+    Done(T),
+    Failed(String),
+    BadConfiguration(String),
+}

@@ -1,0 +1,153 @@
+//! The metrics' names and meanings.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use limiter_common::counters::List;
+use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use crate::{
+    daemon::monitor::Monitor,
+    datapath::{list_name, verdict_name},
+};
+
+/// Filled afresh for each scrape, because the kernel keeps the counts.
+#[derive(Default)]
+struct Page(Registry);
+
+impl Page {
+    fn counters<'a, const LABELS: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; LABELS],
+        series: impl IntoIterator<Item = ([&'a str; LABELS], u64)>,
+    ) -> Result<()> {
+        let family = IntCounterVec::new(Opts::new(name, help), &labels)?;
+        for (values, count) in series {
+            family.with_label_values(&values).inc_by(count);
+        }
+        Ok(self.0.register(Box::new(family))?)
+    }
+
+    fn gauges<'a, const LABELS: usize>(
+        &self,
+        (name, help): (&str, &str),
+        labels: [&str; LABELS],
+        series: impl IntoIterator<Item = ([&'a str; LABELS], u64)>,
+    ) -> Result<()> {
+        let family = IntGaugeVec::new(Opts::new(name, help), &labels)?;
+        for (values, level) in series {
+            family.with_label_values(&values).set(level as i64);
+        }
+        Ok(self.0.register(Box::new(family))?)
+    }
+
+    fn gauge(&self, about: (&str, &str), level: impl Into<u64>) -> Result<()> {
+        self.gauges(about, [], [([], level.into())])
+    }
+}
+
+pub fn render(monitor: &Monitor) -> Result<String> {
+    let stats = monitor.counters.stats()?;
+    let max_keys = u64::from(monitor.max_keys);
+    let traffic = || {
+        stats.rules.iter().flat_map(|rule| {
+            rule.verdicts()
+                .map(|verdict| ([&*rule.name, verdict_name(verdict)], rule.traffic(verdict)))
+        })
+    };
+    let page = Page::default();
+    page.counters(
+        ("limiter_packets_total", "Packets that a rule judged, by its verdict."),
+        ["rule", "verdict"],
+        traffic().map(|(labels, traffic)| (labels, traffic.packets)),
+    )?;
+    page.counters(
+        ("limiter_bytes_total", "Bytes of the IP packets that a rule judged, by its verdict."),
+        ["rule", "verdict"],
+        traffic().map(|(labels, traffic)| (labels, traffic.bytes)),
+    )?;
+    page.counters(
+        ("limiter_handshakes_total", "Cookies that came back, for each rule that challenges."),
+        ["rule"],
+        stats.rules.iter().filter_map(|rule| Some(([&*rule.name], rule.handshakes?))),
+    )?;
+    page.gauge(
+        ("limiter_splices", "Open connections that were challenged."),
+        monitor.census().open,
+    )?;
+    let policy = monitor.current.policy();
+    let caps =
+        policy.rules.iter().filter_map(|rule| Some((&*rule.name, monitor.caps.standing(rule)?)));
+    let caps: Vec<_> = caps.collect();
+    page.gauges(
+        ("limiter_open_connections", "Connections that count under a rule's max_open."),
+        ["rule"],
+        caps.iter().map(|(rule, cap)| ([*rule], cap.open)),
+    )?;
+    page.gauges(
+        ("limiter_max_open_blind", "1 while a rule's max_open cannot see a server's sockets."),
+        ["rule"],
+        caps.iter().map(|(rule, cap)| ([*rule], cap.blind.is_some().into())),
+    )?;
+    page.counters(
+        ("limiter_seen_packets_total", "Packets that arrived on the protected interfaces."),
+        [],
+        [([], stats.totals.seen)],
+    )?;
+    page.counters(
+        ("limiter_failures_total", "Things that the limiter could not do, by cause."),
+        ["cause"],
+        monitor.failures(&stats).into_iter().map(|(cause, count)| ([cause], count)),
+    )?;
+    page.counters(
+        ("limiter_list_packets_total", "Packets that a list decided."),
+        ["list"],
+        List::ALL.map(|list| ([list_name(list)], stats.listed(list))),
+    )?;
+    page.counters(
+        ("limiter_exceptions_total", "Packets that lists and rules did not decide alone, by kind."),
+        ["kind"],
+        stats.exceptions().map(|(kind, count)| ([kind], count)),
+    )?;
+    page.gauge(
+        ("limiter_reload_ok", "0 if the last reload failed."),
+        monitor.reload_ok.load(Relaxed),
+    )?;
+    if let Some(redis) = monitor.redis() {
+        page.gauge(("limiter_redis_up", "1 while this node syncs with Redis."), redis.up)?;
+        page.gauge(
+            ("limiter_redis_paused_shards", "Shards that Redis Cluster is moving."),
+            redis.paused_shards,
+        )?;
+        page.counters(
+            ("limiter_redis_rounds_total", "Rounds that left this node in step with the fleet."),
+            [],
+            [([], redis.complete_rounds)],
+        )?;
+        page.counters(
+            ("limiter_redis_reports_total", "Reports on shared buckets, by what became of them."),
+            ["result"],
+            [(["sent"], redis.reports_sent), (["skipped"], redis.reports_skipped)],
+        )?;
+        page.gauge(
+            ("limiter_cluster_disagreements", "Rules that another node defines differently."),
+            redis.disagreements.len() as u64,
+        )?;
+    }
+    let interfaces = monitor.interfaces();
+    page.gauges(
+        ("limiter_attached", "1 while the interface is protected."),
+        ["iface", "mode"],
+        interfaces
+            .iter()
+            .map(|interface| ([&*interface.name, &interface.mode], interface.attached.into())),
+    )?;
+    page.gauge(
+        ("limiter_misplaced", "Signs that a rule or an interface misses its traffic."),
+        monitor.auditor.misses().len() as u64,
+    )?;
+    page.gauge(("limiter_keys", "Buckets in the table."), stats.keys)?;
+    page.gauge(("limiter_keys_max", "Buckets that the table can hold."), max_keys)?;
+    Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
+}

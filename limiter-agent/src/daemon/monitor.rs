@@ -1,0 +1,132 @@
+//! All that can be read of a running agent, for commands, metrics and the log.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use anyhow::Result;
+use limiter_common::counters::Failure;
+use limiter_policy::Mode;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    datapath::{Census, Counters, Current, Links, Stats, failure_name},
+    diagnose::{
+        audit::{Auditor, Host},
+        doctor,
+    },
+    features::{
+        conn_limit::Caps,
+        events::Log,
+        fleet::{Fleet, Health},
+    },
+    host::logging,
+};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct InterfaceStatus {
+    pub name: String,
+    pub mode: String,
+    pub attached: bool,
+}
+
+/// Nothing here waits for a reload.
+#[derive(Clone)]
+pub struct Monitor {
+    pub counters: Counters,
+    pub current: Current,
+    pub links: Links,
+    pub caps: Arc<Caps>,
+    pub events: Log,
+    pub fleet: Option<Fleet>,
+    pub max_keys: u32,
+    pub reload_ok: Arc<AtomicBool>,
+    /// Delayed packets that the kernel would not take back.
+    pub held_lost: Arc<AtomicU64>,
+    /// Of the spliced connections, with its failures since the start.
+    pub census: Arc<Mutex<Census>>,
+    /// Names and patterns that are wanted, and are not protected.
+    pub awaited: Arc<Mutex<Vec<InterfaceStatus>>>,
+    pub auditor: Arc<Auditor>,
+}
+
+impl Monitor {
+    /// As they are at this moment.
+    pub fn interfaces(&self) -> Vec<InterfaceStatus> {
+        let links = self.links.all().into_iter().map(|link| InterfaceStatus {
+            attached: link.is_attached(),
+            mode: link.mode.to_string(),
+            name: link.interface.name,
+        });
+        let mut all: Vec<_> = links.collect();
+        for awaited in self.awaited.lock().unwrap().iter() {
+            if all.iter().all(|known| known.name != awaited.name) {
+                all.push(awaited.clone());
+            }
+        }
+        all
+    }
+
+    /// `mode` is the one that the agent was given.
+    pub fn await_interfaces(&self, names: &[String], mode: Mode) {
+        let status = |name: &String| InterfaceStatus {
+            name: name.clone(),
+            mode: mode.to_string(),
+            attached: false,
+        };
+        *self.awaited.lock().unwrap() = names.iter().map(status).collect();
+    }
+
+    pub fn host(&self) -> Result<Host> {
+        Host::read(self.links.all().iter().map(|link| (&link.interface, link.mode)))
+    }
+
+    /// About the modes in which the interfaces are attached.
+    pub fn cautions(&self) -> Vec<String> {
+        let (links, policy) = (self.links.all(), self.current.policy());
+        links
+            .iter()
+            .flat_map(|link| doctor::cautions(&link.interface, link.mode, &policy))
+            .collect()
+    }
+
+    /// Logs those that are new, and returns them all.
+    pub fn look_for_misses(&self, host: &Host) -> Vec<String> {
+        let seen = self.counters.stats().ok().map(|stats| stats.totals.seen);
+        self.auditor.examine(host, || self.current.policy(), seen, &self.events)
+    }
+
+    /// `None` if no Redis is set.
+    pub fn redis(&self) -> Option<Health> {
+        self.fleet.as_ref().map(Fleet::health)
+    }
+
+    pub fn census(&self) -> Census {
+        *self.census.lock().unwrap()
+    }
+
+    /// Returns the totals.
+    pub fn add_census(&self, latest: Census) -> Census {
+        let mut total = self.census.lock().unwrap();
+        total.open = latest.open;
+        total.unanswered += latest.unanswered;
+        total.not_rewritten += latest.not_rewritten;
+        *total
+    }
+
+    /// What the kernel and the agent could not do, by cause.
+    pub fn failures(&self, stats: &Stats) -> Vec<(&'static str, u64)> {
+        let kernel = Failure::ALL.map(|failure| (failure_name(failure), stats.failures(failure)));
+        let agent = [
+            ("refused_overflow", stats.refused_overflow),
+            ("held_lost", self.held_lost.load(Relaxed)),
+            ("not_learned", self.redis().map_or(0, |redis| redis.not_learned)),
+            ("log_lost", logging::lost()),
+            ("event_lost", self.events.lost()),
+            ("splice_unanswered", self.census().unanswered),
+            ("splice_rewrite", self.census().not_rewritten),
+        ];
+        kernel.into_iter().chain(agent).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! What a running agent knows of the rules and interfaces that miss their traffic.
+
+use std::sync::{Arc, Mutex};
+
+use limiter_policy::Policy;
+
+use super::{bypass::Bypass, host::Host, lockout, place};
+use crate::features::events::Log;
+
+const MOST_WARNINGS: usize = 1000;
+
+#[derive(Default)]
+pub struct Auditor {
+    /// Held for all of an examination, so that they take turns.
+    bypass: Mutex<Bypass>,
+    misses: Mutex<Vec<String>>,
+    /// The warnings that have been logged since the last reload.
+    said: Mutex<Vec<String>>,
+    /// As they were when `deny`, which may be long, was last held against them.
+    needs: Mutex<Vec<lockout::Need>>,
+}
+
+impl Auditor {
+    pub fn note_said(&self, warnings: &[String]) {
+        *self.said.lock().unwrap() = warnings.to_vec();
+    }
+
+    /// Logs what the host's changes have made true, among its own warnings and `others`.
+    pub fn warn_of_changes(&self, host: &Host, policy: &Policy, others: Vec<String>) {
+        let (mut warnings, needs) = (place::cautions(host, policy), lockout::needs(host));
+        if std::mem::replace(&mut *self.needs.lock().unwrap(), needs.clone()) != needs {
+            warnings.extend(lockout::warnings(host, policy, None));
+        }
+        let mut said = self.said.lock().unwrap();
+        for warning in warnings.into_iter().chain(others) {
+            if said.len() < MOST_WARNINGS && !said.contains(&warning) {
+                log::warn!("{warning}");
+                said.push(warning);
+            }
+        }
+    }
+
+    /// As of the last examination.
+    pub fn misses(&self) -> Vec<String> {
+        self.misses.lock().unwrap().clone()
+    }
+
+    /// Logs those that are new, and returns them all. `seen` is the limiter's count of packets.
+    pub fn examine(
+        &self,
+        host: &Host,
+        in_force: impl FnOnce() -> Arc<Policy>,
+        seen: Option<u64>,
+        events: &Log,
+    ) -> Vec<String> {
+        let mut bypass = self.bypass.lock().unwrap();
+        let mut misses = place::misses(host, &in_force());
+        misses.extend(seen.and_then(|seen| bypass.check(host, seen)));
+        let known = self.misses();
+        for miss in misses.iter().filter(|miss| !known.contains(miss)) {
+            events.warn("misplaced", miss.clone());
+        }
+        // Last, so that whatever `status` shows is in the log already.
+        self.misses.lock().unwrap().clone_from(&misses);
+        misses
+    }
+}

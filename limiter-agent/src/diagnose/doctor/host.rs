@@ -1,0 +1,89 @@
+//! The checks that concern no one interface.
+
+use std::path::Path;
+
+use anyhow::Result;
+use limiter_policy::{Config, Flags, Mode, Policy, text::Printable};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+
+use super::{
+    problem::Problem,
+    report::{Report, Status},
+};
+use crate::{
+    datapath::{Options, Simulator},
+    host::{
+        kernel::{self, Kernel},
+        privileges,
+    },
+};
+
+pub fn check_kernel(report: &mut Report) {
+    if let Err(error) = kernel::check_preemption() {
+        let fix = "boot a kernel that is not a real-time one";
+        report.add(Status::Problem, [Problem::new(error.to_string(), fix)]);
+    }
+    let kernel = Kernel::running();
+    if kernel >= Kernel::OLDEST {
+        return report.ok(kernel.to_string());
+    }
+    // Vendors backport, so whether the programs load has the last word.
+    let cause = format!("{kernel} is older than any that is supported");
+    report.add(Status::Warning, [Problem::new(cause, format!("use {} or later", Kernel::OLDEST))]);
+}
+
+/// `policy` is `None` if the rules are not known.
+pub fn check_requests(report: &mut Report, policy: Option<&Policy>) {
+    if Kernel::running() < Kernel::WITH_TCX && policy.is_none_or(Policy::counts_requests) {
+        let problem = Problem::new(
+            format!("unit = \"requests\" needs {} or later", Kernel::WITH_TCX),
+            "upgrade the kernel, or count connections",
+        );
+        report.add(if policy.is_some() { Status::Problem } else { Status::Warning }, [problem]);
+    }
+}
+
+pub fn check_loading(report: &mut Report, mut modes: Vec<Mode>) {
+    if let Err(error) = privileges::check() {
+        let cause = "privileges are missing, so the programs were not tried";
+        return report.add(Status::Problem, [Problem::new(cause, error.to_string())]);
+    }
+    report.ok("privileges suffice");
+    modes.sort_by_key(|&mode| mode as u8);
+    modes.dedup();
+    for mode in modes {
+        match load(mode) {
+            Ok(()) => report.ok(format!("the kernel accepts the program for {mode} mode")),
+            Err(error) => report.add(Status::Problem, [Problem::new(
+                format!("the kernel refuses the program for {mode} mode: {error:#}"),
+                format!("use {} or later with CONFIG_BPF_SYSCALL, outside any user namespace or sandbox that forbids bpf()", Kernel::OLDEST),
+            )]),
+        }
+    }
+}
+
+fn load(mode: Mode) -> Result<()> {
+    let words = ["--port", "80", "--rate", "10", "--max-keys", "1024"];
+    let config = Config::load(&Flags::from_words(words)?)?;
+    Simulator::in_mode(mode, config.policy, Options::new(config.agent.max_keys)).map(drop)
+}
+
+pub fn check_bpffs(report: &mut Report, pin: Option<&Path>) -> Result<()> {
+    let folder = std::path::absolute(pin.unwrap_or(Path::new("/sys/fs/bpf")))?;
+    let name = Printable(&folder.to_string_lossy()).to_string();
+    let nearest = folder.ancestors().find_map(|folder| statfs(folder).ok());
+    if nearest.is_some_and(|found| found.filesystem_type() == BPF_FS_MAGIC) {
+        report.ok(format!("{name} is on a bpffs"));
+    } else if pin.is_none() {
+        report.ok(format!("{name} is not a bpffs, which only --pin needs"));
+    } else {
+        report.add(
+            Status::Problem,
+            [Problem::new(
+                format!("{name} is not on a bpffs"),
+                "use a folder under /sys/fs/bpf, after `mount -t bpf bpf /sys/fs/bpf` if need be",
+            )],
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The connections that are open now, whatever the rules: who holds them, and ending them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::OnceLock,
+};
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use limiter_common::{open::Found, state::RuleId, tcp::ends::Ends};
+use limiter_policy::{Policy, Protocol, Rule};
+
+use super::{Caps, Holding};
+use crate::{
+    datapath::{Prober, keys_of, wait_for_running_programs},
+    host::sockets::{self, Candidate, Home, Topology, conntrack, diag},
+};
+
+/// A segment that was under way can move a connection's numbers past a reset, or complete a handshake.
+const ATTEMPTS: usize = 3;
+/// Listing more would hold up a ban for over a tenth of a second.
+const MOST_FLOWS_TO_COUNT: u64 = 50_000;
+
+/// The connections that a ban cuts off.
+pub struct Banned<'a> {
+    /// If given, it holds all of their peers.
+    pub peers: Option<IpNet>,
+    pub includes: &'a dyn Fn(&Ends) -> bool,
+    /// It depends on their ports, which NAT on the host may have changed.
+    pub is_by_port: bool,
+}
+
+/// The programs are loaded when a container first has a connection to look at.
+#[derive(Default)]
+pub struct Holders(OnceLock<Prober>);
+
+impl Holders {
+    fn prober(&self) -> Result<&Prober> {
+        match self.0.get() {
+            Some(prober) => Ok(prober),
+            None => Prober::load().map(|prober| self.0.get_or_init(|| prober)),
+        }
+    }
+
+    fn only_open(&self, candidates: Vec<Candidate>) -> Result<Vec<Candidate>> {
+        let (mut open, mut seen) = (Vec::new(), HashSet::new());
+        for candidate in candidates {
+            let is_open = match &candidate.home {
+                Home::Host(socket) => !socket.is_half_open(),
+                Home::Container(container) => {
+                    seen.insert((candidate.translated, container.namespace))
+                        && self.prober()?.probe(candidate.translated, candidate.backend(), 0)?
+                            == Found::Open
+                }
+            };
+            open.extend(is_open.then_some(candidate));
+        }
+        Ok(open)
+    }
+
+    /// Of every key under the rules for TCP that have no cap to count them.
+    pub fn uncapped(&self, caps: &Caps, policy: &Policy) -> Result<Vec<Holding>> {
+        let is_uncapped = |rule: &&Rule| rule.max_open.is_none() && rule.protocol != Protocol::Udp;
+        let rules: Vec<_> = policy.rules.iter().filter(is_uncapped).collect();
+        if rules.is_empty() {
+            return Ok(Vec::new());
+        }
+        let is_wanted =
+            |ends: &Ends| rules.iter().any(|rule| rule.ports.contains(ends.server_port()));
+        let listening: Vec<_> = diag::listeners()?.iter().map(|at| at.port()).collect();
+        // The host has opened the others itself.
+        let is_inbound = |it: &Candidate| {
+            !matches!(it.home, Home::Host(_)) || listening.contains(&it.translated.server_port())
+        };
+        let open = self.only_open(sockets::survey(&caps.topology()?, None, true, is_wanted)?)?;
+        let ends: Vec<_> = open.into_iter().filter(is_inbound).map(|it| it.ends).collect();
+        let of_rule = |rule: &&Rule| {
+            let mut counts = HashMap::<_, u32>::new();
+            let keys = keys_of(policy, rule, RuleId::default(), &ends).into_iter().flatten();
+            keys.for_each(|key| *counts.entry(key).or_default() += 1);
+            Vec::from_iter(counts.iter().map(|(key, &open)| Holding::new(policy, rule, key, open)))
+        };
+        Ok(rules.iter().flat_map(of_rule).collect())
+    }
+
+    /// How many there are, and whether that is all of them.
+    pub fn count(&self, caps: &Caps, banned: &Banned) -> Result<(u64, bool)> {
+        let topology = caps.topology()?;
+        let needs_nat = banned.is_by_port || topology.has_containers();
+        let is_whole = !needs_nat || conntrack::flows() <= MOST_FLOWS_TO_COUNT;
+        let found =
+            sockets::survey(&topology, banned.peers, needs_nat && is_whole, banned.includes)?;
+        Ok((self.only_open(found)?.len() as u64, is_whole))
+    }
+
+    /// Ends them, and returns how many it has closed, and how many are left. Their packets must be
+    /// dropped by now.
+    pub fn close(&self, caps: &Caps, banned: &Banned) -> Result<(u64, u64)> {
+        let topology = caps.topology()?;
+        let mut open = self.all_of(caps, &topology, banned)?;
+        let at_first = open.len();
+        for _ in 0..ATTEMPTS {
+            if !open.is_empty() {
+                self.end(&open)?;
+                open = self.all_of(caps, &topology, banned)?;
+            }
+        }
+        Ok((at_first.saturating_sub(open.len()) as u64, open.len() as u64))
+    }
+
+    fn all_of(&self, caps: &Caps, topology: &Topology, banned: &Banned) -> Result<Vec<Candidate>> {
+        wait_for_running_programs();
+        let mut found = sockets::survey(topology, banned.peers, true, banned.includes)?;
+        let counted = caps.in_containers(topology, banned.includes)?;
+        found.extend(counted);
+        self.only_open(found)
+    }
+
+    fn end(&self, connections: &[Candidate]) -> Result<()> {
+        connections.iter().try_for_each(|connection| match &connection.home {
+            Home::Host(socket) => socket.destroy().context(
+                "the kernel would not close a socket; that takes CONFIG_INET_DIAG_DESTROY",
+            ),
+            Home::Container(container) => {
+                let (ends, backend) = (connection.translated, connection.backend());
+                self.prober()?.reset(ends, backend, container.outer, container.mac()?)
+            }
+        })
+    }
+}

@@ -1,0 +1,273 @@
+//! Adding events, within a budget of disk. A failure here stops nothing else.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use limiter_policy::DEFAULT_EVENTS;
+
+use super::{
+    event::Event,
+    stream::{FOLDER, Stream},
+};
+use crate::host::lock::{make_private_subfolder, open_private};
+
+/// Files take whole blocks.
+const BLOCK: u64 = 4096;
+/// These tell commands that run with no agent what the last one's setting was. The second is empty, and
+/// in `state_dir` itself.
+const BUDGET_FILE: &str = "budget";
+const OFF_FILE: &str = "no-events";
+/// The last of a disk is left to the bans.
+const LEFT_FREE: u64 = 64 << 10;
+const FILES_A_STREAM: u64 = 8;
+
+/// A clone writes to the same files. The default is a log that is off.
+#[derive(Clone, Default)]
+pub struct Log(Option<Arc<Mutex<Files>>>);
+
+struct Files {
+    folder: PathBuf,
+    budget: u64,
+    /// By stream. `None` until it is first written, and after a failure.
+    rows: [Option<Row>; Stream::ALL.len()],
+    lost: u64,
+    /// Those lost since the last that was written.
+    unreported: u64,
+}
+
+struct Row {
+    /// The number and length of each file.
+    files: VecDeque<(u64, u64)>,
+    last: File,
+}
+
+impl Log {
+    /// The caller must hold the lock on `state_dir`. With no `budget`, what is there stays as it is.
+    pub fn for_agent(state_dir: &Path, budget: Option<u64>) -> Self {
+        let folder = state_dir.join(FOLDER);
+        let Some(budget) = budget else {
+            append_to(&state_dir.join(OFF_FILE)).ok();
+            return Self::default();
+        };
+        fs::remove_file(state_dir.join(OFF_FILE)).ok();
+        let mut files = Files::new(folder, budget);
+        // The budget may have shrunk. A failure comes up again with the first event.
+        for stream in Stream::ALL {
+            if stream.numbers(&files.folder).is_ok_and(|numbers| !numbers.is_empty()) {
+                files.row(stream, 0).ok();
+            }
+        }
+        Self(Some(Arc::new(files.into())))
+    }
+
+    /// Likewise, with the budget of the last agent.
+    pub fn for_command(state_dir: &Path) -> Self {
+        let folder = state_dir.join(FOLDER);
+        let budget = fs::read_to_string(folder.join(BUDGET_FILE)).ok();
+        let budget = budget.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_EVENTS);
+        Self(
+            (!state_dir.join(OFF_FILE).exists())
+                .then(|| Arc::new(Files::new(folder, budget).into())),
+        )
+    }
+
+    /// The most disk that a stream takes. Zero if the log is off.
+    pub fn share(&self, stream: Stream) -> u64 {
+        self.0.as_ref().map_or(0, |files| files.lock().unwrap().share(stream))
+    }
+
+    /// How many events could not be written.
+    pub fn lost(&self) -> u64 {
+        self.0.as_ref().and_then(|files| Some(files.lock().ok()?.lost)).unwrap_or(0)
+    }
+
+    pub fn add(&self, stream: Stream, event: Event) {
+        let Some(mut files) = self.0.as_ref().map(|files| files.lock().unwrap()) else { return };
+        match files.write(stream, event) {
+            Ok(()) if files.unreported > 0 => {
+                let lost = std::mem::take(&mut files.unreported);
+                let message = format!("{lost} events before this could not be written");
+                files
+                    .write(
+                        Stream::Agent,
+                        Event { left_out: Some(lost), ..Event::new("lost", message) },
+                    )
+                    .ok();
+            }
+            Ok(()) => {}
+            Err(error) => {
+                if files.unreported == 0 {
+                    let folder = files.folder.display();
+                    log::warn!(
+                        "events are being lost, and limiting goes on: cannot write in {folder}: {error}; free some disk, or set events = \"off\""
+                    );
+                }
+                files.rows[stream as usize] = None;
+                files.lost += 1;
+                files.unreported += 1;
+            }
+        }
+    }
+
+    /// For what the agent itself does, or meets.
+    pub fn note(&self, event: &str, message: impl Into<String>) {
+        self.add(Stream::Agent, Event::new(event, message));
+    }
+
+    /// The same, and it goes in the log too.
+    pub fn inform(&self, event: &str, message: String) {
+        log::info!("{message}");
+        self.note(event, message);
+    }
+
+    pub fn warn(&self, event: &str, message: String) {
+        log::warn!("{message}");
+        self.note(event, message);
+    }
+}
+
+impl Files {
+    fn new(folder: PathBuf, budget: u64) -> Self {
+        Self { folder, budget, rows: Default::default(), lost: 0, unreported: 0 }
+    }
+
+    fn share(&self, stream: Stream) -> u64 {
+        let eighths = match stream {
+            Stream::Agent => 1,
+            Stream::Bans => 3,
+            Stream::Refusals => 4,
+        };
+        // The folder and the budget's file take a block each.
+        (self.budget.saturating_sub(2 * BLOCK) * eighths / 8 / BLOCK).max(1) * BLOCK
+    }
+
+    fn longest_file(&self, stream: Stream) -> u64 {
+        (self.share(stream) / FILES_A_STREAM / BLOCK).max(1) * BLOCK
+    }
+
+    fn write(&mut self, stream: Stream, mut event: Event) -> io::Result<()> {
+        // Half of a file may go to prefixes, of which the longest takes 46 bytes.
+        let most = (self.longest_file(stream) as usize / 2 / 46).min(1000);
+        if event.prefixes.len() > most {
+            event.left_out = Some((event.prefixes.len() - most) as u64);
+            event.prefixes.truncate(most);
+        }
+        event.message.truncate(event.message.floor_char_boundary(1000));
+        let mut line = serde_json::to_vec(&event)?;
+        line.push(b'\n');
+        let disk = rustix::fs::statvfs(self.folder.parent().unwrap_or(&self.folder))?;
+        if disk.f_blocks > 0 && disk.f_bfree * disk.f_frsize < LEFT_FREE {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let row = self.row(stream, line.len() as u64)?;
+        row.last.write_all(&line)?;
+        row.files.back_mut().into_iter().for_each(|(_, length)| *length += line.len() as u64);
+        Ok(())
+    }
+
+    /// With room for `more` bytes in its last file.
+    fn row(&mut self, stream: Stream, more: u64) -> io::Result<&mut Row> {
+        let (share, longest) = (self.share(stream), self.longest_file(stream));
+        let mut row = match self.rows[stream as usize].take() {
+            Some(row) => row,
+            None => self.open(stream)?,
+        };
+        if let Some(&(number, length)) = row.files.back()
+            && length > 0
+            && length + more > longest
+        {
+            row.last = append_to(&stream.path(&self.folder, number + 1))?;
+            row.files.push_back((number + 1, 0));
+        }
+        let disk = |files: &VecDeque<(u64, u64)>| {
+            let lengths = files.iter().rev().zip([more].into_iter().chain(std::iter::repeat(0)));
+            lengths.map(|(&(_, length), more)| (length + more).next_multiple_of(BLOCK)).sum::<u64>()
+        };
+        while disk(&row.files) > share && row.files.len() > 1 {
+            let oldest = row.files.pop_front().map(|(number, _)| stream.path(&self.folder, number));
+            oldest.map_or(Ok(()), fs::remove_file)?;
+        }
+        Ok(self.rows[stream as usize].insert(row))
+    }
+
+    fn open(&self, stream: Stream) -> io::Result<Row> {
+        make_private_subfolder(&self.folder)?;
+        let budget = self.folder.join(BUDGET_FILE);
+        writeln!(
+            open_private(&budget, File::options().write(true).truncate(true))?,
+            "{}",
+            self.budget
+        )?;
+        let mut numbers = stream.numbers(&self.folder)?;
+        let number = numbers.pop().unwrap_or(1);
+        let mut last = append_to(&stream.path(&self.folder, number))?;
+        // A record that was cut off must not take the next one with it.
+        let mut end = *b"\n";
+        last.read_at(&mut end, last.metadata()?.len().saturating_sub(1))?;
+        if end != *b"\n" {
+            last.write_all(b"\n")?;
+        }
+        let length = |number| Ok((number, fs::metadata(stream.path(&self.folder, number))?.len()));
+        let files = numbers.into_iter().chain([number]).map(length).collect::<io::Result<_>>()?;
+        Ok(Row { files, last })
+    }
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    open_private(path, File::options().read(true).append(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+    use crate::features::events::reader::Reader;
+
+    fn read(state_dir: &Path) -> (Vec<String>, u64) {
+        let mut reader = Reader::open(state_dir).unwrap();
+        let messages = std::iter::from_fn(|| reader.next().unwrap()).map(|event| event.message);
+        (messages.collect(), reader.damaged())
+    }
+
+    #[test]
+    fn a_flood_stays_within_the_budget_and_pushes_out_no_ban() {
+        let folder = tempfile::tempdir().unwrap();
+        for budget in [1 << 20, 64 << 10] {
+            let log = Log::for_agent(folder.path(), Some(budget));
+            log.add(Stream::Bans, Event::new("ban", "last night's"));
+            for number in 0..20_000 {
+                log.add(Stream::Refusals, Event::new("refusing", number.to_string()));
+                log.note("reload", "again");
+            }
+            let files = fs::read_dir(folder.path().join(FOLDER)).unwrap();
+            let disk: u64 =
+                files.map(|file| file.unwrap().metadata().unwrap().blocks() * 512).sum();
+            assert!((budget / 3..=budget - BLOCK).contains(&disk), "{disk} of {budget}");
+            let (messages, _) = read(folder.path());
+            assert!(messages[0] == "last night's" && messages.contains(&"19999".to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_record_cut_at_any_byte_loses_only_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let start =
+            |message: &str| Log::for_agent(folder.path(), Some(1 << 20)).note("start", message);
+        ["first", "torn"].into_iter().for_each(start);
+        let path = Stream::Agent.path(&folder.path().join(FOLDER), 1);
+        let whole = fs::read_to_string(&path).unwrap();
+        for cut in whole.find('\n').unwrap() + 2..whole.len() - 1 {
+            fs::write(&path, &whole[..cut]).unwrap();
+            assert_eq!(read(folder.path()).0, ["first"]);
+            start("next");
+            assert_eq!(read(folder.path()), (vec!["first".into(), "next".into()], 1));
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What the running kernel is.
+
+use std::fmt::{self, Display};
+
+use anyhow::{Result, ensure};
+use limiter_policy::Mode;
+
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Kernel(pub u32, pub u32);
+
+impl Kernel {
+    pub const OLDEST: Self = Self(6, 1);
+    pub const WITH_TCX: Self = Self(6, 6);
+
+    pub fn running() -> Self {
+        let names = rustix::system::uname();
+        let release = names.release().to_string_lossy();
+        let mut numbers = release.split(|character: char| !character.is_ascii_digit());
+        let mut next = || numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+        Self(next(), next())
+    }
+
+    /// The better of the two modes that need no support from the driver.
+    pub fn driverless_mode(self) -> Mode {
+        if self < Self::WITH_TCX { Mode::Generic } else { Mode::Tc }
+    }
+}
+
+impl Display for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Linux {}.{}", self.0, self.1)
+    }
+}
+
+/// Each CPU has one context, which is safe only while nothing interrupts a program with another run.
+pub fn check_preemption() -> Result<()> {
+    // The same text as `uname -v`. Where /proc is hidden, that call is all there is.
+    let version = std::fs::read_to_string("/proc/sys/kernel/version")
+        .unwrap_or_else(|_| rustix::system::uname().version().to_string_lossy().into_owned());
+    ensure!(
+        !version.contains("PREEMPT_RT"),
+        "this kernel is built with PREEMPT_RT, where one packet can interrupt the judging of another \
+         and get its verdict; use a kernel without it"
+    );
+    Ok(())
+}

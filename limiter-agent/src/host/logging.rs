@@ -1,0 +1,130 @@
+//! Output that cannot hold the agent up. A thread does the writing, and what finds no room is counted.
+
+use std::{
+    collections::VecDeque,
+    io::{self, Write},
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
+
+use env_logger::{Builder, Env, Target};
+use limiter_policy::text::counted;
+
+use crate::host::privileges;
+
+const MOST_QUEUED_BYTES: usize = 256 << 10;
+/// While the reader keeps up, a line is out before the agent goes on, so a crash does not lose it.
+const PATIENCE: Duration = Duration::from_millis(250);
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
+
+static LOST: AtomicU64 = AtomicU64::new(0);
+
+/// How many lines could not be written.
+pub fn lost() -> u64 {
+    LOST.load(Relaxed)
+}
+
+/// Sends the log to `output`, which is to reach standard error.
+pub fn start(output: impl Write + Send + 'static) {
+    // The loader says thousands of things at `debug`, which `RUST_LOG=debug,aya=debug` still shows.
+    Builder::new()
+        .filter_module("aya", log::LevelFilter::Error)
+        .parse_env(Env::default().default_filter_or("info"))
+        .format_target(false)
+        .target(Target::Pipe(Box::new(output)))
+        .init();
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The first stays while it is being written.
+    lines: VecDeque<Vec<u8>>,
+    bytes: usize,
+    /// From a wait that ran out, until the queue is empty.
+    is_stalled: bool,
+    unreported: u64,
+}
+
+impl Queue {
+    fn push(&mut self, line: Vec<u8>) {
+        self.bytes += line.len();
+        self.lines.push_back(line);
+    }
+
+    fn lose_one(&mut self) {
+        self.unreported += 1;
+        LOST.fetch_add(1, Relaxed);
+    }
+}
+
+/// Each write is a line, which goes out whole or is counted as lost. None fails.
+#[derive(Clone, Default)]
+pub struct Outlet(Arc<(Mutex<Queue>, Condvar)>);
+
+impl Outlet {
+    pub fn to(output: impl Write + Send + 'static) -> io::Result<Self> {
+        let outlet = Self::default();
+        let own = outlet.clone();
+        thread::Builder::new().name("output".into()).spawn(move || own.drain(output))?;
+        Ok(outlet)
+    }
+
+    fn drain(&self, mut output: impl Write) {
+        // It may start before the agent sheds its capabilities, and each thread has its own.
+        privileges::shed_all();
+        let (queue, changed) = &*self.0;
+        loop {
+            let waiting = changed.wait_while(queue.lock().unwrap(), |it| it.lines.is_empty());
+            let line = waiting.unwrap().lines[0].clone();
+            let written = output.write_all(&line).and_then(|()| output.flush());
+            let mut queue = queue.lock().unwrap();
+            queue.lines.pop_front();
+            queue.bytes -= line.len();
+            if written.is_err() {
+                queue.lose_one();
+            } else if queue.lines.is_empty() && queue.unreported > 0 {
+                let lost = counted(std::mem::take(&mut queue.unreported), "line");
+                queue.push(format!("warning: {lost} of this log could not be written\n").into());
+            }
+            queue.is_stalled &= !queue.lines.is_empty();
+            changed.notify_all();
+        }
+    }
+
+    fn wait<'a>(&self, queue: MutexGuard<'a, Queue>, limit: Duration) -> MutexGuard<'a, Queue> {
+        let waited = self.0.1.wait_timeout_while(queue, limit, |queue| !queue.lines.is_empty());
+        let mut queue = waited.unwrap().0;
+        queue.is_stalled = !queue.lines.is_empty();
+        queue
+    }
+
+    /// Gives what is queued a last moment. False if some line is not out.
+    pub fn finish(&self) -> bool {
+        let queue = self.wait(self.0.0.lock().unwrap(), PATIENCE_AT_EXIT);
+        !queue.is_stalled && queue.unreported == 0
+    }
+}
+
+impl Write for Outlet {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut queue = self.0.0.lock().unwrap();
+        if queue.bytes > MOST_QUEUED_BYTES {
+            queue.lose_one();
+            return Ok(line.len());
+        }
+        queue.push(line.to_vec());
+        self.0.1.notify_all();
+        if !queue.is_stalled {
+            drop(self.wait(queue, PATIENCE));
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

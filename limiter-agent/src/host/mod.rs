@@ -1,0 +1,11 @@
+//! What the agent asks of Linux, other than BPF. Nothing here knows about rules or buckets.
+
+pub mod interfaces;
+pub(crate) mod kernel;
+pub(crate) mod lock;
+pub(crate) mod logging;
+pub(crate) mod memory;
+pub(crate) mod netlink;
+pub(crate) mod privileges;
+pub(crate) mod sockets;
+pub(crate) mod systemd;

@@ -1,0 +1,4 @@
+//! Running a capture through the rules, attached to nothing.
+
+pub mod replay;
+pub mod suggest;

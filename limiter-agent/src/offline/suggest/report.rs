@@ -1,0 +1,140 @@
+//! A proposed rule, as TOML with its evidence in comments.
+
+use std::fmt::{self, Display};
+
+use limiter_policy::{Ports, Protocol, Rule, text::counted};
+use serde::Serialize;
+
+use super::fit::{self, Bucket, Source};
+
+const OUTLIERS_SHOWN: usize = 20;
+/// Below these, a capture has probably missed the busiest ordinary client.
+const ENOUGH_SOURCES: usize = 20;
+const ENOUGH_SECONDS: f64 = 30.0;
+
+#[derive(Serialize)]
+pub struct Suggestion {
+    rule: Proposal,
+    sources: usize,
+    seconds: f64,
+    headroom: f64,
+    /// Of the ordinary sources.
+    median: Evidence,
+    heaviest: Evidence,
+    outliers: Vec<Evidence>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Proposal {
+    port: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proto: Option<&'static str>,
+    unit: String,
+    rate: String,
+    burst: u64,
+}
+
+/// In the rule's unit.
+#[derive(Serialize)]
+struct Evidence {
+    source: String,
+    total: u64,
+    peak_in_a_second: u64,
+    is_refused: bool,
+}
+
+impl Suggestion {
+    /// `counter` is the rule that has counted `sources`.
+    pub(super) fn new(
+        ports: Ports,
+        counter: &Rule,
+        sources: &[Source],
+        mut warnings: Vec<String>,
+    ) -> Self {
+        let ((ordinary, outliers), seconds) = (fit::set_apart(sources), fit::length(sources));
+        let bucket = Bucket::for_sources(&ordinary, &outliers, seconds, counter.unit());
+        let evidence = |source: &&Source| Evidence {
+            source: source.name.clone(),
+            total: source.peak(f64::INFINITY),
+            peak_in_a_second: source.peak(1.0),
+            is_refused: bucket.refuses(source),
+        };
+        if sources.len() < ENOUGH_SOURCES || seconds < ENOUGH_SECONDS {
+            warnings.push(format!(
+                "this is little to go on, and may miss your busiest clients; capture {ENOUGH_SOURCES} \
+                 sources for {ENOUGH_SECONDS} s or more"
+            ));
+        }
+        let strangers =
+            sources.iter().filter(|it| it.charges.len() < fit::FEWEST_TO_COMPARE).count();
+        if strangers > 1000 && strangers > sources.len() * 9 / 10 {
+            warnings.push(format!(
+                "{strangers} sources sent only once or twice. If they are forged, no limit by source \
+                 stops them; add new_key_rate, or a challenge"
+            ));
+        }
+        let rule = Proposal {
+            port: ports.into(),
+            proto: (counter.protocol == Protocol::Udp).then_some("udp"),
+            unit: counter.unit().to_string(),
+            rate: format!("{}/{}", bucket.amount, if bucket.period == 1 { "s" } else { "min" }),
+            burst: bucket.burst,
+        };
+        Self {
+            rule,
+            sources: sources.len(),
+            seconds,
+            headroom: bucket.headroom,
+            median: evidence(&ordinary[ordinary.len() / 2]),
+            heaviest: evidence(&ordinary[0]),
+            outliers: outliers.iter().map(evidence).collect(),
+            warnings,
+        }
+    }
+}
+
+impl Display for Suggestion {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Proposal { port, proto, unit, rate, burst } = &self.rule;
+        let sent = |it: &Evidence| {
+            format!("{} {unit}, at most {} in a second", it.total, it.peak_in_a_second)
+        };
+        writeln!(
+            out,
+            "# From {} over {:.0} s.",
+            counted(self.sources as u64, "source"),
+            self.seconds
+        )?;
+        writeln!(out, "# The median ordinary source sent {}.", sent(&self.median))?;
+        writeln!(out, "# The heaviest sent {}.", sent(&self.heaviest))?;
+        writeln!(
+            out,
+            "# The rule has room for {} times that, and refuses none of them.",
+            self.headroom
+        )?;
+        if self.outliers.is_empty() {
+            writeln!(
+                out,
+                "# No source stands far apart, so the rule refuses nobody in this capture."
+            )?;
+        } else {
+            writeln!(
+                out,
+                "# Set apart as outliers; if one is a proxy or a large NAT, name it in `except`:"
+            )?;
+        }
+        for outlier in self.outliers.iter().take(OUTLIERS_SHOWN) {
+            let fate = if outlier.is_refused { "refused" } else { "still within the limit" };
+            writeln!(out, "#   {}: {}; {fate}", outlier.source, sent(outlier))?;
+        }
+        if let more @ 1.. = self.outliers.len().saturating_sub(OUTLIERS_SHOWN) {
+            writeln!(out, "#   and {more} more, which --json lists")?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "# Note: {warning}."))?;
+        let port = if port.parse::<u16>().is_ok() { port.clone() } else { format!("\"{port}\"") };
+        writeln!(out, "\n[[rule]]\nport = {port}")?;
+        proto.iter().try_for_each(|proto| writeln!(out, "proto = \"{proto}\""))?;
+        writeln!(out, "unit = \"{unit}\"\nrate = \"{rate}\"\nburst = {burst}")
+    }
+}

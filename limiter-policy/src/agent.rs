@@ -1,0 +1,184 @@
+//! The settings that are about the agent and not about packets.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use strum::{Display, EnumString, VariantNames};
+
+use super::{
+    error::ConfigError,
+    keys,
+    redis_url::RedisUrl,
+    rule::rate::Amount,
+    source::section::Section,
+    values::{Parsed, choice, whole_number},
+};
+use crate::text::quoted;
+
+const DEFAULT_MAX_KEYS: u32 = 262_144;
+const MOST_KEYS: u64 = 64 << 20;
+const DEFAULT_METRICS_PORT: u16 = 9747;
+pub const DEFAULT_CONTROL: &str = "/run/limiter/control.sock";
+pub const DEFAULT_EVENTS: u64 = 32 << 20;
+const LEAST_EVENTS: u64 = 64_000;
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/limiter";
+const DEFAULT_REDIS_PREFIX: &str = "limiter";
+
+#[derive(Clone, Copy, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Mode {
+    Auto,
+    Native,
+    Generic,
+    Tc,
+}
+
+impl Mode {
+    /// The modes to try, in order.
+    pub fn candidates(&self) -> &[Self] {
+        if *self == Self::Auto {
+            // Generic mode turns off GRO for all of the interface's traffic.
+            &[Self::Native, Self::Tc, Self::Generic]
+        } else {
+            std::slice::from_ref(self)
+        }
+    }
+}
+
+/// Something that the agent must have to itself. If the default is taken, limiting matters more, so
+/// it warns and carries on without. If the user's choice is taken, it does not start.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Place<T> {
+    pub at: T,
+    pub is_default: bool,
+}
+
+impl<T> Place<T> {
+    fn new(chosen: Option<T>, default: impl Into<T>) -> Self {
+        Self { is_default: chosen.is_none(), at: chosen.unwrap_or_else(|| default.into()) }
+    }
+
+    /// Applies that rule to the result of taking the place.
+    pub fn or_without<U>(&self, what: &str, taken: anyhow::Result<U>) -> anyhow::Result<Option<U>> {
+        match taken {
+            Err(error) if self.is_default => {
+                log::warn!("carrying on without {what}: {error:#}");
+                Ok(None)
+            }
+            taken => taken.map(Some),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentSettings {
+    /// Names and patterns.
+    pub interfaces: Vec<String>,
+    pub wait_for_iface: bool,
+    pub mode: Mode,
+    pub max_keys: u32,
+    /// `None` is off.
+    pub metrics: Option<Place<SocketAddr>>,
+    pub control: Place<PathBuf>,
+    pub state_dir: Place<PathBuf>,
+    /// In bytes. `None` is off.
+    pub events: Option<u64>,
+    pub pin: Option<PathBuf>,
+    pub redis: Option<RedisUrl>,
+    pub redis_prefix: String,
+}
+
+impl AgentSettings {
+    /// The name of a key that `other` sets differently, and that no reload can change.
+    pub fn first_difference(&self, other: &Self) -> Option<&'static str> {
+        let Self {
+            interfaces: _,
+            wait_for_iface: _,
+            mode,
+            max_keys,
+            metrics,
+            control,
+            state_dir,
+            events,
+            pin,
+            redis,
+            redis_prefix,
+        } = other;
+        let comparisons = [
+            (keys::MODE, self.mode == *mode),
+            (keys::MAX_KEYS, self.max_keys == *max_keys),
+            (keys::METRICS, self.metrics == *metrics),
+            (keys::CONTROL, self.control == *control),
+            (keys::STATE_DIR, self.state_dir == *state_dir),
+            (keys::EVENTS, self.events == *events),
+            (keys::PIN, self.pin == *pin),
+            (keys::REDIS, self.redis == *redis),
+            (keys::REDIS_PREFIX, self.redis_prefix == *redis_prefix),
+        ];
+        comparisons.into_iter().find(|(_, same)| !same).map(|(key, _)| key.name)
+    }
+
+    pub(super) fn parse(section: &Section) -> Result<Self, ConfigError> {
+        let mut interfaces = section.many(keys::IFACE, |name| Ok(name.to_owned()))?;
+        interfaces.sort();
+        interfaces.dedup();
+        let max_keys = section.one(keys::MAX_KEYS, |text| whole_number(text, 1..=MOST_KEYS))?;
+        let metrics = match section.one(keys::METRICS, metrics)? {
+            Some(None) => None,
+            chosen => {
+                Some(Place::new(chosen.flatten(), (Ipv4Addr::LOCALHOST, DEFAULT_METRICS_PORT)))
+            }
+        };
+        Ok(Self {
+            interfaces,
+            wait_for_iface: section.switch(keys::WAIT_FOR_IFACE)?,
+            mode: section.one(keys::MODE, choice)?.unwrap_or(Mode::Auto),
+            max_keys: max_keys.unwrap_or(DEFAULT_MAX_KEYS),
+            metrics,
+            control: Place::new(section.path(keys::CONTROL)?, DEFAULT_CONTROL),
+            state_dir: Place::new(section.path(keys::STATE_DIR)?, DEFAULT_STATE_DIR),
+            events: section.one(keys::EVENTS, events)?.unwrap_or(Some(DEFAULT_EVENTS)),
+            pin: section.path(keys::PIN)?,
+            redis: section.one(keys::REDIS, RedisUrl::parse)?,
+            redis_prefix: section
+                .one(keys::REDIS_PREFIX, redis_prefix)?
+                .unwrap_or_else(|| DEFAULT_REDIS_PREFIX.to_owned()),
+        })
+    }
+}
+
+fn metrics(text: &str) -> Parsed<Option<SocketAddr>> {
+    if super::values::switch(text) == Ok(false) {
+        return Ok(None);
+    }
+    let address = match text.parse() {
+        Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
+    };
+    address.map(Some).ok_or_else(|| {
+        format!("{} is not \"off\" or an address and port such as 127.0.0.1:9747", quoted(text))
+    })
+}
+
+fn events(text: &str) -> Parsed<Option<u64>> {
+    if let Ok(is_on) = super::values::switch(text) {
+        return Ok(is_on.then_some(DEFAULT_EVENTS));
+    }
+    let size = Amount::parse(text).map_err(|cause| {
+        format!("{} is not \"off\" or a size such as 32MiB: {cause}", quoted(text))
+    })?;
+    let bytes = Some(size.rounded_up()).filter(|&bytes| bytes >= LEAST_EVENTS);
+    bytes
+        .map(Some)
+        .ok_or_else(|| format!("{} is too little; give at least 64kB, or \"off\"", quoted(text)))
+}
+
+/// Redis Cluster places a key by what it has in braces, which is for the agent to choose.
+fn redis_prefix(text: &str) -> Parsed<String> {
+    if text.contains(['{', '}']) {
+        return Err("a prefix cannot have braces".to_owned());
+    }
+    super::rule::name(text)
+}

@@ -1,0 +1,47 @@
+//! From text to one validated value.
+//!
+//! Every [`source`] of settings becomes sections of plain text, and only those are parsed, so a
+//! setting means the same wherever it is written. A new key is declared in [`keys`], parsed in
+//! [`rule`] or [`agent`], and put into words in [`describe`].
+
+mod agent;
+pub mod compression;
+mod config;
+mod describe;
+mod error;
+mod keys;
+mod lists;
+mod model;
+mod prefix_set;
+mod prefixes;
+mod redis_url;
+mod rule;
+mod shadows;
+mod sizes;
+mod source;
+pub mod text;
+mod values;
+mod warnings;
+
+pub use self::{
+    agent::{AgentSettings, DEFAULT_CONTROL, DEFAULT_EVENTS, DEFAULT_STATE_DIR, Mode, Place},
+    config::Config,
+    error::ConfigError,
+    lists::parse_prefix,
+    model::Policy,
+    prefix_set::PrefixSet,
+    prefixes::{Addresses, Group, read_standard_input},
+    redis_url::{Host, Login, RedisUrl, Servers, Tls},
+    rule::{
+        Rule,
+        challenge::Challenge,
+        choices::{Action, KeyBy, OnRedisFailure, Protocol},
+        limit::{Algorithm, Limit, Unit},
+        ports::Ports,
+        requests::Requests,
+    },
+    sizes::{ListChange, ListSizes},
+    source::flags::Flags,
+    values::{choice as parse_choice, duration as parse_duration},
+    warnings::{ACKS_COUNT, listening_ports},
+};

@@ -1,0 +1,32 @@
+//! When a rule makes a client prove that it gets our replies.
+
+use super::limit::{Limit, Unit};
+use crate::{error::ConfigError, keys, source::section::Section, values::Parsed};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Challenge {
+    Always,
+    /// For the SYNs from unproven sources that go past this rate.
+    Above(Limit),
+}
+
+impl Challenge {
+    pub(super) fn parse(section: &Section, unit: Unit) -> Result<Option<Self>, ConfigError> {
+        let challenge = section.one(keys::CHALLENGE, Self::from_text)?.flatten();
+        if challenge.is_some() && unit != Unit::Connections {
+            return Err(section.error(keys::CHALLENGE, "this needs unit = \"connections\""));
+        }
+        Ok(challenge)
+    }
+
+    fn from_text(text: &str) -> Parsed<Option<Self>> {
+        match &*text.to_ascii_lowercase() {
+            "off" | "false" => Ok(None),
+            "always" => Ok(Some(Self::Always)),
+            _ => match Limit::of_packets(text) {
+                Ok(limit) => Ok(Some(Self::Above(limit))),
+                Err(cause) => Err(format!("use off, always, or a rate such as 1000/s; {cause}")),
+            },
+        }
+    }
+}

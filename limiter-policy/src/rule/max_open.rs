@@ -1,0 +1,41 @@
+//! A cap on open connections, and the keys that it cannot stand beside.
+
+use limiter_common::open::MOST_OPEN;
+
+use super::{
+    choices::{KeyBy, Protocol},
+    limit::Unit,
+};
+use crate::{
+    error::ConfigError,
+    keys,
+    source::section::Section,
+    values::{choice, whole_number},
+};
+
+/// It comes before the other keys, whose messages would send the user the wrong way.
+pub(super) fn parse(section: &Section, key: &KeyBy) -> Result<Option<u32>, ConfigError> {
+    let max_open = section.one(keys::MAX_OPEN, |text| whole_number(text, 1..=MOST_OPEN.into()))?;
+    let cause = if max_open.is_none() {
+        return Ok(None);
+    } else if section.switch(keys::CLUSTER)? {
+        "only this node can see its sockets, so the cap cannot be shared through Redis; put it in a \
+         rule without cluster"
+    } else if *key == KeyBy::Header {
+        "a connection is counted from its SYN, which has no HTTP header; put the cap in a rule that \
+         keys by source"
+    } else if section.one(keys::UNIT, choice)? == Some(Unit::Requests) {
+        "a rule that counts requests never sees a SYN; put the cap in a rule of its own"
+    } else if section.one(keys::PROTO, choice)? == Some(Protocol::Udp) {
+        "only TCP has connections, and this rule is for UDP"
+    } else if section.has(keys::PENALTY)
+        && section.has(keys::RATE)
+        && section.one(keys::UNIT, choice)? != Some(Unit::Connections)
+    {
+        "the penalty for going over the cap would cut the open connections too; add unit = \
+         \"connections\", or put the cap in a rule of its own"
+    } else {
+        return Ok(max_open);
+    };
+    Err(section.error(keys::MAX_OPEN, cause))
+}

@@ -1,0 +1,136 @@
+//! Destination ports.
+
+use std::{
+    fmt::{self, Display},
+    ops::RangeInclusive,
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    text::{listed, quoted},
+    values::Parsed,
+};
+
+const EVERY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
+
+/// Sorted ranges that neither overlap nor touch.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Ports(Vec<RangeInclusive<u16>>);
+
+impl Ports {
+    /// `8080`, `8000-8099` or `any`.
+    pub fn parse_range(text: &str) -> Parsed<RangeInclusive<u16>> {
+        if text.eq_ignore_ascii_case("any") {
+            return Ok(EVERY_PORT);
+        }
+        let port = |text: &str| text.trim().parse().ok().filter(|&port: &u16| port != 0);
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        match (port(first), port(last)) {
+            (Some(first), Some(last)) if first <= last => Ok(first..=last),
+            (Some(first), Some(last)) => {
+                Err(format!("the range is backwards; write {last}-{first}"))
+            }
+            _ => Err(format!(
+                "{} is not a port from 1 to 65535, a range such as 8000-8099, or \"any\"",
+                quoted(text)
+            )),
+        }
+    }
+
+    pub fn new(mut ranges: Vec<RangeInclusive<u16>>) -> Self {
+        ranges.sort_by_key(|range| *range.start());
+        ranges.dedup_by(|next, kept| {
+            let joins = *next.start() <= kept.end().saturating_add(1);
+            if joins {
+                *kept = *kept.start()..=*next.end().max(kept.end());
+            }
+            joins
+        });
+        Self(ranges)
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self::new([self.0, other.0].concat())
+    }
+
+    /// `None` if that leaves none.
+    pub fn without(&self, other: &Self) -> Option<Self> {
+        let mut left = self.0.clone();
+        for gone in &other.0 {
+            let sides = |range: RangeInclusive<u16>| {
+                let below =
+                    gone.start().checked_sub(1).map(|last| *range.start()..=last.min(*range.end()));
+                let above =
+                    gone.end().checked_add(1).map(|first| first.max(*range.start())..=*range.end());
+                below.into_iter().chain(above).filter(|side| !side.is_empty())
+            };
+            left = left.into_iter().flat_map(sides).collect();
+        }
+        (!left.is_empty()).then_some(Self(left))
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|range| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        })
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let meet = |a: &RangeInclusive<u16>, b: &RangeInclusive<u16>| {
+            a.start() <= b.end() && b.start() <= a.end()
+        };
+        self.0.iter().any(|own| other.0.iter().any(|theirs| meet(own, theirs)))
+    }
+
+    pub fn contains(&self, port: u16) -> bool {
+        self.0.iter().any(|range| range.contains(&port))
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.0 == [EVERY_PORT]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u16> {
+        self.0.iter().cloned().flatten()
+    }
+}
+
+impl Display for Ports {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_any() {
+            return formatter.write_str("any port");
+        }
+        let noun = if self.iter().nth(1).is_some() { "ports" } else { "port" };
+        write!(formatter, "{noun} {}", listed(self.ranges(), "and"))
+    }
+}
+
+/// With commas between them.
+impl FromStr for Ports {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        text.split(',')
+            .map(|part| Self::parse_range(part.trim()))
+            .collect::<Parsed<_>>()
+            .map(Self::new)
+    }
+}
+
+impl TryFrom<String> for Ports {
+    type Error = String;
+
+    fn try_from(text: String) -> Parsed<Self> {
+        text.parse()
+    }
+}
+
+impl From<Ports> for String {
+    fn from(ports: Ports) -> Self {
+        if ports.is_any() { "any".into() } else { Vec::from_iter(ports.ranges()).join(",") }
+    }
+}

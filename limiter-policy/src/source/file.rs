@@ -1,0 +1,199 @@
+//! Settings from a TOML file.
+
+use std::{fs::File, io::Read, path::Path, sync::Arc};
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::section::{Item, Section};
+use crate::{
+    compression::{self, Compression},
+    error::ConfigError,
+    keys::{self, Arity, Key},
+    text::{Printable, nearest, quoted},
+};
+
+const LARGEST_CONFIG_MIB: u64 = 32;
+const LONGEST_PLACE: usize = 256;
+const RULE: &str = "rule";
+const GROUPS: &str = "groups";
+
+#[derive(Default)]
+pub struct Document {
+    pub agent: Section,
+    pub groups: Vec<(Item, Vec<Item>)>,
+    pub rules: Vec<Section>,
+}
+
+/// A file's text, if it is within the limit. The error is the cause in words.
+pub fn read_text(path: &Path, largest_mib: u64) -> Result<String, String> {
+    let name = Printable(&path.to_string_lossy()).to_string();
+    let file = File::open(path).map_err(|error| format!("cannot read {name}: {error}"))?;
+    decode(file, &name, largest_mib)
+}
+
+pub fn decode(input: impl Read, name: &str, largest_mib: u64) -> Result<String, String> {
+    let (largest, mut bytes) = (largest_mib << 20, Vec::new());
+    match input.take(largest + 1).read_to_end(&mut bytes) {
+        Err(error) => Err(format!("cannot read {name}: {error}")),
+        Ok(size) if size as u64 > largest => {
+            Err(format!("{name} is over the limit of {largest_mib} MiB"))
+        }
+        Ok(_) => match compression::of(&bytes) {
+            Some(Compression { name: format, command }) => Err(format!(
+                "{name} is compressed with {format}; unpack it first, with `{command}`"
+            )),
+            None => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
+        },
+    }
+}
+
+pub fn read(path: &Path) -> Result<Document, ConfigError> {
+    let text = read_text(path, LARGEST_CONFIG_MIB).map_err(ConfigError::new)?;
+    let source = Source {
+        path: path.into(),
+        line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+    };
+    let table = DeTable::parse(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(source.line(offset) - 1).unwrap_or_default();
+        let cause = format!("this is not TOML: {}, in {}", error.message(), quoted(line.trim()));
+        ConfigError::at(source.place(offset), cause)
+    })?;
+    if table.get_ref().is_empty() {
+        // Likelier to be half saved than to mean "limit nothing".
+        return Err(ConfigError::at(source.place(0), "the file has no settings"));
+    }
+    source.document(table.get_ref())
+}
+
+struct Source {
+    path: Arc<Path>,
+    line_ends: Vec<usize>,
+}
+
+impl Source {
+    fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    fn place(&self, offset: usize) -> String {
+        format!("{}:{}", self.path.display(), self.line(offset))
+    }
+
+    fn item(&self, name: &str, text: &str, offset: usize) -> Item {
+        // Each of a group's members has a copy, and an overlong name is refused only later.
+        let name = &name[..name.floor_char_boundary(LONGEST_PLACE)];
+        let place = format!("{}: {}", self.place(offset), Printable(name));
+        Item { text: text.to_owned(), place, file: Some(self.path.clone()) }
+    }
+
+    fn document(&self, table: &DeTable) -> Result<Document, ConfigError> {
+        let mut document = Document::default();
+        for (name, value) in table {
+            let misshapen = |advice| ConfigError::at(self.place(name.span().start), advice);
+            match (&**name.get_ref(), value.get_ref()) {
+                (RULE, _) => {
+                    for rule in one_or_many(value) {
+                        let advice = "write each rule under a line [[rule]]";
+                        let table = rule.get_ref().as_table().ok_or_else(|| misshapen(advice))?;
+                        document.rules.push(self.rule(table, rule.span().start)?);
+                    }
+                }
+                (GROUPS, DeValue::Table(groups)) => document.groups = self.groups(groups)?,
+                (GROUPS, _) => return Err(misshapen("write groups under a line [groups]")),
+                _ => self.add(&mut document.agent, keys::OF_AGENT, name, value)?,
+            }
+        }
+        Ok(document)
+    }
+
+    fn rule(&self, table: &DeTable, offset: usize) -> Result<Section, ConfigError> {
+        let mut rule = Section { place: Some(self.place(offset)), ..Section::default() };
+        table
+            .iter()
+            .try_for_each(|(name, value)| self.add(&mut rule, keys::OF_RULE, name, value))?;
+        Ok(rule)
+    }
+
+    /// In the order of the file.
+    fn groups(&self, table: &DeTable) -> Result<Vec<(Item, Vec<Item>)>, ConfigError> {
+        let mut groups: Vec<_> = table.iter().collect();
+        groups.sort_by_key(|(name, _)| name.span().start);
+        let groups = groups.into_iter().map(|(name, value)| {
+            let title = self.item(GROUPS, name.get_ref(), name.span().start);
+            Ok((title, self.items(name.get_ref(), value)?))
+        });
+        groups.collect()
+    }
+
+    fn add(
+        &self,
+        section: &mut Section,
+        known: &[&'static Key],
+        name: &Spanned<impl AsRef<str>>,
+        value: &Spanned<DeValue>,
+    ) -> Result<(), ConfigError> {
+        let (place, name) = (self.place(name.span().start), name.get_ref().as_ref());
+        let Some(key) = known.iter().find(|key| key.name == name) else {
+            return Err(ConfigError::at(place, unknown_key(name, known)));
+        };
+        let mut items = self.items(name, value)?;
+        if key.arity != Arity::Many && items.len() != 1 {
+            return Err(ConfigError::at(place, format!("{name} takes one value, not a list")));
+        }
+        if items.is_empty() {
+            // So that a complaint about the empty list has its line.
+            items.push(self.item(name, "", value.span().start));
+        }
+        section.items.insert(key.name, items);
+        Ok(())
+    }
+
+    fn items(&self, name: &str, value: &Spanned<DeValue>) -> Result<Vec<Item>, ConfigError> {
+        let items = one_or_many(value).iter().map(|value| {
+            let item = |text: &str| self.item(name, text, value.span().start);
+            match value.get_ref() {
+                DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                    Err(item("").error("the value is not UTF-8; save the file as UTF-8"))
+                }
+                DeValue::String(text) => Ok(item(text)),
+                DeValue::Integer(number) if number.radix() == 10 => Ok(item(number.as_str())),
+                DeValue::Float(number) => {
+                    Ok(item(&number.as_str().parse().unwrap_or(f64::NAN).to_string()))
+                }
+                DeValue::Boolean(switch) => Ok(item(&switch.to_string())),
+                _ => Err(item("").error("write a decimal number, or text in quotes")),
+            }
+        });
+        items.collect()
+    }
+}
+
+fn one_or_many<'a, 'text>(value: &'a Spanned<DeValue<'text>>) -> &'a [Spanned<DeValue<'text>>] {
+    match value.get_ref() {
+        DeValue::Array(values) => values,
+        _ => std::slice::from_ref(value),
+    }
+}
+
+fn unknown_key(name: &str, known: &[&Key]) -> String {
+    let is_in = |keys: &[&Key]| keys.iter().any(|key| key.name == name);
+    if is_in(keys::OF_AGENT) {
+        return format!("{name} is not a rule's key; move it to the top of the file");
+    }
+    if is_in(keys::OF_RULE) {
+        return format!("{name} is a rule's key; put it under a line [[rule]]");
+    }
+    let names = known.iter().map(|key| key.name);
+    match nearest(name, names.clone().chain([RULE, GROUPS])) {
+        Some(meant) => format!("unknown key {}; did you mean {meant}?", quoted(name)),
+        None => format!(
+            "unknown key {}; the keys are {}",
+            quoted(name),
+            crate::text::listed(names, "and")
+        ),
+    }
+}
