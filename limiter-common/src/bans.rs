@@ -42,13 +42,13 @@ impl Prefix {
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Entry {
+pub struct TrieValue {
     /// The kernel checks this itself, so that an entry ends on time without an agent.
     pub ends: Moment,
     /// Of its own [`Prefix`], which a lookup does not give.
     pub bits: u64,
 }
-crate::assert_size!(Prefix = 24, Entry = 16);
+crate::assert_size!(Prefix = 24, TrieValue = 16);
 
 /// A bit for each [`region`] that holds an entry. Most packets stop here, short of the tries.
 pub const FILTER_WORDS: u32 = (1 << u16::BITS) / u64::BITS;

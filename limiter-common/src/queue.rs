@@ -59,7 +59,7 @@ pub struct Held {
     pub is_tcp: u8,
     pub is_v6: u8,
     /// The frame has no link header.
-    pub is_bare: u8,
+    pub is_l3: u8,
     pub padding: u8,
 }
 

@@ -16,7 +16,7 @@ use crate::{
 /// What matching needs to know of a packet, besides its addresses and port.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Zeroable)]
 #[repr(u8)]
-pub enum Kind {
+pub enum PacketKind {
     Udp = 0,
     /// A SYN without ACK, or a segment that shows its port and hides its flags.
     TcpOpening,
@@ -37,7 +37,7 @@ pub enum Kind {
     Broken,
 }
 
-impl Kind {
+impl PacketKind {
     /// Rounded up to a power of two, so that the verifier can see that an index is in range.
     pub const TABLE_LEN: usize = 16;
 
@@ -120,8 +120,8 @@ pub struct Settings {
     /// By family.
     pub source_trees: [Shape; 2],
     pub destination_trees: [Shape; 2],
-    /// The rules that judge each [`Kind`].
-    pub rules_by_kind: [RuleSet; Kind::TABLE_LEN],
+    /// The rules that judge each [`PacketKind`].
+    pub rules_by_kind: [RuleSet; PacketKind::TABLE_LEN],
     /// What stands for each group in a key, by [`Slot`](crate::rule::Slot).
     pub group_keys: [u64; MAX_GROUPS],
     pub replies: Meter,

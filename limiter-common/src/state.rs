@@ -135,8 +135,10 @@ impl Key {
 #[repr(C)]
 pub struct Bucket {
     pub state: State,
-    /// Under a rule with no penalty, roughly when the key was last refused. Zero if it never was.
-    pub penalty_ends: Moment,
+    /// When the key's latest refusal ends: the time of that refusal plus the rule's penalty, which may
+    /// be zero. So the key is under a penalty while this is in the future. [`Moment::UNSET`] if the key
+    /// was never refused. Without a penalty it may lag by half of the time that the bucket takes to fill.
+    pub refusal_ends: Moment,
     /// Units admitted here that the fleet has not been told of.
     pub unsynced: u64,
 }
@@ -145,7 +147,7 @@ impl Bucket {
     /// From about this moment on, it is as good as new under any meter.
     #[inline(always)]
     pub fn expires(&self) -> Moment {
-        Moment(self.state.0).max(self.penalty_ends)
+        Moment(self.state.0).max(self.refusal_ends)
     }
 }
 

@@ -21,8 +21,8 @@ pub struct Moment(pub u64);
 pub struct Span(pub u64);
 
 impl Moment {
-    /// Before any reading of the clock.
-    pub const NEVER: Self = Self(0);
+    /// Stands for "no time yet". It is earlier than any reading of the clock.
+    pub const UNSET: Self = Self(0);
 
     /// The moment this long after the clock's zero.
     pub const fn from_nanos(nanoseconds: u64) -> Self {

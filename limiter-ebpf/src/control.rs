@@ -12,7 +12,7 @@ use limiter_common::{
 
 use crate::{
     clock,
-    raw::{frame::Frame, global::verified_once, xdp::XdpFrame},
+    raw::{frame::Frame, global::global_fn, xdp::XdpFrame},
     signals,
     store::{
         self,
@@ -41,7 +41,7 @@ pub fn limiter_control(frame: XdpContext) -> u32 {
     XDP_PASS
 }
 
-verified_once!(
+global_fn!(
     fn execute(command: &mut Command) -> bool {
         let Some(entry) = store::find_target(&command.target, command.salt) else { return false };
         let bucket = entry.bucket;
@@ -55,19 +55,19 @@ verified_once!(
             Operation::RAISE => raise(bucket, command),
             Operation::REFILL => {
                 bucket.state.set(State::FRESH.0);
-                bucket.penalty_ends.set(0);
+                bucket.refusal_ends.set(0);
             }
             Operation::REPLACE_STATE => {
                 bucket.state.compare_and_swap(command.expected, command.bucket.state.0);
             }
             Operation::REPLACE_PENALTY => {
                 bucket
-                    .penalty_ends
-                    .compare_and_swap(command.expected, command.bucket.penalty_ends.0);
+                    .refusal_ends
+                    .compare_and_swap(command.expected, command.bucket.refusal_ends.0);
             }
             Operation::EVICT => {
                 let is_unchanged = bucket.state.get() == command.bucket.state.0
-                    && bucket.penalty_ends.get() == command.bucket.penalty_ends.0;
+                    && bucket.refusal_ends.get() == command.bucket.refusal_ends.0;
                 return is_unchanged && table::evict(&command.target.key);
             }
             _ => {}
@@ -79,7 +79,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn add(command: &Command) -> bool {
         let Command { operation, target, salt, bucket, .. } = command;
         matches!(*operation, Operation::ADD | Operation::RAISE)
@@ -89,8 +89,8 @@ verified_once!(
 
 #[inline(always)]
 fn raise(bucket: &LiveBucket, Command { meter, bucket: fleet, .. }: &Command) {
-    if fleet.penalty_ends.0 > bucket.penalty_ends.get() {
-        bucket.penalty_ends.set(fleet.penalty_ends.0);
+    if fleet.refusal_ends.0 > bucket.refusal_ends.get() {
+        bucket.refusal_ends.set(fleet.refusal_ends.0);
     }
     let now = clock::now();
     for _ in 0..SWAP_ATTEMPTS {

@@ -32,31 +32,31 @@ use crate::{
 #[xdp(frags)]
 #[inline(always)]
 pub fn limiter_xdp(frame: XdpContext) -> u32 {
-    at_xdp(Hook { frame: frame.into(), is_bare: false, place: Place::Driver })
+    at_xdp(Hook { frame: frame.into(), is_l3: false, place: Place::Driver })
 }
 
 #[xdp(frags)]
 #[inline(always)]
 pub fn limiter_skb(frame: XdpContext) -> u32 {
-    at_xdp(Hook { frame: frame.into(), is_bare: false, place: Place::Stack })
+    at_xdp(Hook { frame: frame.into(), is_l3: false, place: Place::Stack })
 }
 
 #[xdp(frags)]
 #[inline(always)]
 pub fn limiter_skb_ip(frame: XdpContext) -> u32 {
-    at_xdp(Hook { frame: frame.into(), is_bare: true, place: Place::Stack })
+    at_xdp(Hook { frame: frame.into(), is_l3: true, place: Place::Stack })
 }
 
 #[classifier]
 #[inline(always)]
 pub fn limiter_tc(frame: TcContext) -> i32 {
-    at_tc(Hook { frame: frame.into(), is_bare: false, place: Place::Stack })
+    at_tc(Hook { frame: frame.into(), is_l3: false, place: Place::Stack })
 }
 
 #[classifier]
 #[inline(always)]
 pub fn limiter_tc_ip(frame: TcContext) -> i32 {
-    at_tc(Hook { frame: frame.into(), is_bare: true, place: Place::Stack })
+    at_tc(Hook { frame: frame.into(), is_l3: true, place: Place::Stack })
 }
 
 /// After the main hook, while some rule counts requests. Only at TC can a program send a response and
@@ -64,13 +64,13 @@ pub fn limiter_tc_ip(frame: TcContext) -> i32 {
 #[classifier]
 #[inline(always)]
 pub fn limiter_http(frame: TcContext) -> i32 {
-    at_tc(Hook { frame: frame.into(), is_bare: false, place: Place::Requests })
+    at_tc(Hook { frame: frame.into(), is_l3: false, place: Place::Requests })
 }
 
 #[classifier]
 #[inline(always)]
 pub fn limiter_http_ip(frame: TcContext) -> i32 {
-    at_tc(Hook { frame: frame.into(), is_bare: true, place: Place::Requests })
+    at_tc(Hook { frame: frame.into(), is_l3: true, place: Place::Requests })
 }
 
 #[inline(always)]

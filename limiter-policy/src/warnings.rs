@@ -47,11 +47,10 @@ impl Policy {
         let of_unit = |unit| self.rules.iter().filter(move |rule| rule.unit() == unit);
         let guarded: BTreeSet<_> =
             of_unit(Unit::Connections).flat_map(|rule| rule.ports.iter()).collect();
-        let is_bare = of_unit(Unit::Requests)
+        let is_l3 = of_unit(Unit::Requests)
             .flat_map(|rule| rule.ports.iter())
             .any(|port| !guarded.contains(&port));
-        let advice =
-            if is_bare { "; put a rule with unit = \"connections\" beside it" } else { "" };
+        let advice = if is_l3 { "; put a rule with unit = \"connections\" beside it" } else { "" };
         self.counts_requests().then(|| {
             format!(
                 "a rule that counts requests cannot see TLS, HTTP/2, or a request that is split or \

@@ -22,7 +22,7 @@ pub struct Check {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct CheckReport {
     rules: Vec<Described>,
     allow_prefixes: usize,
     deny_prefixes: usize,
@@ -37,7 +37,7 @@ struct Described {
     description: String,
 }
 
-impl Display for Report {
+impl Display for CheckReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.lines.iter().try_for_each(|line| writeln!(formatter, "{line}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(formatter, "warning: {warning}"))
@@ -64,7 +64,7 @@ impl Check {
             .rules
             .iter()
             .map(|rule| Described { name: rule.name.clone(), description: policy.describe(rule) });
-        self.output.print(&Report {
+        self.output.print(&CheckReport {
             rules: rules.collect(),
             allow_prefixes: policy.allow.len(),
             deny_prefixes: policy.deny.len(),

@@ -4,15 +4,15 @@ use std::fmt::{self, Display, Formatter};
 
 use limiter_policy::text::{self, Printable, quoted, seconds};
 
-use crate::daemon::control::reports::{BucketStatus, Entry, Explanation, Holder};
+use crate::daemon::control::reports::{BucketStatus, Explanation, Holder, ListEntry};
 
 /// The one that lasts longest.
-fn longest<'a>(entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Entry> {
-    let left = |entry: &Entry| entry.seconds_left.unwrap_or(f64::INFINITY);
+fn longest<'a>(entries: impl Iterator<Item = &'a ListEntry>) -> Option<&'a ListEntry> {
+    let left = |entry: &ListEntry| entry.seconds_left.unwrap_or(f64::INFINITY);
     entries.max_by(|a, b| left(a).total_cmp(&left(b)))
 }
 
-fn lasting(entry: &Entry) -> String {
+fn lasting(entry: &ListEntry) -> String {
     entry
         .seconds_left
         .map_or("until that is removed".into(), |left| format!("for {} more", seconds(left)))

@@ -9,9 +9,9 @@ use super::lists::Where;
 use crate::{
     daemon::control::{
         Page, Request, folder,
-        reports::{Entry, Penalties},
+        reports::{ListEntry, Penalties},
     },
-    features::bans::Kind,
+    features::bans::ListKind,
 };
 
 pub fn run(place: &Where) -> Result<()> {
@@ -19,7 +19,7 @@ pub fn run(place: &Where) -> Result<()> {
         Ok(penalties) => (penalties, None),
         Err(error) => (Penalties::default(), Some(place.fall_back(error)?)),
     };
-    let for_each = |kind, visit: &mut dyn FnMut(&Entry) -> io::Result<()>| {
+    let for_each = |kind, visit: &mut dyn FnMut(&ListEntry) -> io::Result<()>| {
         let mut after = None;
         loop {
             let Page { entries, next } = match folder {
@@ -36,7 +36,7 @@ pub fn run(place: &Where) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     if place.output.json {
         for (opening, kind) in
-            [("{\n  \"bans\": [", Kind::Ban), (",\n  \"allowances\": [", Kind::Allowance)]
+            [("{\n  \"bans\": [", ListKind::Ban), (",\n  \"allowances\": [", ListKind::Allowance)]
         {
             let mut array = Array::open(&mut out, opening);
             for_each(kind, &mut |entry| array.push(entry))?;
@@ -48,7 +48,7 @@ pub fn run(place: &Where) -> Result<()> {
         writeln!(out, ",\n  \"penalties_left_out\": {}\n}}", penalties.left_out)?;
     } else {
         let mut is_empty = penalties.longest.is_empty();
-        for kind in [Kind::Allowance, Kind::Ban] {
+        for kind in [ListKind::Allowance, ListKind::Ban] {
             for_each(kind, &mut |entry| {
                 is_empty = false;
                 writeln!(out, "{:<10} {entry}", kind.to_string())

@@ -16,10 +16,10 @@ use super::output::Output;
 use crate::{
     daemon::control::{
         Addition, Client, NoAgent, NoAnswer, Request, Withdrawal, folder,
-        reports::{Done, Entry, Explanation},
+        reports::{Done, Explanation, ListEntry},
     },
     diagnose::audit::Session,
-    features::bans::{Choice, DEFAULT_OWNER, Kind, Terms},
+    features::bans::{Choice, DEFAULT_OWNER, ListKind, Terms},
 };
 
 const LONGEST_OWNER: usize = 64;
@@ -141,22 +141,22 @@ impl Change {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Ban { adding, port, force, close } => {
-                let (addition, place) = adding.addition(Kind::Ban, joined(port))?;
+                let (addition, place) = adding.addition(ListKind::Ban, joined(port))?;
                 if !force {
                     guard_own_session(&addition)?;
                 }
                 place.send(&Request::Addition(Addition { closes: close, ..addition }))
             }
             Self::Allow(adding) => {
-                let (addition, place) = adding.addition(Kind::Allowance, None)?;
+                let (addition, place) = adding.addition(ListKind::Allowance, None)?;
                 place.send(&Request::Addition(addition))
             }
             Self::Unban { removing, port } => {
-                let (withdrawal, place) = removing.withdrawal(Kind::Ban, joined(port))?;
+                let (withdrawal, place) = removing.withdrawal(ListKind::Ban, joined(port))?;
                 place.send(&Request::Withdrawal(withdrawal))
             }
             Self::Unallow { removing, force } => {
-                let (withdrawal, place) = removing.withdrawal(Kind::Allowance, None)?;
+                let (withdrawal, place) = removing.withdrawal(ListKind::Allowance, None)?;
                 if !force {
                     guard_own_allowance(&withdrawal, &place.client)?;
                 }
@@ -184,15 +184,15 @@ fn guard_own_allowance(
 ) -> Result<()> {
     let Some(Session { client, port, .. }) = Session::own() else { return Ok(()) };
     let Ok(known) = agent.ask::<Explanation>(&Request::Explain(client)) else { return Ok(()) };
-    let is_ended = |it: &Entry| {
+    let is_ended = |it: &ListEntry| {
         prefixes.contains(&it.prefix) && choice.by.as_ref().is_none_or(|by| *by == it.by)
     };
-    let has_port =
-        |ban: &Entry| ban.ports.as_ref().zip(port).is_none_or(|(ports, port)| ports.contains(port));
+    let has_port = |ban: &ListEntry| {
+        ban.ports.as_ref().zip(port).is_none_or(|(ports, port)| ports.contains(port))
+    };
     let (allowances, bans) = (&known.lists.allowances, &known.lists.bans);
-    let is_bare =
-        known.allow.is_empty() && !allowances.is_empty() && allowances.iter().all(is_ended);
-    if is_bare && !known.dry_run && (!known.deny.is_empty() || bans.iter().any(has_port)) {
+    let is_l3 = known.allow.is_empty() && !allowances.is_empty() && allowances.iter().all(is_ended);
+    if is_l3 && !known.dry_run && (!known.deny.is_empty() || bans.iter().any(has_port)) {
         bail!(
             "that would cut off this SSH session, since {client} is denied or banned; add --force to do it anyway"
         );
@@ -222,7 +222,7 @@ impl Subject {
 }
 
 impl Adding {
-    fn addition(self, kind: Kind, ports: Option<Ports>) -> Result<(Addition, Where)> {
+    fn addition(self, kind: ListKind, ports: Option<Ports>) -> Result<(Addition, Where)> {
         let Self { subject, lasts, by, reason } = self;
         let terms = Terms { by, ports, reason: reason.filter(|reason| !reason.is_empty()) };
         Ok((
@@ -233,7 +233,7 @@ impl Adding {
 }
 
 impl Removing {
-    fn withdrawal(self, kind: Kind, ports: Option<Ports>) -> Result<(Withdrawal, Where)> {
+    fn withdrawal(self, kind: ListKind, ports: Option<Ports>) -> Result<(Withdrawal, Where)> {
         let (prefixes, choice) = (self.subject.prefixes()?, Choice { by: self.by, ports });
         Ok((Withdrawal { kind, prefixes, choice }, self.subject.place))
     }

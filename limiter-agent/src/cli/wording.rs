@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use limiter_policy::text::{self, Printable, quoted, seconds};
 
-use crate::daemon::control::reports::{Counts, Done, Entry, Penalties, Penalty, Status};
+use crate::daemon::control::reports::{Counts, Done, ListEntry, Penalties, Penalty, Status};
 
 /// Leaves out the zeros.
 fn counts(counts: &Counts) -> String {
@@ -82,7 +82,7 @@ impl Display for Status {
     }
 }
 
-impl Display for Entry {
+impl Display for ListEntry {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let left = self
             .seconds_left

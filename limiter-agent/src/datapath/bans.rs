@@ -13,7 +13,7 @@ use aya::{
 };
 use ipnet::IpNet;
 use limiter_common::{
-    bans::{Entry, FILTER_WORDS, PORT_SETS, Prefix, region, region_offset},
+    bans::{FILTER_WORDS, PORT_SETS, Prefix, TrieValue, region, region_offset},
     rule::Slot,
     state::Family,
     time::{Moment, Span},
@@ -31,7 +31,7 @@ use super::{
 #[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Kind {
+pub enum ListKind {
     Ban,
     Allowance,
 }
@@ -44,8 +44,8 @@ pub struct Listing<'a> {
 }
 
 pub struct BanMaps {
-    /// By [`Kind`].
-    tries: [Table<Prefix, Entry>; 2],
+    /// By [`ListKind`].
+    tries: [Table<Prefix, TrieValue>; 2],
     filter: Table<u32, u64>,
     /// What `filter` holds.
     filter_words: Vec<u64>,
@@ -83,7 +83,7 @@ impl BanMaps {
     /// says too much costs only time.
     pub fn set<'a>(
         &mut self,
-        kind: Kind,
+        kind: ListKind,
         in_use: &[Ports],
         listings: impl Iterator<Item = Listing<'a>>,
     ) -> Result<()> {
@@ -96,7 +96,7 @@ impl BanMaps {
             mark_regions(prefix, &mut words);
             families[key.family.index()] = u64::MAX;
             let ends = time_left.map_or(Moment(u64::MAX), |left| now + Span::saturating_from(left));
-            entries.push((key, Entry { ends, bits: key.bits.into() }));
+            entries.push((key, TrieValue { ends, bits: key.bits.into() }));
         }
         if entries.is_empty() {
             return Ok(());
@@ -110,7 +110,7 @@ impl BanMaps {
             .iter()
             .zip(families)
             .for_each(|(word, bits)| _ = word.fetch_or(bits, SeqCst));
-        signals.has_bans.fetch_or((kind == Kind::Ban).into(), SeqCst);
+        signals.has_bans.fetch_or((kind == ListKind::Ban).into(), SeqCst);
         signals.invalidate_cache();
         Ok(())
     }
@@ -141,7 +141,7 @@ impl BanMaps {
         Ok(())
     }
 
-    pub fn remove(&mut self, kind: Kind, prefix: IpNet, ports: Option<&Ports>) -> Result<()> {
+    pub fn remove(&mut self, kind: ListKind, prefix: IpNet, ports: Option<&Ports>) -> Result<()> {
         let Some(key) = self.key(prefix, ports) else { return Ok(()) };
         let [bits, rest @ ..]: [u32; 6] = bytemuck::cast(key);
         let mut trie: LpmTrie<MapData, [u32; 5], [u64; 2]> =

@@ -54,7 +54,7 @@ impl Buckets {
             let target = bucket_of(&generation.policy, rule, entry, address)?;
             let mut read = [entry.command(Operation::READ, target)];
             Some(self.store.run(&mut read).map(|()| {
-                let Bucket { state, penalty_ends, .. } = read[0].bucket;
+                let Bucket { state, refusal_ends, .. } = read[0].bucket;
                 let (meter, now) = (entry.meter, self.store.clock.now());
                 let capacity = rule.limit.map_or(0, |_| meter.capacity());
                 Level {
@@ -67,7 +67,7 @@ impl Buckets {
                         Decision::Refuse { until } => (until - now).into(),
                         Decision::Admit { .. } => Duration::ZERO,
                     },
-                    penalty_left: (penalty_ends - now).into(),
+                    penalty_left: (refusal_ends - now).into(),
                     dry_run: rule.dry_run,
                     is_refillable: rule.key != KeyBy::All,
                 }
@@ -85,7 +85,7 @@ impl Buckets {
             if rule.key == KeyBy::All { Target::budget(entry.budget) } else { Target::key(key) };
         let mut read = [entry.command(Operation::READ, target)];
         self.store.run(&mut read)?;
-        Ok((read[0].bucket.penalty_ends - self.store.clock.now()).into())
+        Ok((read[0].bucket.refusal_ends - self.store.clock.now()).into())
     }
 
     /// The `most` that last longest, and how many there are in all.
@@ -110,7 +110,7 @@ impl Buckets {
         }
         if !penalising.is_empty() {
             self.store.keys.table.for_each(|key, bucket| {
-                add(key, (bucket.penalty_ends - now).into());
+                add(key, (bucket.refusal_ends - now).into());
                 anyhow::Ok(())
             })?;
         }

@@ -34,13 +34,13 @@ mod transaction;
 
 pub use self::{
     attachment::{Attachment, Link, Links, Placement, Places},
-    bans::{BanMaps, Kind, Listing},
+    bans::{BanMaps, ListKind, Listing},
     buckets::{Buckets, Penalised},
     clock::{now, wait_for_running_programs},
     counters::Counters,
     delay_queue::DelayQueue,
     encode::{
-        caps::keys_of,
+        conn_limit::keys_of,
         keys::{key_label, key_of},
         rules::cap_id,
     },

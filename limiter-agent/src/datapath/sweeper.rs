@@ -66,10 +66,10 @@ impl Sweeper {
             )?,
             current,
             counters,
-            due: Moment::NEVER,
+            due: Moment::UNSET,
             unplaced: 0,
-            watch: (Moment::NEVER, 0),
-            next_expiry: Moment::NEVER,
+            watch: (Moment::UNSET, 0),
+            next_expiry: Moment::UNSET,
         })
     }
 
@@ -155,7 +155,7 @@ fn rank(key: Key, bucket: &Bucket, rules: &RuleTable, now: Moment) -> Option<usi
     }
     let meter = rules.entry(key.rule)?.meter;
     let was_refused =
-        bucket.penalty_ends != Moment::NEVER && bucket.penalty_ends + meter.depth() > now;
+        bucket.refusal_ends != Moment::UNSET && bucket.refusal_ends + meter.depth() > now;
     let share = meter.spent(bucket.state, now) / meter.capacity() as f64;
     // With a burst of one, every stranger is drained.
     let is_drained = meter.capacity() > 1 && (share > 0.9 || !meter.admits(bucket.state, 1, now));

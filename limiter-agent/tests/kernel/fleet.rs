@@ -39,7 +39,7 @@ pub fn raise(node: &Simulator, key: Key, [full_at, penalty_ends]: [Moment; 2]) {
     let rule = shared.rules().iter().find(|rule| rule.id == key.rule);
     let rule = rule.unwrap_or_else(|| panic!("{key:?} is not shared in {policy:?}"));
     let target = rule.target_of(&rule.name_of(&Target::key(key)));
-    let bucket = Bucket { state: State(full_at.0), penalty_ends, unsynced: 0 };
+    let bucket = Bucket { state: State(full_at.0), refusal_ends: penalty_ends, unsynced: 0 };
     shared.run(&mut [Command { bucket, ..rule.command(Operation::RAISE, target) }]).unwrap();
 }
 
@@ -52,7 +52,7 @@ fn learn_a_crowd(node: &Simulator) -> Key {
     let full_at = Moment::from_nanos((START + Duration::from_mins(12)).as_nanos() as u64);
     for number in 0..10 * MAX_KEYS {
         let address = Address::v4(Ipv4Addr::from_bits(10 << 24 | number).octets());
-        raise(node, Key { address, ..key }, [full_at, Moment::NEVER]);
+        raise(node, Key { address, ..key }, [full_at, Moment::UNSET]);
     }
     key
 }
@@ -63,7 +63,7 @@ fn keys_that_the_fleet_tells_of_evict_nobody() {
     let (node, frame) = (node(FIVE_AN_HOUR), udp(80, 0).from(CLIENT));
     assert_eq!(passed(&node, &frame, 9, Duration::ZERO), 5);
     learn_a_crowd(&node);
-    node.shared_buckets.set_lease(Moment::NEVER);
+    node.shared_buckets.set_lease(Moment::UNSET);
     assert_eq!(passed(&node, &frame, 9, Duration::from_secs(1)), 0);
 }
 
@@ -77,6 +77,6 @@ fn a_key_that_finds_the_table_full_is_still_shared() {
     assert_eq!(sync(&node), [("port-80".to_owned(), 3)].into());
 
     let drained = Moment::from_nanos((START + Duration::from_hours(1)).as_nanos() as u64);
-    raise(&node, Key { address: Address::v4([192, 0, 2, 9]), ..key }, [drained, Moment::NEVER]);
+    raise(&node, Key { address: Address::v4([192, 0, 2, 9]), ..key }, [drained, Moment::UNSET]);
     assert_eq!(passed(&node, &udp(80, 0).from("192.0.2.9"), 3, Duration::ZERO), 0);
 }

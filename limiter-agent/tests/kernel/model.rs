@@ -41,7 +41,7 @@ pub struct Policy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum PacketType {
     Udp,
     Syn,
     Ack,
@@ -53,7 +53,7 @@ pub struct Packet {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub port: u16,
-    pub kind: Kind,
+    pub kind: PacketType,
     pub length: u32,
     pub sequence: u32,
 }
@@ -102,10 +102,10 @@ impl Rule {
 
     fn matches(&self, packet: &Packet) -> bool {
         let kind_fits = match (self.unit, self.proto) {
-            ("connections", _) => packet.kind == Kind::Syn,
-            ("requests", _) => packet.kind == Kind::Request,
+            ("connections", _) => packet.kind == PacketType::Syn,
+            ("requests", _) => packet.kind == PacketType::Request,
             (_, "both") => true,
-            (_, proto) => (proto == "udp") == (packet.kind == Kind::Udp),
+            (_, proto) => (proto == "udp") == (packet.kind == PacketType::Udp),
         };
         kind_fits
             && self.ports.contains(&packet.port)
@@ -165,7 +165,7 @@ impl Model {
                 && rule.penalty_seconds > 0
                 && rule.ports.contains(&packet.port)
         };
-        let is_repeat = packet.kind == Kind::Syn
+        let is_repeat = packet.kind == PacketType::Syn
             && self.policy.rules.iter().any(remembers)
             && !self.syns.insert((packet.source, packet.destination, packet.port, packet.sequence));
         if holds(self.policy.allow, packet.source) == Some(true) {

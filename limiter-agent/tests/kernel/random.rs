@@ -9,7 +9,7 @@ use proptest::{collection::vec, option::weighted, prelude::*, sample::select};
 
 use crate::{
     START, file_policy, fleet,
-    model::{self, Kind, Model, Policy, Rule},
+    model::{self, Model, PacketType, Policy, Rule},
     packets,
 };
 
@@ -143,7 +143,7 @@ struct Arrival {
     after_milliseconds: u32,
     ends: (&'static str, &'static str),
     port: u16,
-    kind: Kind,
+    kind: PacketType,
     data: usize,
     is_tagged: bool,
     copies: u32,
@@ -154,7 +154,7 @@ prop_compose! {
         after_milliseconds in select(vec![0, 0, 0, 1, 10, 20, 20, 100, 200, 500]),
         ends in select(&ENDS[..]),
         port in select(vec![80, 80, 81, 82]),
-        kind in select(vec![Kind::Udp, Kind::Syn, Kind::Ack, Kind::Request]),
+        kind in select(vec![PacketType::Udp, PacketType::Syn, PacketType::Ack, PacketType::Request]),
         data in select(vec![0, 30, 150]),
         is_tagged in prop::bool::weighted(0.2),
         copies in 1..5u32,
@@ -169,10 +169,10 @@ prop_compose! {
 impl Arrival {
     fn packet(&self, sequence: u32) -> (model::Packet, Vec<u8>) {
         // So that some SYNs are repeats, and some are not.
-        let sequence = if self.kind == Kind::Syn { sequence / 2 } else { sequence };
+        let sequence = if self.kind == PacketType::Syn { sequence / 2 } else { sequence };
         let mut payload = match self.kind {
-            Kind::Udp => packets::udp(self.port, self.data),
-            Kind::Syn => packets::tcp(self.port, |header| {
+            PacketType::Udp => packets::udp(self.port, self.data),
+            PacketType::Syn => packets::tcp(self.port, |header| {
                 (header.syn, header.sequence_number) = (true, sequence)
             }),
             _ => packets::tcp(self.port, |header| {
@@ -180,8 +180,8 @@ impl Arrival {
             }),
         };
         match self.kind {
-            Kind::Request => payload.bytes.extend(b"GET / HTTP/1.1\r\n\r\n"),
-            Kind::Ack => payload.bytes.extend(vec![0; self.data]),
+            PacketType::Request => payload.bytes.extend(b"GET / HTTP/1.1\r\n\r\n"),
+            PacketType::Ack => payload.bytes.extend(vec![0; self.data]),
             _ => {}
         }
         let frame = payload.between(self.ends.0, self.ends.1);

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use limiter_agent::{
     datapath::{Datapath, Options, Placement, detach},
-    features::bans::{Bans, Choice, Kind, Terms},
+    features::bans::{Bans, Choice, ListKind, Terms},
     host::interfaces::Interface,
 };
 use limiter_policy::{Config, Flags, Mode, Policy};
@@ -271,15 +271,15 @@ fn a_ban_or_unban_that_the_kernel_refuses_is_neither_listed_nor_stored() -> Resu
                     position,
                     |name| name == call,
                     || match is_banned {
-                        false => bans.add(Kind::Ban, &[source.into()], None, Terms::default()),
-                        true => {
-                            bans.remove(Kind::Ban, &[source.into()], Choice::default()).map(drop)
-                        }
+                        false => bans.add(ListKind::Ban, &[source.into()], None, Terms::default()),
+                        true => bans
+                            .remove(ListKind::Ban, &[source.into()], Choice::default())
+                            .map(drop),
                     },
                 )?;
                 let expected = is_banned == outcome.is_err();
                 assert_eq!(
-                    (bans.page(Kind::Ban, None, 9).0.len() == 1, is_stored()?),
+                    (bans.page(ListKind::Ban, None, 9).0.len() == 1, is_stored()?),
                     (expected, expected)
                 );
                 if failed.is_none() {

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use limiter_common::{rule::RuleSet, state::RuleId, tcp::ends::Ends, time::Moment};
 
 use crate::{
-    raw::{global::verified_once, maps::copy_out},
+    raw::{global::global_fn, maps::copy_out},
     wire::{
         packet::Packet,
         segment::{ACK, SYN, Segment},
@@ -59,7 +59,7 @@ impl Flow {
     }
 }
 
-verified_once!(
+global_fn!(
     /// A SYN starts afresh, or a client could open each connection at the same sequence number.
     pub fn recall(packet: &Packet, segment: &Segment, into: &mut Flow) {
         *into = match copy_out(&FLOWS, segment.ends(packet)) {
@@ -73,7 +73,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// The table makes room by itself, and a flow that is not kept costs only a second charge.
     pub fn remember(packet: &Packet, segment: &Segment, flow: &Flow) {
         // By value, because Linux 6.1 takes both only from the stack.

@@ -6,7 +6,7 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use limiter_common::{http::Head, tcp::ends::Ends};
 
 use super::exchange::Exchange;
-use crate::raw::{global::verified_once, maps::lookup_head};
+use crate::raw::{global::global_fn, maps::lookup_head};
 
 /// The agent sizes it if a rule keys by a header.
 #[map]
@@ -17,7 +17,7 @@ pub fn recall(exchange: &mut Exchange) -> bool {
     lookup_head(&HEADS, &exchange.ends).map(|head| copy(head, &mut exchange.head)).is_some()
 }
 
-verified_once!(
+global_fn!(
     /// Inlined, it would take too much of the program's stack.
     fn copy(from: &Head, into: &mut Head) {
         *into = *from;

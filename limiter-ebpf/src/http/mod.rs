@@ -11,7 +11,7 @@ mod respond;
 mod scan;
 
 use bytemuck::Zeroable;
-use limiter_common::{counters::List, rule::RuleSet, settings::Kind};
+use limiter_common::{counters::List, rule::RuleSet, settings::PacketKind};
 
 use self::{
     exchange::{EXCHANGE, Exchange},
@@ -26,7 +26,7 @@ use crate::{
         verdict::Verdict,
     },
     policy::{self, settings},
-    raw::{global::verified_once, tc::TcFrame},
+    raw::{global::global_fn, tc::TcFrame},
     wire::{
         parse,
         segment::{RST, Segment},
@@ -35,7 +35,7 @@ use crate::{
 
 #[inline(always)]
 pub fn judge(hook: Hook<TcFrame>, context: &mut Context) -> Verdict {
-    if !parse::any(hook.frame, hook.is_bare, &mut context.packet) {
+    if !parse::any(hook.frame, hook.is_l3, &mut context.packet) {
         return Verdict::NotIp;
     }
     let Some(mut exchange) = EXCHANGE.borrow() else { return Verdict::Undecided };
@@ -72,11 +72,11 @@ pub fn judge(hook: Hook<TcFrame>, context: &mut Context) -> Verdict {
     }
 }
 
-verified_once!(
+global_fn!(
     /// False if the main hook has judged the packet alone.
     fn find_request_rules(frame: TcFrame, exchange: &mut Exchange, context: &mut Context) -> bool {
         let packet = &mut context.packet;
-        if !matches!(packet.kind, Kind::Tcp | Kind::TcpOpening)
+        if !matches!(packet.kind, PacketKind::Tcp | PacketKind::TcpOpening)
             || (policy::rules_for_port(packet.port) & settings().request_rules).is_empty()
         {
             return false;
@@ -99,7 +99,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn apply_the_rest(context: &mut Context) -> Verdict {
         rules::apply(context)
     }

@@ -14,7 +14,7 @@ use super::{exchange::Exchange, heads, scan};
 use crate::{
     pipeline::context::Context,
     policy::{patterns, settings},
-    raw::{bounds::opaque, frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{bounds::opaque, frame::Frame, global::global_fn, tc::TcFrame},
     wire::segment::{RST, SYN},
 };
 
@@ -42,7 +42,7 @@ fn wants_headers(rules: RuleSet) -> bool {
     !(rules & patterns().by_header).is_empty()
 }
 
-verified_once!(
+global_fn!(
     fn locate(frame: TcFrame, exchange: &mut Exchange, context: &Context) {
         let (packet, segment) = (&context.packet, exchange.segment);
         // Data in a SYN comes again after it, if the server does not take it at once.
@@ -53,7 +53,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// True if the connection's head has changed, and is to be kept.
     fn read_with_headers(
         frame: TcFrame,
@@ -97,7 +97,7 @@ fn is_repeat(exchange: &Exchange, context: &Context) -> bool {
         .is_some_and(|read| read >= context.packet.payload_length())
 }
 
-verified_once!(
+global_fn!(
     /// For a segment that starts a request. True if there was a head before it.
     fn replace_head(exchange: &mut Exchange, context: &mut Context) -> bool {
         let head = &mut exchange.head;
@@ -106,7 +106,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// False if the segment does not go on with the connection's head.
     fn resume(exchange: &mut Exchange, context: &Context) -> bool {
         let Exchange { head, scanner, .. } = exchange;
@@ -118,7 +118,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Puts the request off until its next segment, unless the rest of its head is out of sight.
     fn wait(exchange: &mut Exchange, context: &mut Context) {
         let (packet, head) = (&context.packet, &mut exchange.head);
@@ -135,7 +135,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn give_up_waiting(exchange: &mut Exchange, context: &mut Context) {
         if exchange.head.is_awaited && exchange.head.start == exchange.start {
             exchange.met = exchange.head.rules;
@@ -144,7 +144,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// So that clients whose headers were not seen do not share the bucket of those that sent none.
     fn key_by_connection(exchange: &mut Exchange, context: &mut Context) {
         let words: &[u64; 5] = bytemuck::cast_ref(&exchange.ends);
@@ -163,7 +163,7 @@ fn count_unseen(is_unseen: bool, context: &mut Context) {
     context.counters.totals.exceptions[Exception::UnseenHeader as usize] += u64::from(is_unseen);
 }
 
-verified_once!(
+global_fn!(
     fn match_request(exchange: &mut Exchange, context: &Context) {
         (exchange.by_method, exchange.by_path) = (patterns().any_method, patterns().any_path);
         for index in 0..patterns().count {
@@ -174,7 +174,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn try_pattern(exchange: &mut Exchange, index: u64) {
         let pattern = &patterns().list[opaque(index) as usize % MAX_PATTERNS];
         if pattern.matches(&exchange.scanner) {
@@ -184,7 +184,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Returns the request's digest, which is never zero.
     fn take_identities(exchange: &Exchange, context: &mut Context) -> u64 {
         let seeds = &settings().seeds;

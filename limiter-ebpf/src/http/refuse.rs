@@ -1,7 +1,9 @@
 //! Ending a refused request's connection at both ends.
 
 use bytemuck::Zeroable;
-use limiter_common::{counters::Failure, http::Digest, rule::Action, settings::Kind, time::Span};
+use limiter_common::{
+    counters::Failure, http::Digest, rule::Action, settings::PacketKind, time::Span,
+};
 
 use super::{
     exchange::Exchange,
@@ -17,7 +19,7 @@ use crate::{
         verdict::Verdict,
     },
     policy::{self, settings},
-    raw::{frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{frame::Frame, global::global_fn, tc::TcFrame},
     wire::segment::{ACK, RST, SYN, Segment},
 };
 
@@ -61,17 +63,17 @@ pub fn linger(frame: TcFrame, exchange: &mut Exchange, context: &mut Context) ->
     }
 }
 
-verified_once!(
+global_fn!(
     /// The retry meets the rules before and after the one that refused, and comes on a new connection.
     fn wait_for_every_rule(exchange: &Exchange, context: &mut Context) {
-        let kind = core::mem::replace(&mut context.packet.kind, Kind::TcpOpening);
+        let kind = core::mem::replace(&mut context.packet.kind, PacketKind::TcpOpening);
         let others = matching::classify(&context.packet).rules & !settings().request_rules;
         context.packet.kind = kind;
         rules::wait_for_all(others | exchange.met, context);
     }
 );
 
-verified_once!(
+global_fn!(
     fn plan_response(exchange: &mut Exchange, context: &Context) {
         let (slot, wait) = (context.rules.first(), context.refused_until - context.now);
         exchange.flow = Flow {
@@ -111,7 +113,7 @@ fn send_and_reset(frame: TcFrame, exchange: &Exchange, context: &mut Context) ->
     if is_reset { Verdict::ServerReset } else { Verdict::Refused }
 }
 
-verified_once!(
+global_fn!(
     /// As an answer to the reply, which turns its addresses round again.
     fn make_reset(frame: TcFrame, request: &Segment, context: &mut Context) -> bool {
         let Context { packet: reply, draft, .. } = context;

@@ -12,7 +12,7 @@ use super::exchange::Exchange;
 use crate::{
     pipeline::context::Context,
     policy,
-    raw::{bounds::opaque, frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{bounds::opaque, frame::Frame, global::global_fn, tc::TcFrame},
     store::budgets,
     wire::{
         checksum::Sum,
@@ -25,7 +25,7 @@ use crate::{
 #[map]
 static RESPONSES: Array<Response> = Array::with_max_entries(MAX_RULES as u32, 0);
 
-verified_once!(
+global_fn!(
     /// Makes the frame what the flow describes, and notes where that ends. False if it cannot or may not.
     pub fn make_response(frame: TcFrame, exchange: &mut Exchange, context: &mut Context) -> bool {
         let slot = Slot::of_index(opaque(exchange.flow.slot.into()) as u32);
@@ -64,7 +64,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Makes the frame an acknowledgement of itself.
     pub fn make_acknowledgement(
         frame: TcFrame,
@@ -86,7 +86,7 @@ fn reply(segment: &Segment, packet: &Packet, sequence: u32, flags: u8) -> Segmen
     segment.reply(sequence, segment.end(packet), flags, u16::MAX)
 }
 
-verified_once!(
+global_fn!(
     /// Returns how many digits it has.
     fn spell_retry_after(exchange: &mut Exchange) -> u32 {
         exchange.digits = [0; _];

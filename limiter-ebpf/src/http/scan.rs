@@ -5,13 +5,13 @@ use limiter_common::http::WINDOW;
 use super::exchange::{CHUNK, Exchange};
 use crate::{
     policy::patterns,
-    raw::{frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{frame::Frame, global::global_fn, tc::TcFrame},
 };
 
 /// Enough for a merged frame of 64 KiB.
 const MOST_WINDOWS: u32 = 16;
 
-verified_once!(
+global_fn!(
     /// Whether the segment starts a request. It reads one window at most.
     pub fn start(frame: TcFrame, exchange: &mut Exchange, wants_headers: bool) -> bool {
         exchange.scanner.begin(wants_headers);
@@ -20,7 +20,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Reads on to the end of the request's head. False if the segment ends first.
     pub fn finish(frame: TcFrame, exchange: &mut Exchange) -> bool {
         for _ in 0..MOST_WINDOWS {
@@ -32,14 +32,14 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// False once there is no more to read, as with the next two.
     fn scan_window(frame: TcFrame, exchange: &mut Exchange) -> bool {
         (0..WINDOW / CHUNK).all(|_| scan_chunk(frame, exchange))
     }
 );
 
-verified_once!(
+global_fn!(
     fn scan_chunk(frame: TcFrame, exchange: &mut Exchange) -> bool {
         let offset = exchange.offset;
         let length = exchange.end.saturating_sub(offset).min(CHUNK);
@@ -49,7 +49,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn scan_byte(exchange: &mut Exchange, index: u32) -> bool {
         exchange.scanner.feed(exchange.chunk[(index % CHUNK) as usize], &patterns().headers)
     }

@@ -57,7 +57,7 @@ pub fn answer(frame: TcFrame) -> bool {
 #[inline(always)]
 fn adopt(frame: TcFrame, command: &Command, visit: &mut Visit) -> bool {
     (visit.ends, visit.backend) = (command.ends, command.backend);
-    (visit.claim, visit.counts_until, visit.is_promised) = (Claim::Forced, Moment::NEVER, false);
+    (visit.claim, visit.counts_until, visit.is_promised) = (Claim::Forced, Moment::UNSET, false);
     !sockets::ask(frame, &mut visit.search).is_connection()
         || !sockets::is_inbound(frame, &mut visit.search)
         || lists::admit(frame, visit) == Admission::Admitted

@@ -20,7 +20,7 @@ use super::{
     lock::Lock,
     sockets::{self, Search},
 };
-use crate::raw::{atomic::Word, frame::Frame, global::verified_once, maps::lookup, repeat::repeat};
+use crate::raw::{atomic::Word, frame::Frame, global::global_fn, maps::lookup, repeat::repeat};
 
 /// The agent sizes these once a rule has a cap.
 #[map]
@@ -116,7 +116,7 @@ pub fn has_socket(connection: &Connection<Word>) -> bool {
 #[inline(always)]
 pub fn lapse(connection: &Connection<Word>) {
     if connection.flags.get() & IS_PROMISED == 0 {
-        connection.counts_until.set(Moment::NEVER.0);
+        connection.counts_until.set(Moment::UNSET.0);
     }
 }
 
@@ -127,7 +127,7 @@ pub fn is_full(visit: &Visit) -> bool {
         && find(visit.key.rule, &visit.ends).is_none()
 }
 
-verified_once!(
+global_fn!(
     /// Gives the connection a slot, unless it has one or its key has none left.
     pub fn admit(frame: impl Frame, visit: &mut Visit) -> Admission {
         let Some(_lock) = Lock::take(&visit.key) else { return Admission::Busy };
@@ -156,7 +156,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Walks on from `kept`, and leaves it as [`Ends::NONE`] once the list has ended.
     pub fn sweep(frame: impl Frame, visit: &mut Visit) -> bool {
         let Some(_lock) = Lock::take(&visit.key) else { return false };
@@ -194,7 +194,7 @@ fn step(frame: impl Frame, visit: &mut Visit) -> bool {
     move_on(visit) && visit.length >= visit.enough && visit.live < visit.cap
 }
 
-verified_once!(
+global_fn!(
     /// Whether the connection `next` counts.
     fn counts(frame: impl Frame, visit: &mut Visit) -> bool {
         let Some(connection) = find(visit.key.rule, &visit.next) else { return false };
@@ -220,7 +220,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn move_on(visit: &mut Visit) -> bool {
         let Some(connection) = find(visit.key.rule, &visit.next) else { return false };
         (visit.kept, visit.next) = (visit.next, cast(Word::get_all(&connection.next)));
@@ -228,7 +228,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Removes the connection `next`.
     fn unlink(visit: &mut Visit) -> bool {
         let cap = visit.key.rule;
@@ -247,7 +247,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// False if there is no room.
     fn record(frame: impl Frame, visit: &Visit) -> bool {
         let found = find(visit.key.rule, &visit.ends);

@@ -13,7 +13,7 @@ use limiter_common::{
 };
 
 use crate::{
-    raw::{atomic::Word, frame::Frame, global::verified_once, maps::lookup, socket::Socket},
+    raw::{atomic::Word, frame::Frame, global::global_fn, maps::lookup, socket::Socket},
     wire::segment::ACK,
 };
 
@@ -72,7 +72,7 @@ impl Search {
     }
 }
 
-verified_once!(
+global_fn!(
     /// Asks the search's backend.
     pub fn ask(frame: impl Frame, search: &mut Search) -> Found {
         let Some(socket) = search.socket(frame) else { return Found::Nothing };
@@ -87,7 +87,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Asks the host, and then each backend that the server has.
     pub fn locate(frame: impl Frame, search: &mut Search) -> Found {
         let key = ServerKey::of(&search.ends);

@@ -88,7 +88,7 @@ fn search(packet: &Packet, epoch: u64, context: &mut Context) -> Verdict {
         core::hint::cold_path();
         if !line.iter().any(|word| is_live(word.get(), tag, step)) {
             context.probe = Probe { rule: likely, tag, reading, way };
-            context.now = if in_jiffies { Moment::NEVER } else { Moment(reading) };
+            context.now = if in_jiffies { Moment::UNSET } else { Moment(reading) };
             return Verdict::Undecided;
         }
     }
@@ -108,14 +108,14 @@ fn search(packet: &Packet, epoch: u64, context: &mut Context) -> Verdict {
     }
     core::hint::cold_path();
     count::ruling(slot, RuleVerdict::Rejected, key, packet, &mut context.counters);
-    (context.rules, context.now) = (likely, Moment::NEVER);
+    (context.rules, context.now) = (likely, Moment::UNSET);
     Verdict::Rejected
 }
 
 #[inline(always)]
 fn skip(context: &mut Context) -> Verdict {
     core::hint::cold_path();
-    (context.probe.rule, context.now) = (RuleSet::NONE, Moment::NEVER);
+    (context.probe.rule, context.now) = (RuleSet::NONE, Moment::UNSET);
     Verdict::Undecided
 }
 

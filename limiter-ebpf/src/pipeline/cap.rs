@@ -6,7 +6,7 @@ use limiter_common::{
     counters::Failure,
     open::{Backend, Found, GRACE, IS_UNTRACED, Sight},
     rule::{Rule, RuleSet},
-    settings::Kind,
+    settings::PacketKind,
     state::Key,
     tcp::{cookie::Handshake, ends::Ends},
     time::{Moment, Span},
@@ -19,7 +19,7 @@ use crate::{
         samples, sockets,
     },
     policy::{self, rules_for_port, settings},
-    raw::{bounds::opaque, frame::Frame, global::verified_once},
+    raw::{bounds::opaque, frame::Frame, global::global_fn},
     wire::{
         packet::Packet,
         segment::{ACK, FIN, RST, SYN, Segment},
@@ -41,7 +41,7 @@ fn is_on() -> bool {
 pub fn is_due(context: &Context) -> bool {
     is_on()
         && !(context.rules.only_first() & settings().cap_rules).is_empty()
-        && (context.packet.kind == Kind::TcpOpening || context.packet.kind.is_unparsed())
+        && (context.packet.kind == PacketKind::TcpOpening || context.packet.kind.is_unparsed())
 }
 
 /// For a packet that [`is_due`]. Unless it `claims`, nothing is stored, and no penalty starts.
@@ -67,7 +67,7 @@ pub fn refuses_opening(frame: impl Frame, claims: bool, context: &mut Context) -
     admission.is_refusal()
 }
 
-verified_once!(
+global_fn!(
     /// `Full` if a recent refusal stands, so that a flood's SYN needs no further call. `Uncounted` if
     /// its ports are hidden.
     fn begin_opening(frame: impl Frame, context: &mut Context) -> Admission {
@@ -81,7 +81,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn begin_segment(frame: impl Frame, context: &mut Context) -> bool {
         begin_visit(frame, context)
     }
@@ -109,7 +109,7 @@ fn ends_of(frame: impl Frame, packet: &Packet) -> Option<Ends> {
     Some(Ends { client: source, server: destination, family, ports: cast(ports) })
 }
 
-verified_once!(
+global_fn!(
     fn admit_opening(frame: impl Frame, claims: bool, context: &mut Context) -> Admission {
         let visit = &mut context.visit;
         if visit.ends.server_port() == 0 {
@@ -151,7 +151,7 @@ fn claim(frame: impl Frame, found: Found, grace: Span, context: &mut Context) ->
 /// The rules whose caps concern a segment that is no SYN.
 #[inline(always)]
 pub fn followers(packet: &Packet) -> RuleSet {
-    if is_on() && packet.kind == Kind::Tcp {
+    if is_on() && packet.kind == PacketKind::Tcp {
         rules_for_port(packet.port) & settings().cap_rules
     } else {
         RuleSet::NONE
@@ -167,7 +167,7 @@ pub fn refuses_segment(frame: impl Frame, context: &mut Context) -> bool {
         && follow(frame, context)
 }
 
-verified_once!(
+global_fn!(
     /// Nearly every segment ends here.
     fn is_known(frame: impl Frame, context: &Context) -> bool {
         let cap = policy::rule(context.rules.first()).cap_id;
@@ -177,7 +177,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn fits(context: &mut Context) -> bool {
         let class = matching::narrow(context.rules.only_first(), &context.packet);
         context.groups = class.groups;
@@ -185,7 +185,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn follow(frame: impl Frame, context: &mut Context) -> bool {
         // A header that goes on in the next fragment could complete a handshake unseen.
         let Some(flags) = begin_search(frame, context).checked_sub(1) else {
@@ -218,7 +218,7 @@ fn handshake_claim(rule: &Rule) -> Claim {
     if rule.dry_run { Claim::Forced } else { Claim::Proven }
 }
 
-verified_once!(
+global_fn!(
     /// One more than the segment's flags, or zero if its header is not whole.
     fn begin_search(frame: impl Frame, context: &mut Context) -> u32 {
         let Some(segment) = Segment::read(frame, &context.packet) else { return 0 };
@@ -230,7 +230,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// No socket has shown yet for a connection whose client has gone on from its SYN. Believing a
     /// FIN or a reset is safe here: if a socket does show, it counts.
     fn note_absence(
@@ -246,7 +246,7 @@ verified_once!(
         } else {
             // On a busy host the handshake can outlast a short grace.
             let until = connection.counts_until.get();
-            if visit.now.0 < until || (is_untraced && until != Moment::NEVER.0) {
+            if visit.now.0 < until || (is_untraced && until != Moment::UNSET.0) {
                 connection.counts_until.set((visit.now + GRACE).0);
                 connection.flags.set_bits(if is_untraced { IS_UNTRACED } else { 0 });
             }
@@ -265,13 +265,13 @@ pub fn conclude(frame: impl Frame, verdict: Verdict, context: &mut Context) {
     match verdict {
         Verdict::Undecided => drop(sample(frame, context)),
         Verdict::Held => reschedule_all((context.due + GRACE).0, context),
-        _ => reschedule_all(Moment::NEVER.0, context),
+        _ => reschedule_all(Moment::UNSET.0, context),
     }
 }
 
-verified_once!(
+global_fn!(
     fn sample(frame: impl Frame, context: &Context) -> bool {
-        let is_opening = context.packet.kind == Kind::TcpOpening;
+        let is_opening = context.packet.kind == PacketKind::TcpOpening;
         if is_opening {
             samples::offer(&context.visit.ends, false, frame.interface(), context.visit.now);
         }
@@ -279,7 +279,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn reschedule_all(until: u64, context: &mut Context) {
         for _ in 0..settings().rule_count {
             if !reschedule_first(until, context) {
@@ -289,13 +289,13 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// False if it was the last.
     fn reschedule_first(until: u64, context: &mut Context) -> bool {
         let cap = policy::rule(context.claimed.first()).cap_id;
         if let Some(connection) = lists::find(cap, &context.visit.ends) {
             match Moment(until) {
-                Moment::NEVER => lists::lapse(connection),
+                Moment::UNSET => lists::lapse(connection),
                 _ => connection.counts_until.set(until),
             }
         }

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use limiter_common::{
     counters::{Failure, Verdict as RuleVerdict},
     rule::MAX_RULES,
-    settings::Kind,
+    settings::PacketKind,
     tcp::{
         cookie::{Epoch, Handshake, Terms, WINDOW_SCALE},
         options::Offer,
@@ -15,7 +15,7 @@ use limiter_common::{
 use super::{context::Context, cookie, count, handshake, rules, verdict::Verdict};
 use crate::{
     policy::{self, settings},
-    raw::{atomic::Word, frame::Frame, global::verified_once},
+    raw::{atomic::Word, frame::Frame, global::global_fn},
     store::{budgets, splices},
     wire::{
         options,
@@ -34,7 +34,7 @@ pub fn screen(frame: impl Frame, context: &mut Context) -> Verdict {
     // The first test lets the verifier leave out the rest.
     if settings().challenge_rules.is_empty()
         || fitting.is_empty()
-        || context.packet.kind == Kind::LaterFragment
+        || context.packet.kind == PacketKind::LaterFragment
     {
         return Verdict::Undecided;
     }
@@ -51,7 +51,7 @@ pub fn screen(frame: impl Frame, context: &mut Context) -> Verdict {
     }
 }
 
-verified_once!(
+global_fn!(
     fn is_spared(context: &mut Context) -> bool {
         let (slot, now) = (context.challenger.first(), context.now());
         let meter = &policy::rule(slot).unchallenged;
@@ -80,12 +80,12 @@ fn answer(frame: impl Frame, context: &mut Context) -> Verdict {
     if is_answered { Verdict::Challenged } else { Verdict::Refused }
 }
 
-verified_once!(
+global_fn!(
     /// False if it is no SYN that a client would send, or nobody could get the answer.
     fn read_syn(frame: impl Frame, context: &mut Context) -> bool {
         let Context { packet, draft, segment, options, .. } = context;
         let is_plain =
-            packet.kind == Kind::TcpOpening && !packet.is_fragment() && packet.segments == 1;
+            packet.kind == PacketKind::TcpOpening && !packet.is_fragment() && packet.segments == 1;
         *segment = Segment::read(frame, packet).filter(|_| is_plain).unwrap_or(Segment::zeroed());
         segment.flags & (SYN | RST | FIN) == SYN
             && draft.address_to_sender(frame, packet)
@@ -93,7 +93,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// It has only options that the SYN had, and so is no longer. Its window is shut until the server's is known.
     fn send_cookie(frame: impl Frame, context: &mut Context, cookie: u32, theirs: u32) -> bool {
         let (Context { packet, draft, segment, .. }, theirs) =

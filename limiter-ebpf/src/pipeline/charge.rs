@@ -13,12 +13,12 @@ use limiter_common::{
 use super::{cache, context::Context, fleet, keys, queue, repeats};
 use crate::{
     policy::{self, settings},
-    raw::global::verified_once,
+    raw::global::global_fn,
     store::{
         self,
         bucket::{LiveBucket, spend},
         budgets,
-        table::{self, Added, Entry},
+        table::{self, Added, StoredBucket},
     },
 };
 
@@ -52,11 +52,11 @@ pub fn is_refused(rule: &Rule, context: &mut Context) -> bool {
         return verdict.is_refusal();
     }
     let Some(entry) = store::find(rule, &context.key) else { return false };
-    let Bucket { state, penalty_ends, .. } = entry.bucket.get();
+    let Bucket { state, refusal_ends, .. } = entry.bucket.get();
     let until = if rule.penalty == Span::ZERO {
         refilled_at(rule, state, units, now)
     } else {
-        penalty_ends
+        refusal_ends
     };
     if now < until {
         cache_refusal(rule, entry, until, context);
@@ -68,12 +68,12 @@ pub fn is_refused(rule: &Rule, context: &mut Context) -> bool {
 #[inline(always)]
 pub fn next_admission(rule: &Rule, context: &Context) -> Moment {
     let Some(entry) = store::find(rule, &context.key) else { return context.now };
-    let Bucket { state, penalty_ends, .. } = entry.bucket.get();
+    let Bucket { state, refusal_ends, .. } = entry.bucket.get();
     let refilled = refilled_at(rule, state, 1, context.now);
-    if rule.penalty == Span::ZERO { refilled } else { refilled.max(penalty_ends) }
+    if rule.penalty == Span::ZERO { refilled } else { refilled.max(refusal_ends) }
 }
 
-verified_once!(
+global_fn!(
     /// For the rule in hand, which has a penalty.
     pub fn is_penalised(context: &mut Context) -> bool {
         is_refused(policy::rule(context.rules.first()), context)
@@ -88,14 +88,14 @@ pub fn penalise(context: &mut Context) {
     }
 }
 
-verified_once!(
+global_fn!(
     fn start_penalty(context: &Context) -> bool {
         let (rule, now) = (policy::rule(context.rules.first()), context.now);
         let Some(entry) = store::find(rule, &context.key) else {
-            let bucket = Bucket { penalty_ends: now + rule.penalty, ..Bucket::default() };
+            let bucket = Bucket { refusal_ends: now + rule.penalty, ..Bucket::default() };
             return table::add(&context.key, rule.salt, bucket, now, false) != Added::No;
         };
-        entry.bucket.penalty_ends.set((now + rule.penalty).0);
+        entry.bucket.refusal_ends.set((now + rule.penalty).0);
         entry.probation.inspect(|way| way.set_rank(entry.bucket.get().expires()));
         true
     }
@@ -103,7 +103,7 @@ verified_once!(
 
 /// A key on probation has to keep asking for a place in the table.
 #[inline(always)]
-fn cache_refusal(rule: &Rule, entry: Entry, until: Moment, context: &mut Context) {
+fn cache_refusal(rule: &Rule, entry: StoredBucket, until: Moment, context: &mut Context) {
     if entry.probation.is_none() {
         cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
     }
@@ -132,7 +132,12 @@ fn charge_stranger(rule: &Rule, units: u32, context: &mut Context) -> Option<Rul
 }
 
 #[inline(always)]
-fn charge_known(rule: &Rule, entry: Entry, units: u32, context: &mut Context) -> RuleVerdict {
+fn charge_known(
+    rule: &Rule,
+    entry: StoredBucket,
+    units: u32,
+    context: &mut Context,
+) -> RuleVerdict {
     let (now, before) = (context.now, entry.bucket.get());
     if queue::lacks_room(rule, before.state, units, now) {
         context.counters.fail(Failure::QueueFull, context.packet.segments);
@@ -178,14 +183,14 @@ fn charge_known(rule: &Rule, entry: Entry, units: u32, context: &mut Context) ->
     verdict
 }
 
-verified_once!(
+global_fn!(
     /// Only a key of the same rule can be weighed here. The agent weighs them all.
     fn make_room(context: &Context, units: u32) -> bool {
         let Rule { id, meter, .. } = policy::rule(context.rules.first());
         let spare = units.max((meter.capacity() / 10) as u32);
-        table::evict_latecomer(|key, Bucket { state, penalty_ends, .. }| {
+        table::evict_latecomer(|key, Bucket { state, refusal_ends, .. }| {
             key.rule == *id
-                && penalty_ends == Moment::NEVER
+                && refusal_ends == Moment::UNSET
                 && meter.admits(state, spare, context.now)
         })
     }
@@ -199,7 +204,7 @@ fn spend_or_penalise(
     now: Moment,
     is_spared: impl FnOnce() -> bool,
 ) -> Decision {
-    let (penalises, ends) = (rule.penalty != Span::ZERO, Moment(bucket.penalty_ends.get()));
+    let (penalises, ends) = (rule.penalty != Span::ZERO, Moment(bucket.refusal_ends.get()));
     if penalises && now < ends {
         return Decision::Refuse { until: ends };
     }
@@ -208,13 +213,13 @@ fn spend_or_penalise(
             if is_spared() {
                 return refused;
             }
-            bucket.penalty_ends.set((now + rule.penalty).0);
+            bucket.refusal_ends.set((now + rule.penalty).0);
             Decision::Refuse { until: now + rule.penalty }
         }
         refused @ Decision::Refuse { .. } => {
             // This keeps the key from eviction. It is seldom, so that refusals share no writes.
-            if ends == Moment::NEVER || (now - ends).0 > rule.meter.depth().0 / 2 {
-                bucket.penalty_ends.set(now.0);
+            if ends == Moment::UNSET || (now - ends).0 > rule.meter.depth().0 / 2 {
+                bucket.refusal_ends.set(now.0);
             }
             refused
         }

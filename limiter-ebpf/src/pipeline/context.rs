@@ -30,7 +30,7 @@ pub static CONTEXT: PerCpu<Context> = PerCpu::new();
 pub struct Hook<F> {
     pub frame: F,
     /// Its frames have no link header.
-    pub is_bare: bool,
+    pub is_l3: bool,
     pub place: Place,
 }
 
@@ -49,7 +49,7 @@ pub struct Context {
     pub last_hit: LastHit,
     pub working_set: WorkingSet,
     pub probe: Probe,
-    /// [`Moment::NEVER`] until a stage needs the fine clock.
+    /// [`Moment::UNSET`] until a stage needs the fine clock.
     pub now: Moment,
     pub packet: Packet,
     /// All that fit the packet.
@@ -119,14 +119,14 @@ impl Context {
     #[inline(always)]
     pub fn take_rules(&mut self, class: &Class, rules: RuleSet) {
         (self.matched, self.groups, self.rules) = (class.rules, class.groups, rules);
-        (self.delayed, self.due) = (RuleSet::NONE, Moment::NEVER);
+        (self.delayed, self.due) = (RuleSet::NONE, Moment::UNSET);
         self.claimed = RuleSet::NONE;
     }
 
     /// One reading serves the whole packet.
     #[inline(always)]
     pub fn now(&mut self) -> Moment {
-        if self.now == Moment::NEVER {
+        if self.now == Moment::UNSET {
             self.now = clock::now();
         }
         self.now

@@ -4,7 +4,7 @@ use bytemuck::cast;
 use limiter_common::tcp::cookie::{self, Epoch, Handshake};
 
 use super::context::Context;
-use crate::{raw::global::verified_once, store::splices};
+use crate::{raw::global::global_fn, store::splices};
 
 /// Of the handshake's own cookie, only the terms count.
 #[inline(always)]
@@ -17,7 +17,7 @@ pub fn is_ours(context: &Context, handshake: Handshake, now: Epoch) -> bool {
     make(context, handshake, handshake.epoch(now)) == handshake.cookie
 }
 
-verified_once!(
+global_fn!(
     fn make_cookie(context: &Context, handshake: u64, epoch: u64) -> u32 {
         let (handshake, epoch): (Handshake, _) = (cast(handshake), Epoch(epoch));
         let Some(issuer) = splices::issuer() else { return 0 };

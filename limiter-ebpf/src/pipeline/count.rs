@@ -12,7 +12,7 @@ use super::{context::Context, diagnostics, heavy, keys, verdict::Verdict};
 use crate::{
     clock,
     policy::{self, settings},
-    raw::{atomic::Word, bounds::opaque, global::verified_once},
+    raw::{atomic::Word, bounds::opaque, global::global_fn},
     wire::packet::Packet,
 };
 
@@ -64,7 +64,7 @@ pub fn delay(verdict: RuleVerdict, context: &mut Context) {
     }
 }
 
-verified_once!(
+global_fn!(
     /// False if it was the last.
     fn count_first_delay(context: &mut Context, verdict: u64) -> bool {
         let Some(&verdict) = RuleVerdict::ALL.get(verdict as usize) else { return false };

@@ -11,7 +11,7 @@ use limiter_common::{
 use crate::{
     clock,
     policy::settings,
-    raw::{global::verified_once, maps::PerCpu},
+    raw::{global::global_fn, maps::PerCpu},
     wire::packet::Packet,
 };
 
@@ -30,7 +30,7 @@ pub fn sample_refusal(verdict: Verdict, packet: &Packet) {
     }
 }
 
-verified_once!(
+global_fn!(
     fn log_refusal(first: u64, second: u64, is_v6: bool, port: u32, verdict: u32) {
         let Some(mut quiet_until) = QUIET_UNTIL.borrow() else { return };
         if clock::now() < *quiet_until.get() {

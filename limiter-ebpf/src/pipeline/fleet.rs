@@ -16,7 +16,7 @@ use limiter_common::{
 use super::context::Context;
 use crate::{
     policy::{self, settings},
-    raw::global::verified_once,
+    raw::global::global_fn,
     signals::signals,
     store,
 };
@@ -59,7 +59,7 @@ pub fn record(rule: &Rule, amount: u64, is_stranger: bool, context: &mut Context
     }
 }
 
-verified_once!(
+global_fn!(
     fn mark_dirty(context: &mut Context, amount: u64, is_stranger: bool) {
         let rule = policy::rule(context.rules.first());
         let Some(entry) = store::find(rule, &context.key) else { return };

@@ -11,7 +11,7 @@ use limiter_common::{
     counters::Exception,
     hash::place,
     rule::RuleSet,
-    settings::Kind,
+    settings::PacketKind,
     state::Family,
     time::Span,
 };
@@ -19,7 +19,7 @@ use limiter_common::{
 use super::{context::Context, count, verdict::Verdict};
 use crate::{
     policy::settings,
-    raw::{atomic::Word, global::verified_once},
+    raw::{atomic::Word, global::global_fn},
     store::budgets::{self, SourceBudget},
     wire::packet::{Packet, TCP, UDP, is_extension},
 };
@@ -60,7 +60,7 @@ fn orphan_budget(packet: &Packet) -> Option<&'static Word> {
     Some(ORPHAN_BUDGETS.get(place(source, SLOTS))?.claim(source))
 }
 
-verified_once!(
+global_fn!(
     /// Leaves in the context only the rules that judge every fragment.
     pub fn follow_first(context: &mut Context) -> Verdict {
         let now = context.now();
@@ -111,14 +111,14 @@ fn by_protocol(packet: &Packet, is_admitted: bool) -> RuleSet {
 
 #[inline(always)]
 pub fn remember_first(verdict: Verdict, context: &mut Context) {
-    let is_first = context.packet.is_fragment() && context.packet.kind != Kind::LaterFragment;
+    let is_first = context.packet.is_fragment() && context.packet.kind != PacketKind::LaterFragment;
     // The list drops the later ones too, so this would only displace someone else's datagram.
     if is_first && verdict != Verdict::Listed {
         note_first(context, !matches!(verdict, Verdict::Refused | Verdict::Rejected));
     }
 }
 
-verified_once!(
+global_fn!(
     fn note_first(context: &mut Context, is_admitted: bool) {
         let step = context.now().0 >> STEP_SHIFT;
         let Some((datagram, tag)) = locate(&context.packet) else { return };

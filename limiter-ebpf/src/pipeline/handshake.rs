@@ -6,7 +6,7 @@ use bytemuck::cast;
 use limiter_common::{
     counters::Failure,
     rule::RuleSet,
-    settings::Kind,
+    settings::PacketKind,
     state::{Key, RuleId},
     tcp::cookie::{Epoch, Handshake},
     time::{Moment, Span},
@@ -15,7 +15,7 @@ use limiter_common::{
 use super::{context::Context, cookie, verdict::Verdict};
 use crate::{
     policy::{rules_for_port, settings},
-    raw::{frame::Frame, global::verified_once, maps::copy_out},
+    raw::{frame::Frame, global::global_fn, maps::copy_out},
     store::splices,
     wire::{
         packet::Packet,
@@ -48,9 +48,10 @@ pub fn recognise(frame: impl Frame, context: &mut Context) {
     (context.handshake, context.challenger) = (Handshake::NONE, RuleSet::NONE);
     // A cookie offers no timestamps and shuts the window, which some stacks probe with one byte.
     let packet = &context.packet;
-    let is_bare =
-        packet.kind == Kind::Tcp && packet.options_length() == 0 && packet.payload_length() <= 1;
-    if is_bare
+    let is_l3 = packet.kind == PacketKind::Tcp
+        && packet.options_length() == 0
+        && packet.payload_length() <= 1;
+    if is_l3
         && !(rules_for_port(packet.port) & settings().challenge_rules).is_empty()
         && is_unexpected(frame, context)
     {
@@ -58,7 +59,7 @@ pub fn recognise(frame: impl Frame, context: &mut Context) {
     }
 }
 
-verified_once!(
+global_fn!(
     /// One ACK in four million would pass for a cookie by chance, so as few as possible are checked.
     fn is_unexpected(frame: impl Frame, context: &mut Context) -> bool {
         let last_issued = Epoch(splices::issuer().map_or(0, |issuer| issuer.last_issued.get()));
@@ -72,7 +73,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn check_cookie(context: &mut Context) {
         let Segment { sequence, acknowledgement, .. } = context.segment;
         // Linux probes a shut window from one byte behind, which stands in for an ACK that was lost.
@@ -80,7 +81,7 @@ verified_once!(
             let handshake = Handshake { client, cookie: acknowledgement.wrapping_sub(1) };
             if cookie::is_ours(context, handshake, Epoch::at(context.now)) {
                 let packet = &mut context.packet;
-                (packet.kind, packet.length) = (Kind::TcpOpening, packet.header_length());
+                (packet.kind, packet.length) = (PacketKind::TcpOpening, packet.header_length());
                 context.handshake = handshake;
                 return;
             }
@@ -88,7 +89,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Before the rules, so that none is paid for a connection that there is no room for.
     pub fn reserve(context: &mut Context) -> Verdict {
         context.counters.handshakes[context.challenger.first().index()] += 1;
@@ -118,7 +119,7 @@ pub fn conclude(verdict: Verdict, context: &mut Context) {
     }
 }
 
-verified_once!(
+global_fn!(
     fn begin_or_release(context: &Context, is_admitted: bool, is_held: bool) {
         let ends = context.segment.ends(&context.packet);
         let Some(splice) = splices::find(ends) else { return };

@@ -12,7 +12,7 @@ use limiter_common::{
 use crate::{
     clock,
     policy::settings,
-    raw::{bounds::opaque, global::verified_once, maps::PerCpu},
+    raw::{bounds::opaque, global::global_fn, maps::PerCpu},
     signals::signals,
     wire::packet::Packet,
 };
@@ -79,7 +79,7 @@ pub fn sample(key: &Key, is_refused: bool, packets: u32, packet: &Packet, counte
     take_sample(counters, key, first, second, facts);
 }
 
-verified_once!(
+global_fn!(
     fn take_sample(counters: &mut Counters, key: &Key, first: u64, second: u64, facts: u64) {
         let (packets, seen, is_refused) =
             ((facts >> 2) as u32, counters.totals.seen, facts & 1 != 0);
@@ -116,7 +116,7 @@ fn dice(hash: u64, turn: u64, sides: u64) -> bool {
     (hash.wrapping_add(turn).wrapping_mul(SPREAD) >> 32).wrapping_mul(sides) >> 32 == 0
 }
 
-verified_once!(
+global_fn!(
     fn contend(heavy: &mut HeavyKeys, key: &Key, spot: u64, packets: u32, seen: u64) {
         let (set, tag, now) = (opaque(spot >> 32) as usize % SETS, spot as u32, heavy.jiffy);
         let strength = |tally: &Tally| {

@@ -5,26 +5,26 @@ use aya_ebpf::{
     maps::{Array, LpmTrie, lpm_trie},
 };
 use limiter_common::{
-    bans::{self, Entry, Prefix},
+    bans::{self, Prefix, TrieValue},
     counters::{Exception, List},
     hash::place,
     ranges::Listing,
     rule::{RuleSet, Slot},
-    settings::Kind,
+    settings::PacketKind,
 };
 
 use super::{context::Context, count, verdict::Verdict};
 use crate::{
     clock,
     policy::settings,
-    raw::{atomic::Word, bounds::opaque, global::verified_once},
+    raw::{atomic::Word, bounds::opaque, global::global_fn},
     signals::signals,
     store::budgets::{self, SourceBudget},
     wire::packet::Packet,
 };
 
 /// Its key is a [`Prefix`], which starts with its length.
-type Trie = LpmTrie<[u32; 5], Entry>;
+type Trie = LpmTrie<[u32; 5], TrieValue>;
 
 #[map]
 static ALLOWANCES: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
@@ -55,7 +55,8 @@ pub fn check(configured: Listing, context: &mut Context) -> Verdict {
         count::exception(Exception::Unparsed, context);
     }
     let Some(list) = naming(configured, &context.packet) else { return Verdict::Undecided };
-    let may_be_exempt = matches!(context.packet.kind, Kind::PathMtuError | Kind::OnLink);
+    let may_be_exempt =
+        matches!(context.packet.kind, PacketKind::PathMtuError | PacketKind::OnLink);
     if list != List::Allow && may_be_exempt && take_exemption(&context.packet) {
         count::exception(Exception::ExemptIcmp, context);
         return Verdict::Exempt;
@@ -93,7 +94,7 @@ fn commanded(packet: &Packet) -> Listing {
     if filter >> (region % u64::BITS) & 1 == 0 { Listing::UNLISTED } else { search_tries(packet) }
 }
 
-verified_once!(
+global_fn!(
     fn search_tries(packet: &Packet) -> Listing {
         let source = Prefix::new(packet.source, packet.family, u128::BITS);
         if holds(&ALLOWANCES, source) {
@@ -109,7 +110,7 @@ verified_once!(
 #[inline(always)]
 fn is_banned_from_port(packet: &Packet) -> bool {
     let mut sets = signals().port_sets.get();
-    if sets == 0 || !(packet.kind.shows_port() || packet.kind == Kind::HiddenPort) {
+    if sets == 0 || !(packet.kind.shows_port() || packet.kind == PacketKind::HiddenPort) {
         return false;
     } else if packet.kind.shows_port() {
         sets &= BANNED_PORTS.get(packet.port.into()).copied().unwrap_or(0);
@@ -125,7 +126,7 @@ fn is_banned_from_port(packet: &Packet) -> bool {
     false
 }
 
-verified_once!(
+global_fn!(
     fn is_in_first_set(packet: &Packet, sets: u64) -> bool {
         let source = Prefix::new(packet.source, packet.family, u128::BITS);
         holds(&BANS, source.in_set(Slot::of_lowest_bit(sets)))
@@ -145,11 +146,11 @@ fn holds(trie: &Trie, source: Prefix) -> bool {
     false
 }
 
-verified_once!(
+global_fn!(
     fn take_exemption(packet: &Packet) -> bool {
         // Neighbours all have one /64, and anyone further away may have all of one.
         let (source, kind) = match packet.kind {
-            Kind::OnLink => (packet.source, 0),
+            PacketKind::OnLink => (packet.source, 0),
             _ => (packet.source.network(), 1),
         };
         let (source, now) = (settings().seeds.hash(source, packet.family), clock::now());

@@ -4,13 +4,13 @@ use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
     ranges::{Class, Listing, Node, Range, RangeV4, RangeV6, Shape, descend},
     rule::RuleSet,
-    settings::Kind,
+    settings::PacketKind,
     state::{Address, Family},
 };
 
 use crate::{
     policy::{rules_for_port, settings},
-    raw::{bounds::opaque, global::verified_once, maps::MAPPABLE},
+    raw::{bounds::opaque, global::global_fn, maps::MAPPABLE},
     wire::packet::Packet,
 };
 
@@ -51,7 +51,8 @@ pub fn narrow(mut rules: RuleSet, packet: &Packet) -> Class {
 
 #[inline(always)]
 pub fn by_kind_and_port(packet: &Packet) -> RuleSet {
-    let rules = settings().rules_by_kind[opaque(packet.kind as u64) as usize % Kind::TABLE_LEN];
+    let rules =
+        settings().rules_by_kind[opaque(packet.kind as u64) as usize % PacketKind::TABLE_LEN];
     if packet.kind.shows_port() { rules & rules_for_port(packet.port) } else { rules }
 }
 
@@ -69,10 +70,10 @@ pub fn before_requests(rules: RuleSet, packet: &Packet) -> RuleSet {
 /// Only the main hook applies caps.
 #[inline(always)]
 pub fn never_deferred(rules: RuleSet, packet: &Packet) -> RuleSet {
-    if packet.kind == Kind::TcpOpening { rules & settings().cap_rules } else { RuleSet::NONE }
+    if packet.kind == PacketKind::TcpOpening { rules & settings().cap_rules } else { RuleSet::NONE }
 }
 
-verified_once!(
+global_fn!(
     fn source_class(packet: &Packet) -> u32 {
         let (address, [v4, v6]) = (packet.source, settings().source_trees);
         if packet.family == Family::V4 {
@@ -83,7 +84,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn destination_class(packet: &Packet) -> u32 {
         let (address, [v4, v6]) = (packet.destination, settings().destination_trees);
         if packet.family == Family::V4 {

@@ -27,7 +27,7 @@ pub mod ticket;
 mod truncate;
 pub mod verdict;
 
-use limiter_common::settings::Kind;
+use limiter_common::settings::PacketKind;
 
 use self::{
     context::{Context, Hook, Place},
@@ -42,12 +42,12 @@ use crate::{
 
 #[inline(always)]
 pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
-    let Hook { frame, is_bare, place } = hook;
+    let Hook { frame, is_l3, place } = hook;
     // In the driver, the packets of which floods are made meet the cache without being stored.
     let cached = match place {
         Place::Driver => parse::plain(
             frame,
-            is_bare,
+            is_l3,
             #[inline(always)]
             |packet| cache::look_up(&packet, context),
         ),
@@ -55,11 +55,11 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
     };
     if cached == Some(Verdict::Refused) {
         context.counters.totals.seen += 1;
-        repeats::note_in_place(frame, is_bare, context);
+        repeats::note_in_place(frame, is_l3, context);
         return Verdict::Refused;
     }
     core::hint::cold_path();
-    if !parse::any(frame, is_bare, &mut context.packet) {
+    if !parse::any(frame, is_l3, &mut context.packet) {
         context.counters.totals.seen += 1;
         return Verdict::NotIp;
     }
@@ -97,7 +97,7 @@ fn decide(frame: impl Frame, context: &mut Context) -> Verdict {
     let class = matching::classify(&context.packet);
     context.take_rules(&class, matching::before_requests(class.rules, &context.packet));
     let mut verdict = lists::check(class.listing, context);
-    if verdict == Verdict::Undecided && context.packet.kind == Kind::LaterFragment {
+    if verdict == Verdict::Undecided && context.packet.kind == PacketKind::LaterFragment {
         verdict = fragments::follow_first(context);
     }
     if verdict == Verdict::Undecided {

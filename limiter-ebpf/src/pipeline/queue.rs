@@ -13,7 +13,7 @@ use limiter_common::{
     meter::State,
     queue::{Held, LONGEST_FRAME, MOST_BYTES, Queue, RING_BYTES, Ticket, weight},
     rule::Rule,
-    settings::Kind,
+    settings::PacketKind,
     state::Family,
     time::{Moment, Span},
 };
@@ -27,7 +27,7 @@ use super::{
 use crate::{
     clock,
     policy::settings,
-    raw::{atomic::Word, frame::Frame, global::verified_once, maps::MAPPABLE},
+    raw::{atomic::Word, frame::Frame, global::global_fn, maps::MAPPABLE},
     wire::{
         checksum::Sum,
         packet::{Packet, TCP, UDP},
@@ -125,7 +125,7 @@ pub fn hold_if_delayed(hook: Hook<impl Frame>, verdict: Verdict, context: &mut C
     verdict
 }
 
-verified_once!(
+global_fn!(
     /// Leaves the packet undecided if the agent has died.
     fn hold(frame: impl Frame, context: &mut Context, ticket: u64) -> Verdict {
         if let Some(simulation) = clock::simulation() {
@@ -148,9 +148,9 @@ verified_once!(
             payload_offset: packet.payload_offset,
             checksum_offset: unfinished_checksum(frame, packet).unwrap_or(0),
             segment_size: packet.segment_size,
-            is_tcp: (packet.kind != Kind::Udp).into(),
+            is_tcp: (packet.kind != PacketKind::Udp).into(),
             is_v6: (packet.family == Family::V6).into(),
-            is_bare: packet.is_bare.into(),
+            is_l3: packet.is_l3.into(),
             ..Held::zeroed()
         };
         // First, or the agent could count it out before it is counted in.
@@ -190,8 +190,8 @@ fn push<const ROOM: usize>(held: &Held, frame: impl Frame) -> bool {
 #[inline(always)]
 fn unfinished_checksum(frame: impl Frame, packet: &Packet) -> Option<u16> {
     let (protocol, offset) = match packet.kind {
-        Kind::Udp => (UDP, offset_of!(UdpHdr, check) as u16),
-        Kind::Tcp | Kind::TcpOpening => (TCP, offset_of!(TcpHdr, check) as u16),
+        PacketKind::Udp => (UDP, offset_of!(UdpHdr, check) as u16),
+        PacketKind::Tcp | PacketKind::TcpOpening => (TCP, offset_of!(TcpHdr, check) as u16),
         _ => return None,
     };
     let found = u16::from_ne_bytes(frame.copy(u32::from(packet.transport_offset + offset))?);

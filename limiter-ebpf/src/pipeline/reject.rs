@@ -1,13 +1,13 @@
 //! Making a refused packet into a TCP reset or an ICMP port-unreachable.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use limiter_common::{counters::Failure, rule::Action, settings::Kind, state::Family};
+use limiter_common::{counters::Failure, rule::Action, settings::PacketKind, state::Family};
 use network_types::udp::UdpHdr;
 
 use super::{context::Context, count, truncate::truncate, verdict::Verdict};
 use crate::{
     policy::{self, settings},
-    raw::{frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{frame::Frame, global::global_fn, tc::TcFrame},
     store::budgets,
     wire::{
         checksum::Sum,
@@ -31,7 +31,7 @@ pub fn answer(frame: impl Frame, context: &mut Context) -> Verdict {
     count::answer(is_answered, context)
 }
 
-verified_once!(
+global_fn!(
     /// False if the packet is not to be answered, or could not be.
     pub fn reject(frame: impl Frame, context: &mut Context) -> bool {
         let Context { packet, draft, .. } = context;
@@ -40,7 +40,7 @@ verified_once!(
         if is_stuck_merged || !draft.address_to_sender(frame, packet) {
             return false;
         }
-        let is_replaced = if packet.kind == Kind::Udp {
+        let is_replaced = if packet.kind == PacketKind::Udp {
             let quoted = packet.header_length();
             let fits = quoted <= packet.length && quoted as usize <= size_of_val(&draft.quote);
             if !fits || !budgets::admits_reply(context.now()) {

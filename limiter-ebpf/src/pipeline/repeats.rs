@@ -3,12 +3,12 @@
 //! It is still charged. A client could otherwise open connection after connection with one SYN.
 
 use bytemuck::Zeroable;
-use limiter_common::{settings::Kind, time::Span};
+use limiter_common::{settings::PacketKind, time::Span};
 
 use super::{cache, context::Context};
 use crate::{
     policy::{rules_for_port, settings},
-    raw::{frame::Frame, global::verified_once},
+    raw::{frame::Frame, global::global_fn},
     store::syns::Syn,
     wire::{
         packet::Packet,
@@ -28,7 +28,7 @@ fn are_spared() -> bool {
 
 #[inline(always)]
 fn matters(packet: &Packet) -> bool {
-    packet.kind == Kind::TcpOpening
+    packet.kind == PacketKind::TcpOpening
         && !(rules_for_port(packet.port) & settings().repeat_rules).is_empty()
 }
 
@@ -40,7 +40,7 @@ pub fn identify(frame: impl Frame, context: &mut Context) {
     }
 }
 
-verified_once!(
+global_fn!(
     fn identify_syn(frame: impl Frame, context: &mut Context) -> bool {
         let Some(segment) = Segment::read(frame, &context.packet) else { return false };
         let sequence =
@@ -61,12 +61,12 @@ pub fn note(context: &Context) {
 /// Both of those, for a packet that the cache has refused without its being stored. There is no need
 /// if all its repeats will be refused likewise.
 #[inline(always)]
-pub fn note_in_place(frame: impl Frame, is_bare: bool, context: &Context) {
+pub fn note_in_place(frame: impl Frame, is_l3: bool, context: &Context) {
     if are_spared() && !cache::last_hit_outlasts(RETRIES_END, context) {
         core::hint::cold_path();
         parse::plain(
             frame,
-            is_bare,
+            is_l3,
             #[inline(always)]
             |packet| note_plain(frame, &packet),
         );
@@ -89,7 +89,7 @@ pub fn is_spared(context: &Context) -> bool {
     are_spared() && is_repeat(context)
 }
 
-verified_once!(
+global_fn!(
     fn is_repeat(context: &Context) -> bool {
         !(context.rules.only_first() & settings().repeat_rules).is_empty()
             && context.syn.was_noted()

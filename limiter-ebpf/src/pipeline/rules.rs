@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     policy::{self, settings},
-    raw::{frame::Frame, global::verified_once},
+    raw::{frame::Frame, global::global_fn},
 };
 
 #[inline(always)]
@@ -85,7 +85,7 @@ pub fn wait_for_all(rules: RuleSet, context: &mut Context) {
     context.rules = refusing;
 }
 
-verified_once!(
+global_fn!(
     fn wait_for_first(context: &mut Context) -> Verdict {
         let rule = policy::rule(context.rules.first());
         if !rule.dry_run {
@@ -111,7 +111,7 @@ fn until_refused(context: &mut Context, first: impl Fn(&mut Context) -> Verdict)
     Verdict::Undecided
 }
 
-verified_once!(
+global_fn!(
     fn apply_first(context: &mut Context) -> Verdict {
         let rule = policy::rule(context.rules.first());
         context.key = keys::key(rule, context);
@@ -128,7 +128,7 @@ enum Capped {
     Refused,
 }
 
-verified_once!(
+global_fn!(
     fn cap_first(frame: impl Frame, context: &mut Context) -> Capped {
         if cap::refuses_opening(frame, true, context) {
             Capped::Refused
@@ -141,7 +141,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn is_first_full(frame: impl Frame, context: &mut Context) -> bool {
         !policy::rule(context.rules.first()).dry_run && cap::refuses_opening(frame, false, context)
     }
@@ -152,14 +152,14 @@ fn refuse_first(context: &mut Context) -> Verdict {
     conclude_first(true, context)
 }
 
-verified_once!(
+global_fn!(
     fn conclude_first(is_refused: bool, context: &mut Context) -> Verdict {
         let ruling = if is_refused { RuleVerdict::Dropped } else { RuleVerdict::Passed };
         conclude(policy::rule(context.rules.first()), ruling, context)
     }
 );
 
-verified_once!(
+global_fn!(
     fn consult_first(context: &mut Context) -> Verdict {
         let rule = policy::rule(context.rules.first());
         context.key = keys::key(rule, context);

@@ -12,7 +12,7 @@ use limiter_common::{
 use super::context::{Hook, Place};
 use crate::{
     policy::settings,
-    raw::{atomic::Word, frame::Frame, global::verified_once},
+    raw::{atomic::Word, frame::Frame, global::global_fn},
     wire::packet::Packet,
 };
 
@@ -32,7 +32,7 @@ pub fn of(hook: Hook<impl Frame>, packet: &Packet) -> Ticket {
     }
 }
 
-verified_once!(
+global_fn!(
     fn digest(frame: impl Frame, packet: &Packet) -> Ticket {
         let seeds = &settings().seeds;
         // The ports, and UDP's length and checksum or TCP's sequence number.

@@ -2,12 +2,12 @@
 
 use aya_ebpf::macros::map;
 use bytemuck::{cast_mut, cast_ref, cast_slice};
-use limiter_common::{counters::Failure, dns, settings::Kind};
+use limiter_common::{counters::Failure, dns, settings::PacketKind};
 use network_types::udp::UdpHdr;
 
 use super::context::Context;
 use crate::{
-    raw::{bounds::opaque, frame::Frame, global::verified_once, maps::PerCpu},
+    raw::{bounds::opaque, frame::Frame, global::global_fn, maps::PerCpu},
     store::budgets,
     wire::{checksum::Sum, packet::UDP},
 };
@@ -17,11 +17,12 @@ type Message = [u32; dns::WINDOW / 4];
 #[map]
 static DNS_MESSAGE: PerCpu<Message> = PerCpu::new();
 
-verified_once!(
+global_fn!(
     /// False if the packet is no query, or is not to be answered, or could not be.
     pub fn truncate(frame: impl Frame, context: &mut Context) -> bool {
         let Context { packet, draft, .. } = context;
-        let is_whole = packet.kind == Kind::Udp && !packet.is_fragment() && packet.segments == 1;
+        let is_whole =
+            packet.kind == PacketKind::Udp && !packet.is_fragment() && packet.segments == 1;
         let header =
             frame.copy::<[u8; UdpHdr::LEN]>(packet.transport_offset.into()).filter(|_| is_whole);
         let (Some(header), Some(mut message)) = (header, DNS_MESSAGE.borrow()) else {
@@ -65,13 +66,13 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn find_question_end(message: &Message) -> u32 {
         dns::question_end(cast_ref(message)) as u32
     }
 );
 
-verified_once!(
+global_fn!(
     /// Its length, or zero.
     fn make_reply(message: &mut Message, length: u32, question_end: u32) -> u32 {
         let question_end = opaque(question_end.into()) as usize;
@@ -79,7 +80,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn sum_message(message: &Message, length: u32) -> u64 {
         let mut sum = 0;
         for (&word, at) in message.iter().zip((0..).step_by(4)) {

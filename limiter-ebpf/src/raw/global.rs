@@ -87,7 +87,7 @@ impl AnyFrame {
 }
 
 /// Defines a global function. One that takes `impl Frame` is compiled for each kind of frame.
-macro_rules! verified_once {
+macro_rules! global_fn {
     ($(#[$doc:meta])* $vis:vis fn $name:ident($frame:ident: impl Frame, $($arg:ident: $type:ty),* $(,)?)
         -> $result:ty $body:block) => {
         $(#[$doc])*
@@ -99,10 +99,10 @@ macro_rules! verified_once {
             fn body($frame: impl Frame, $($arg: $type),*) -> $result $body
 
             match AnyFrame::of(frame) {
-                AnyFrame::Xdp(frame) => verified_once!(
+                AnyFrame::Xdp(frame) => global_fn!(
                     @call $name "_xdp" (frame: XdpFrame, $($arg: $type),*) { body(frame, $($arg),*) }
                 ),
-                AnyFrame::Tc(frame) => verified_once!(
+                AnyFrame::Tc(frame) => global_fn!(
                     @call $name "_tc" (frame: TcFrame, $($arg: $type),*) { body(frame, $($arg),*) }
                 ),
             }
@@ -115,7 +115,7 @@ macro_rules! verified_once {
             #[inline(always)]
             fn body($($arg: $type),*) $(-> $result)? $body
 
-            verified_once!(@call $name "" ($($arg: $type),*) { body($($arg),*) })
+            global_fn!(@call $name "" ($($arg: $type),*) { body($($arg),*) })
         }
     };
     (@call $name:ident $suffix:literal ($($arg:ident: $type:ty),*) $body:block) => {{
@@ -134,4 +134,4 @@ macro_rules! verified_once {
         unsafe { unpack($name($($arg.into_raw()),*)) }
     }};
 }
-pub(crate) use verified_once;
+pub(crate) use global_fn;

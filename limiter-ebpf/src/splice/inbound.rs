@@ -2,7 +2,7 @@
 
 use bytemuck::{cast, cast_ref};
 use limiter_common::{
-    settings::Kind,
+    settings::PacketKind,
     state::{Address, Family},
     tcp::{
         cookie::Handshake,
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     clock,
     pipeline::verdict::Action,
-    raw::{frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{frame::Frame, global::global_fn, tc::TcFrame},
     store::splices::{self, LiveSplice},
     wire::{
         checksum::Sum,
@@ -36,12 +36,12 @@ use crate::{
 const EARLINESS: Span = Span(Span::SECOND.0 / 200);
 
 #[inline(always)]
-pub fn translate(frame: TcFrame, is_bare: bool) -> Action {
+pub fn translate(frame: TcFrame, is_l3: bool) -> Action {
     let Some(mut scratch) = SPLICE_SCRATCH.borrow() else { return Action::Pass };
     let scratch = scratch.get();
-    if !parse::any(frame, is_bare, &mut scratch.packet) {
+    if !parse::any(frame, is_l3, &mut scratch.packet) {
         return Action::Pass;
-    } else if scratch.packet.kind == Kind::PathMtuError {
+    } else if scratch.packet.kind == PacketKind::PathMtuError {
         return pass_if(shift_quote(frame, &scratch.packet));
     } else if !scratch.read_segment(frame) || scratch.segment.flags & SYN != 0 {
         return Action::Pass;
@@ -67,7 +67,7 @@ pub fn translate(frame: TcFrame, is_bare: bool) -> Action {
     pass_if(flags & ACK == 0 || shift_segment(frame, scratch, shift))
 }
 
-verified_once!(
+global_fn!(
     fn note_route(frame: TcFrame, scratch: &Scratch, splice: &LiveSplice) {
         let route: [u64; 6] = cast(Route {
             interface: frame.interface(),
@@ -80,7 +80,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn make_syn(frame: TcFrame, scratch: &mut Scratch, handshake: u64) -> bool {
         let handshake: Handshake = cast(handshake);
         let offer = handshake.terms().offer();
@@ -121,7 +121,7 @@ fn shift_segment(frame: TcFrame, scratch: &mut Scratch, shift: Shift) -> bool {
         && (scratch.packet.options_length() == 0 || shift_sack(frame, scratch, shift.sequence))
 }
 
-verified_once!(
+global_fn!(
     fn shift_sack(frame: TcFrame, scratch: &mut Scratch, amount: u32) -> bool {
         let Scratch { packet, options, .. } = scratch;
         if !options::read(frame, packet, options) {
@@ -136,13 +136,13 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     fn find_sack(options: &Options) -> u64 {
         cast(options.sack_edges())
     }
 );
 
-verified_once!(
+global_fn!(
     /// The server ignores a path-MTU error unless it quotes a sequence number of its own.
     fn shift_quote(frame: TcFrame, packet: &Packet) -> bool {
         let Some((ends, start)) = quoted_ends(frame, packet) else { return true };

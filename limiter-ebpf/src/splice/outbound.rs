@@ -14,7 +14,7 @@ use super::{
 use crate::{
     clock,
     pipeline::verdict::Action,
-    raw::{frame::Frame, global::verified_once, tc::TcFrame},
+    raw::{frame::Frame, global::global_fn, tc::TcFrame},
     store::splices::{self, LiveSplice},
     wire::{
         options, parse,
@@ -26,14 +26,14 @@ use crate::{
 const NEAR: u32 = 1 << 24;
 
 #[inline(always)]
-pub fn translate(frame: TcFrame, is_bare: bool) -> Action {
+pub fn translate(frame: TcFrame, is_l3: bool) -> Action {
     // Our own replies are numbered for the client already.
     if frame.take_own_mark() {
         return Action::Pass;
     }
     let Some(mut scratch) = SPLICE_SCRATCH.borrow() else { return Action::Pass };
     let scratch = scratch.get();
-    if !parse::any(frame, is_bare, &mut scratch.packet) || !scratch.read_segment(frame) {
+    if !parse::any(frame, is_l3, &mut scratch.packet) || !scratch.read_segment(frame) {
         return Action::Pass;
     }
     let (segment, ends) = (scratch.segment, scratch.segment.ends(&scratch.packet).reversed());
@@ -116,7 +116,7 @@ fn track(segment: &Segment, end: u32, splice: &LiveSplice) {
     }
 }
 
-verified_once!(
+global_fn!(
     /// By the server's SYN-ACK, which may be a repeat.
     fn open(frame: TcFrame, scratch: &mut Scratch, splice: &LiveSplice, opened: u64) -> bool {
         let (Scratch { packet, segment, options, .. }, handshake) =
@@ -157,7 +157,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Sends the server the client's ACK, and makes the frame the update that opens the client's window.
     fn tell_both(frame: TcFrame, scratch: &mut Scratch, splice: &LiveSplice) -> bool {
         let (answer, handshake) = (scratch.segment, splice.opened());
@@ -173,7 +173,7 @@ verified_once!(
     }
 );
 
-verified_once!(
+global_fn!(
     /// Does what the client would have, had it seen its SYN answered by an earlier connection's socket.
     fn reset_and_retry(
         frame: TcFrame,

@@ -4,12 +4,12 @@
 use aya_ebpf::macros::map;
 use bytemuck::{Zeroable, cast, cast_slice};
 use limiter_common::{
-    settings::Kind,
+    settings::PacketKind,
     tcp::options::{Offer, Options},
 };
 
 use crate::{
-    raw::{atomic::Word, frame::Frame, global::verified_once, maps::PerCpu, tc::TcFrame},
+    raw::{atomic::Word, frame::Frame, global::global_fn, maps::PerCpu, tc::TcFrame},
     wire::{
         checksum::Sum,
         draft::Draft,
@@ -34,7 +34,7 @@ impl Scratch {
     /// False if the packet has no TCP header.
     #[inline(always)]
     pub fn read_segment(&mut self, frame: TcFrame) -> bool {
-        matches!(self.packet.kind, Kind::Tcp | Kind::TcpOpening)
+        matches!(self.packet.kind, PacketKind::Tcp | PacketKind::TcpOpening)
             && Segment::read(frame, &self.packet).map(|segment| self.segment = segment).is_some()
     }
 
@@ -76,7 +76,7 @@ pub fn replace(frame: TcFrame, scratch: &mut Scratch, segment: &Segment, offer: 
     replace_frame(frame, scratch, segment, cast(offer))
 }
 
-verified_once!(
+global_fn!(
     fn replace_frame(frame: TcFrame, scratch: &mut Scratch, segment: &Segment, offer: u32) -> bool {
         let Scratch { packet, draft, .. } = scratch;
         let length =

@@ -15,27 +15,27 @@ const SWAP_ATTEMPTS: u32 = 4;
 
 words!(
     /// A [`Bucket`] in a map.
-    pub struct LiveBucket { state, penalty_ends, unsynced }
+    pub struct LiveBucket { state, refusal_ends, unsynced }
 );
 
 impl LiveBucket {
     #[inline(always)]
-    pub fn new(Bucket { state, penalty_ends, unsynced }: Bucket) -> Self {
-        let [state, penalty_ends, unsynced] = [state.0, penalty_ends.0, unsynced].map(Word::new);
-        Self { state, penalty_ends, unsynced }
+    pub fn new(Bucket { state, refusal_ends, unsynced }: Bucket) -> Self {
+        let [state, refusal_ends, unsynced] = [state.0, refusal_ends.0, unsynced].map(Word::new);
+        Self { state, refusal_ends, unsynced }
     }
 
     #[inline(always)]
     pub fn get(&self) -> Bucket {
-        let (state, penalty_ends) = (State(self.state.get()), Moment(self.penalty_ends.get()));
-        Bucket { state, penalty_ends, unsynced: self.unsynced.get() }
+        let (state, refusal_ends) = (State(self.state.get()), Moment(self.refusal_ends.get()));
+        Bucket { state, refusal_ends, unsynced: self.unsynced.get() }
     }
 
     /// False if its state was no longer that of `old`. It never undoes what another CPU has done since.
     #[inline(always)]
     pub fn replace(&self, old: Bucket, new: Bucket) -> bool {
         let swap = |word: &Word, old, new| old == new || word.compare_and_swap(old, new) == old;
-        swap(&self.penalty_ends, old.penalty_ends.0, new.penalty_ends.0);
+        swap(&self.refusal_ends, old.refusal_ends.0, new.refusal_ends.0);
         swap(&self.unsynced, old.unsynced, new.unsynced);
         swap(&self.state, old.state.0, new.state.0)
     }

@@ -10,7 +10,7 @@ use limiter_common::{
 use super::bucket::{self, LiveBucket};
 use crate::{
     policy::settings,
-    raw::{atomic::Word, global::verified_once, maps::MAPPABLE},
+    raw::{atomic::Word, global::global_fn, maps::MAPPABLE},
 };
 
 /// A [`Budget`] in a map.
@@ -62,7 +62,7 @@ pub fn take(meter: &Meter, word: &Word, units: u32, now: Moment) -> bool {
     meter.admits(State(word.get()), units, now) && spend_budget(&{ *meter }, word, units, now.0)
 }
 
-verified_once!(
+global_fn!(
     fn spend_budget(meter: &Meter, word: &Word, units: u32, now: u64) -> bool {
         matches!(bucket::spend(meter, word, units, Moment(now)), Decision::Admit { .. })
     }

@@ -15,10 +15,10 @@ use limiter_common::{
     state::Key,
 };
 
-use self::table::Entry;
+use self::table::StoredBucket;
 
 #[inline(always)]
-pub fn find(rule: &Rule, key: &Key) -> Option<Entry> {
+pub fn find(rule: &Rule, key: &Key) -> Option<StoredBucket> {
     if rule.subject == Subject::Everyone {
         budget(rule.budget)
     } else {
@@ -27,7 +27,7 @@ pub fn find(rule: &Rule, key: &Key) -> Option<Entry> {
 }
 
 #[inline(always)]
-pub fn find_target(target: &Target, salt: u64) -> Option<Entry> {
+pub fn find_target(target: &Target, salt: u64) -> Option<StoredBucket> {
     match target.budget {
         Target::KEYED => table::find(&target.key, salt),
         index => budget(index as u16),
@@ -35,6 +35,6 @@ pub fn find_target(target: &Target, salt: u64) -> Option<Entry> {
 }
 
 #[inline(always)]
-fn budget(index: u16) -> Option<Entry> {
-    budgets::get(index).map(|bucket| Entry { bucket, probation: None })
+fn budget(index: u16) -> Option<StoredBucket> {
+    budgets::get(index).map(|bucket| StoredBucket { bucket, probation: None })
 }

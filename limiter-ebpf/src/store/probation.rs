@@ -68,7 +68,7 @@ impl Way {
     #[inline(always)]
     pub fn leave(self) {
         if self.set.tags[self.index].compare_and_swap(self.tag, 0) == self.tag {
-            self.set_rank(Moment::NEVER);
+            self.set_rank(Moment::UNSET);
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     policy::settings,
     raw::{
         atomic::Word,
-        global::verified_once,
+        global::global_fn,
         maps::{MAPPABLE, lookup},
     },
     signals::signals,
@@ -41,14 +41,14 @@ static KEY_FILTER: Array<Word> = Array::with_max_entries(1, MAPPABLE);
 static LATECOMERS: Array<[Word; 3]> = Array::with_max_entries(1, 0);
 
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub struct StoredBucket {
     pub bucket: &'static LiveBucket,
     pub probation: Option<Way>,
 }
 
 /// `salt` is that of the key's rule.
 #[inline(always)]
-pub fn find(key: &Key, salt: u64) -> Option<Entry> {
+pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
     let is_filter_whole = signals().is_filter_whole.get() != 0;
     let (word, bits) = in_filter(key)?;
     // So that its line is under way with probation's.
@@ -57,12 +57,12 @@ pub fn find(key: &Key, salt: u64) -> Option<Entry> {
     if OCCUPANCY.get(0)?.has_probation.get() != 0
         && let Some(way) = probation::find(key, salt)
     {
-        return Some(Entry { bucket: way.bucket(), probation: Some(way) });
+        return Some(StoredBucket { bucket: way.bucket(), probation: Some(way) });
     }
     if is_filter_whole && word.get() & bits != bits {
         return None;
     }
-    lookup(&BUCKETS, *key).map(|bucket| Entry { bucket, probation: None })
+    lookup(&BUCKETS, *key).map(|bucket| StoredBucket { bucket, probation: None })
 }
 
 #[inline(always)]
@@ -98,7 +98,7 @@ pub fn add(key: &Key, salt: u64, bucket: Bucket, now: Moment, is_stranger: bool)
     }
 }
 
-verified_once!(
+global_fn!(
     fn add_to_table(key: &Key, bucket: &Bucket) -> Added {
         try_table(key, *bucket)
     }
@@ -135,7 +135,7 @@ fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: Bucket) -> bool {
     is_inserted
 }
 
-verified_once!(
+global_fn!(
     /// Brings a key over from the former table, ahead of the agent. False if it is not there.
     pub fn migrate(key: &Key, salt: u64, now: u64) -> bool {
         let Some(former) = lookup(&FORMER, *key).map(LiveBucket::get) else { return false };
@@ -152,7 +152,7 @@ pub fn is_open() -> bool {
     OCCUPANCY.get(0).is_some_and(|occupancy| occupancy.is_closed.get() == 0)
 }
 
-verified_once!(
+global_fn!(
     /// Moves a key from probation to the table. True if it `needs_room` there, and the agent should hear.
     pub fn promote(key: &Key, salt: u64, needs_room: bool) -> bool {
         let (Some(occupancy), Some(way)) = (OCCUPANCY.get(0), probation::find(key, salt)) else {

@@ -29,7 +29,7 @@ impl Draft {
         let is_unicast = packet.kind.shows_port()
             && is_one_host(packet.source, packet.family)
             && is_one_host(packet.destination, packet.family);
-        if !is_unicast || packet.is_bare {
+        if !is_unicast || packet.is_l3 {
             return is_unicast;
         }
         let loaded = frame.load(0, packet.network_offset.into(), &mut self.link);

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use limiter_common::{
-    settings::Kind,
+    settings::PacketKind,
     state::{Address, Family},
 };
 use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
@@ -79,7 +79,7 @@ fn between(family: Family, source: Address, destination: Address, length: u32) -
         length,
         datagram_length: length,
         segments: 1,
-        kind: Kind::HiddenPort,
+        kind: PacketKind::HiddenPort,
         ..Packet::zeroed()
     }
 }
@@ -91,7 +91,7 @@ fn mark_fragment(packet: &mut Packet, payload: &mut Payload, id: u32, position: 
     packet.fragment =
         Fragment { id, end: (position + length).max(1), protocol: payload.protocol.into() };
     if position != 0 {
-        packet.kind = Kind::LaterFragment;
+        packet.kind = PacketKind::LaterFragment;
     } else {
         packet.datagram_length = u16::MAX.into();
         // Linux cuts a first fragment to a multiple of eight bytes, and the next one gives the rest.
@@ -103,7 +103,9 @@ fn mark_fragment(packet: &mut Packet, payload: &mut Payload, id: u32, position: 
 #[inline(always)]
 fn past_extensions<R: Reader>(reader: R, mut packet: Packet, mut payload: Payload) -> Packet {
     for _ in 0..R::MOST_EXTENSION_HEADERS {
-        if packet.kind == Kind::LaterFragment || !is_extension(packet.family, payload.protocol) {
+        if packet.kind == PacketKind::LaterFragment
+            || !is_extension(packet.family, payload.protocol)
+        {
             break;
         }
         let Some([next, length, high, low, id @ ..]) = payload.read::<[u8; 8]>(reader, 0) else {
@@ -124,7 +126,7 @@ fn past_extensions<R: Reader>(reader: R, mut packet: Packet, mut payload: Payloa
         }
     }
     match payload.protocol {
-        _ if packet.kind == Kind::LaterFragment => packet,
+        _ if packet.kind == PacketKind::LaterFragment => packet,
         UDP => transport::udp(reader, packet, payload),
         TCP => transport::tcp(reader, packet, payload),
         protocol if R::MOST_VLAN_TAGS == 0 || is_extension(packet.family, protocol) => packet,

@@ -5,7 +5,7 @@ use limiter_common::tcp::options::{Offer, Options};
 use network_types::tcp::TcpHdr;
 
 use super::packet::Packet;
-use crate::raw::{frame::Frame, global::verified_once};
+use crate::raw::{frame::Frame, global::global_fn};
 
 #[inline(always)]
 pub fn offset(packet: &Packet) -> u32 {
@@ -23,7 +23,7 @@ pub fn offer(options: &Options) -> Offer {
     cast(find_offer(options))
 }
 
-verified_once!(
+global_fn!(
     fn find_offer(options: &Options) -> u32 {
         cast(options.offer())
     }

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use limiter_common::{
-    settings::Kind,
+    settings::PacketKind,
     state::{Address, Family},
 };
 use network_types::{ip::IpProto, tcp::TcpHdr};
@@ -39,9 +39,9 @@ pub struct Packet {
     pub fragment: Fragment,
     /// The payload of each packet that GRO merged into this one. Zero if none were.
     pub segment_size: u16,
-    pub kind: Kind,
+    pub kind: PacketKind,
     /// The frame has no link header.
-    pub is_bare: bool,
+    pub is_l3: bool,
 }
 
 /// All zeros in a whole packet.

@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use limiter_common::{settings::Kind, state::Family};
+use limiter_common::{settings::PacketKind, state::Family};
 use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
 use super::{
@@ -42,7 +42,13 @@ impl Payload {
     }
 
     #[inline(always)]
-    fn showing(&self, packet: Packet, port: [u8; 2], kind: Kind, header_length: u32) -> Packet {
+    fn showing(
+        &self,
+        packet: Packet,
+        port: [u8; 2],
+        kind: PacketKind,
+        header_length: u32,
+    ) -> Packet {
         Packet {
             network_offset: self.packet_start as u16,
             transport_offset: self.offset as u16,
@@ -58,10 +64,11 @@ impl Payload {
 pub fn tcp<R: Reader>(reader: R, packet: Packet, payload: Payload) -> Packet {
     let (kind, header_length) = match payload.read::<[u8; 2]>(reader, TCP_FLAGS_OFFSET) {
         Some([words, flags]) => {
-            let kind = if flags & (SYN | ACK) == SYN { Kind::TcpOpening } else { Kind::Tcp };
+            let kind =
+                if flags & (SYN | ACK) == SYN { PacketKind::TcpOpening } else { PacketKind::Tcp };
             (kind, u32::from(words >> 4) * 4)
         }
-        None if R::IS_THOROUGH => (Kind::TcpOpening, 0),
+        None if R::IS_THOROUGH => (PacketKind::TcpOpening, 0),
         None => return packet,
     };
     match payload.read(reader, offset_of!(TcpHdr, dest) as u32) {
@@ -81,7 +88,7 @@ pub fn udp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet 
     {
         packet.datagram_length = packet.length.max(end - payload.packet_start);
     }
-    payload.showing(packet, port, Kind::Udp, UdpHdr::LEN as u32)
+    payload.showing(packet, port, PacketKind::Udp, UdpHdr::LEN as u32)
 }
 
 #[inline(always)]
@@ -93,17 +100,19 @@ pub fn other<R: Reader>(reader: R, packet: Packet, payload: Payload) -> Packet {
     let is_link_local = u64::from_be(first) >> 54 == 0xfe80 >> 6 || first | second == 0;
     let kind = match (packet.family, payload.protocol, payload.read(reader, 0)) {
         (_, _, None) if !R::IS_THOROUGH => return packet,
-        _ if packet.is_fragment() => Kind::Other,
+        _ if packet.is_fragment() => PacketKind::Other,
         (Family::V4, ICMP, Some(FRAGMENTATION_NEEDED))
-        | (Family::V6, ICMPV6, Some([PACKET_TOO_BIG, _])) => Kind::PathMtuError,
+        | (Family::V6, ICMPV6, Some([PACKET_TOO_BIG, _])) => PacketKind::PathMtuError,
         // Neighbour discovery and multicast listener discovery, where Linux would accept them.
-        (Family::V6, ICMPV6, Some([133..=137, _])) if payload.hop_limit == u8::MAX => Kind::OnLink,
+        (Family::V6, ICMPV6, Some([133..=137, _])) if payload.hop_limit == u8::MAX => {
+            PacketKind::OnLink
+        }
         (Family::V6, ICMPV6, Some([130..=132 | 143, _]))
             if payload.hop_limit == 1 && is_link_local =>
         {
-            Kind::OnLink
+            PacketKind::OnLink
         }
-        _ => Kind::Other,
+        _ => PacketKind::Other,
     };
     const ICMP_LENGTH: u32 = 8;
     payload.showing(packet, [0; 2], kind, ICMP_LENGTH)

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::entry::Entry;
+use super::entry::ListItem;
 use crate::text::quoted;
 
 pub const MOST_PREFIXES: usize = 4_000_000;
@@ -32,7 +32,7 @@ pub struct Collector {
 
 impl Collector {
     /// `ends_file` if nothing follows it, not even a line's end.
-    pub fn add(&mut self, entry: Entry, at: usize, ends_file: bool) -> Result<(), Remark> {
+    pub fn add(&mut self, entry: ListItem, at: usize, ends_file: bool) -> Result<(), Remark> {
         if let Some(prefix) = entry.may_be_cut_short(ends_file) {
             self.doubt(Doubt::CutShort, at, || {
                 let (written, meant) = (quoted(&prefix.to_string()), prefix.trunc());

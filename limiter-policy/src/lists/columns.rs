@@ -2,21 +2,21 @@
 
 use std::{borrow::Cow, net::IpAddr};
 
-use super::entry::{DASHES, Entry, address, as_written};
+use super::entry::{DASHES, ListItem, address, as_written};
 use crate::values::Parsed;
 
 const DIVIDERS: [char; 3] = [',', ';', '|'];
 
 pub struct Row {
-    pub entry: Entry,
+    pub entry: ListItem,
     /// The entry is a range, from two columns.
     pub is_pair: bool,
     /// The number after a bare address: a count, a port, or the size of a prefix.
     pub number: Option<u64>,
 }
 
-impl From<Entry> for Row {
-    fn from(entry: Entry) -> Self {
+impl From<ListItem> for Row {
+    fn from(entry: ListItem) -> Self {
         Self { entry, is_pair: false, number: None }
     }
 }
@@ -66,10 +66,11 @@ pub fn read(line: &str) -> Parsed<Row> {
         last => last,
     };
     if let Some(last) = last.filter(|last| is_like_an_address(last)) {
-        return Entry::parse(&format!("{}-{last}", first.trim_end_matches(DASHES))).map(Row::from);
+        return ListItem::parse(&format!("{}-{last}", first.trim_end_matches(DASHES)))
+            .map(Row::from);
     }
-    let entry = Entry::parse(first)?;
-    let alone_with = |entry: Entry, column| match as_written(column) {
+    let entry = ListItem::parse(first)?;
+    let alone_with = |entry: ListItem, column| match as_written(column) {
         Some(other) if !entry.covers(other) => Err(format!(
             "{column} could be another entry, or a note on {first}; give each entry a line, or name a column as @FILE#FIELD"
         )),
@@ -109,7 +110,7 @@ fn check_notes(own: IpAddr, second: &str, third: &str) -> Parsed<()> {
 }
 
 /// Two addresses in columns are a range, unless they look more like something else.
-fn pair(first: IpAddr, second: IpAddr) -> Parsed<Entry> {
+fn pair(first: IpAddr, second: IpAddr) -> Parsed<ListItem> {
     let mask =
         ipnet::ip_mask_to_prefix(second).ok().filter(|&length| length >= 8 && second.is_ipv4());
     // A table of countries ends with a range up to the last address.
@@ -136,7 +137,7 @@ fn pair(first: IpAddr, second: IpAddr) -> Parsed<Entry> {
         _ => (0, [false; 2], [0; 2]),
     };
     let is_plausible = span < small || (span < vast && edges.contains(&true)) || edges == [true; 2];
-    Entry::range(first, second)
+    ListItem::range(first, second)
         .ok()
         .filter(|_| is_plausible)
         .ok_or_else(|| or_two_addresses(first, second))

@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::entry::Entry;
+use super::entry::ListItem;
 use crate::{text::quoted, values::Parsed};
 
-pub type Entries = SmallVec<[Entry; 1]>;
+pub type Entries = SmallVec<[ListItem; 1]>;
 
 /// `has_ended` is set by `allow all`, after which nginx reads no further.
 pub fn nginx(body: &str, has_ended: &mut bool) -> Parsed<Entries> {
@@ -15,7 +15,7 @@ pub fn nginx(body: &str, has_ended: &mut bool) -> Parsed<Entries> {
         match words.map(|(verb, entry)| (verb, entry.trim().trim_matches('"'))) {
             _ if *has_ended => return Err("nginx would ignore this, after `allow all`".to_owned()),
             Some(("allow", "all")) => *has_ended = true,
-            Some(("deny", entry)) if entry != "all" => entries.push(Entry::parse(entry)?),
+            Some(("deny", entry)) if entry != "all" => entries.push(ListItem::parse(entry)?),
             _ => {
                 return Err(format!(
                     "{} is not `deny PREFIX;`, and a list has no order or exceptions; use the key allow for those",
@@ -38,7 +38,7 @@ pub fn ipset(body: &str) -> Parsed<Entries> {
         ));
     }
     match command {
-        Some("add") => Entry::parse(subject).map(|entry| [entry].into()),
+        Some("add") => ListItem::parse(subject).map(|entry| [entry].into()),
         _ if ["hash:ip", "hash:net", "bitmap:ip"].contains(&subject) => Ok(Entries::new()),
         _ => Err(format!("a set of type {} holds more than addresses", quoted(subject))),
     }

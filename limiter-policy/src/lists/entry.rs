@@ -9,7 +9,7 @@ use crate::{text::quoted, values::Parsed};
 pub const DASHES: [char; 2] = ['-', '–'];
 
 #[derive(Clone, Copy)]
-pub enum Entry {
+pub enum ListItem {
     /// With its host bits.
     Prefix(IpNet),
     /// Of one family, and in order.
@@ -49,7 +49,7 @@ fn why_not(text: &str) -> String {
     }
 }
 
-impl Entry {
+impl ListItem {
     pub fn parse(text: &str) -> Parsed<Self> {
         if let Some(prefix) = as_written(text) {
             return Ok(Self::Prefix(prefix));

@@ -7,7 +7,7 @@ use serde_json::Deserializer;
 
 use super::{
     collector::{Collector, Remark},
-    entry::Entry,
+    entry::ListItem,
     text::trim,
 };
 use crate::text::quoted;
@@ -110,7 +110,7 @@ impl<'de> Visitor<'de> for Value<'_, '_> {
         if !self.is_wanted || trim(text).is_empty() {
             return Ok(());
         }
-        let entry = Entry::parse(trim(text)).map_err(E::custom)?;
+        let entry = ListItem::parse(trim(text)).map_err(E::custom)?;
         // Text with an escape is a copy, and is known only by the value that it is in.
         let offset = text.as_ptr().addr().checked_sub(self.search.text.as_ptr().addr());
         let at = offset.filter(|&offset| offset < self.search.text.len()).unwrap_or(self.search.at);

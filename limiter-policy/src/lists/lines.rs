@@ -6,7 +6,7 @@ use super::{
     collector::{Collector, Doubt, Remark},
     columns::{self, Row},
     commands::{self, Entries},
-    entry::{Entry, address, as_written},
+    entry::{ListItem, address, as_written},
     text::{split, trim},
 };
 use crate::{text::quoted, values::Parsed};
@@ -109,7 +109,9 @@ impl<'a> Reader<'a> {
 
     fn row(&self, line: &str) -> Parsed<Row> {
         match columns::read(line)? {
-            Row { entry: Entry::Range(first, last), is_pair: true, .. } if self.has_two_hosts => {
+            Row { entry: ListItem::Range(first, last), is_pair: true, .. }
+                if self.has_two_hosts =>
+            {
                 Err(columns::or_two_addresses(first, last))
             }
             row => Ok(row),
@@ -123,8 +125,8 @@ impl<'a> Reader<'a> {
         prefix: IpNet,
         (head, tail): (&str, &str),
         body: &str,
-    ) -> (Entry, Option<String>) {
-        let (alone, next) = (Entry::Prefix(prefix), columns::split(tail).next());
+    ) -> (ListItem, Option<String>) {
+        let (alone, next) = (ListItem::Prefix(prefix), columns::split(tail).next());
         let Some(next) = next.filter(|next| columns::is_like_an_address(next)) else {
             return (alone, None);
         };
@@ -145,7 +147,7 @@ impl<'a> Reader<'a> {
         let mut columns = columns::split(body);
         let (first, second) = (columns.next().unwrap_or_default(), columns.next());
         let is_command = ["deny", "allow", "create", "add"].contains(&first);
-        let is_entry = |column| Entry::parse(column).is_ok();
+        let is_entry = |column| ListItem::parse(column).is_ok();
         if !is_command && !is_entry(first) && columns::split(body).any(is_entry) {
             fault.words +=
                 "; if this is a table, name the column that holds the prefixes, as @FILE#FIELD";
@@ -187,7 +189,7 @@ impl Numbers {
 
 /// If the row's number could be the length of a prefix that starts at its address, or its addresses.
 fn as_prefix(row: &Row) -> Option<IpNet> {
-    let Entry::Prefix(address) = row.entry else { return None };
+    let ListItem::Prefix(address) = row.entry else { return None };
     let length = match row.number? {
         count @ 256.. if count.is_power_of_two() && address.addr().is_ipv4() => {
             32u32.checked_sub(count.ilog2())?.into()

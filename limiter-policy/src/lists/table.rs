@@ -4,7 +4,7 @@ use csv::{ReaderBuilder, StringRecord};
 
 use super::{
     collector::{Collector, Doubt, Remark},
-    entry::Entry,
+    entry::ListItem,
     text::{is_remark, split, trim},
 };
 use crate::text::{listed, quoted};
@@ -91,7 +91,7 @@ pub fn read(text: &str, field: &str, list: &mut Collector) -> Result<(), Remark>
             return Err(fault("a quote opens here, and is not closed".to_owned()));
         }
         let is_another_entry = |cell: &String| {
-            Entry::parse(cell).is_ok() && record.get(column).map(bare) != Some(cell)
+            ListItem::parse(cell).is_ok() && record.get(column).map(bare) != Some(cell)
         };
         let is_a_row =
             |line: &str| names(line, delimiter).get(column).is_some_and(is_another_entry);
@@ -106,7 +106,7 @@ pub fn read(text: &str, field: &str, list: &mut Collector) -> Result<(), Remark>
             Some(cell) if cell.eq_ignore_ascii_case(field) => {}
             Some(cell) => {
                 let ends_file = end == text.len() && written.ends_with(cell);
-                list.add(Entry::parse(cell).map_err(fault)?, at, ends_file)?;
+                list.add(ListItem::parse(cell).map_err(fault)?, at, ends_file)?;
             }
             None if trim(written).is_empty() => {}
             None => return Err(fault(format!("this row ends before {}", quoted(field)))),

@@ -14,7 +14,7 @@ const REMEMBERED_SAMPLES: usize = 512;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Report {
+pub enum TopReport {
     Refused(Top),
     Passed(Top),
     Open(TopByOpen),
@@ -47,14 +47,14 @@ pub struct History {
 }
 
 impl History {
-    pub fn add(&mut self, report: Report, now: Instant) {
+    pub fn add(&mut self, report: TopReport, now: Instant) {
         match report {
-            Report::Refused(report) => self.record(report, now),
-            Report::Passed(report) => {
+            TopReport::Refused(report) => self.record(report, now),
+            TopReport::Passed(report) => {
                 self.record(report, now);
                 self.is_by_passed = true;
             }
-            Report::Open(TopByOpen { rules, keys }) => {
+            TopReport::Open(TopByOpen { rules, keys }) => {
                 self.record(Top { rules, keys: Vec::new() }, now);
                 self.holders = Some(keys);
             }

@@ -17,21 +17,21 @@ use tokio::{
 
 use super::{
     draw::draw,
-    history::{History, Report},
+    history::{History, TopReport},
 };
 
 /// Far more than fit, because they come by total and are shown by rate.
 const WATCHED_KEYS: usize = 1024;
 
 enum Event {
-    Answer(Result<Report>, Instant),
+    Answer(Result<TopReport>, Instant),
     Terminal(std::io::Result<event::Event>),
 }
 
 /// `ask` gives a report with that many keys.
 pub fn run(
     interval: Duration,
-    ask: impl Fn(usize) -> Result<Report> + Send + 'static,
+    ask: impl Fn(usize) -> Result<TopReport> + Send + 'static,
 ) -> Result<()> {
     // A mistake in the command is an ordinary error, before the screen is taken over.
     let mut history = History::default();

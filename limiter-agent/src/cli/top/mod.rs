@@ -16,7 +16,7 @@ use std::{
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
-use self::history::Report;
+use self::history::TopReport;
 use super::output::Output;
 use crate::daemon::control::{Client, Ranking, Request};
 
@@ -64,12 +64,12 @@ impl Options {
         }
     }
 
-    fn ask(&self, keys: usize) -> Result<Report> {
+    fn ask(&self, keys: usize) -> Result<TopReport> {
         let ranking = Ranking { rule: self.rule.clone(), keys };
         match self.by {
-            By::Refused => self.client.ask(&Request::Top(ranking)).map(Report::Refused),
-            By::Passed => self.client.ask(&Request::TopByPassed(ranking)).map(Report::Passed),
-            By::Open => self.client.ask(&Request::TopByOpen(ranking)).map(Report::Open),
+            By::Refused => self.client.ask(&Request::Top(ranking)).map(TopReport::Refused),
+            By::Passed => self.client.ask(&Request::TopByPassed(ranking)).map(TopReport::Passed),
+            By::Open => self.client.ask(&Request::TopByOpen(ranking)).map(TopReport::Open),
         }
     }
 }

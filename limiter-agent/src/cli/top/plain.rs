@@ -4,10 +4,10 @@ use std::fmt::{self, Display};
 
 use limiter_policy::text::Printable;
 
-use super::history::Report;
+use super::history::TopReport;
 use crate::daemon::control::reports::{Holder, RuleTotals, Top, TopByOpen};
 
-impl Display for Report {
+impl Display for TopReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Refused(report) => write_keys(

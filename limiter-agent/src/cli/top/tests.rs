@@ -4,7 +4,7 @@ use ratatui::{Terminal, backend::TestBackend};
 
 use super::{
     draw::draw,
-    history::{History, Report},
+    history::{History, TopReport},
 };
 use crate::daemon::control::reports::{HeavyKey, Packets, RuleTotals, Top};
 
@@ -64,9 +64,10 @@ fn totals_are_drawn_as_rates_over_time() {
 #[test]
 fn escape_characters_stay_text() {
     let rules = [("\x1b[2J\n\u{9b}", 1)];
-    for text in
-        [screen(&history(&[&rules]), 120, 24).concat(), Report::Refused(report(&rules)).to_string()]
-    {
+    for text in [
+        screen(&history(&[&rules]), 120, 24).concat(),
+        TopReport::Refused(report(&rules)).to_string(),
+    ] {
         assert_eq!(text.matches(r"\u{1b}[2J\n\u{9b}").count(), 2, "{text}");
     }
 }

@@ -11,14 +11,14 @@ use super::{
     reports::Done,
 };
 use crate::features::{
-    bans::{self, Bans, Kind},
+    bans::{self, Bans, ListKind},
     events::Log,
 };
 
 /// Each page takes a pass through the file, and some 200 bytes for each prefix.
 const PAGE: usize = 150_000;
 
-pub fn page(folder: &Path, kind: Kind, after: Option<IpNet>) -> Result<Page> {
+pub fn page(folder: &Path, kind: ListKind, after: Option<IpNet>) -> Result<Page> {
     match folder.read_dir() {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             bail!("only root may read {}; run this with sudo", folder.display())

@@ -5,10 +5,10 @@ use std::{net::IpAddr, time::Duration};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::reports::Entry;
+use super::reports::ListEntry;
 use crate::{
     diagnose::audit::Session,
-    features::bans::{Choice, Kind, Terms},
+    features::bans::{Choice, ListKind, Terms},
 };
 
 /// How every release starts its answer to a request that is newer than it.
@@ -24,7 +24,7 @@ pub enum Request {
     Refill(IpAddr),
     Addition(Addition),
     Withdrawal(Withdrawal),
-    Page { kind: Kind, after: Option<IpNet> },
+    Page { kind: ListKind, after: Option<IpNet> },
     Penalties,
     StateDir,
     Reload,
@@ -40,7 +40,7 @@ pub struct Ranking {
 /// Its prefixes are all different, and so are a withdrawal's.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Addition {
-    pub kind: Kind,
+    pub kind: ListKind,
     pub prefixes: Vec<IpNet>,
     pub lasts: Option<Duration>,
     pub terms: Terms,
@@ -49,14 +49,14 @@ pub struct Addition {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Withdrawal {
-    pub kind: Kind,
+    pub kind: ListKind,
     pub prefixes: Vec<IpNet>,
     pub choice: Choice,
 }
 
 #[derive(Deserialize, Serialize)]
 pub struct Page {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ListEntry>,
     /// The prefix after which the next page starts.
     pub next: Option<IpNet>,
 }

@@ -125,7 +125,7 @@ pub struct Holder {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Entry {
+pub struct ListEntry {
     pub prefix: IpNet,
     /// `None` if it lasts until it is removed.
     pub seconds_left: Option<f64>,
@@ -153,8 +153,8 @@ pub struct Penalties {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Lists {
-    pub bans: Vec<Entry>,
-    pub allowances: Vec<Entry>,
+    pub bans: Vec<ListEntry>,
+    pub allowances: Vec<ListEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

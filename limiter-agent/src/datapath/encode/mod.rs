@@ -1,7 +1,7 @@
 //! From a policy to the contents of its read-only maps. A new key of a rule arrives in [`rules`].
 
 mod cache;
-pub mod caps;
+pub mod conn_limit;
 pub mod keys;
 pub mod ranges;
 pub mod requests;

@@ -7,7 +7,7 @@ use limiter_common::{
     cache::WAYS,
     hash::Seeds,
     rule::{Charge, MAX_GROUPS, RuleSet, Slot},
-    settings::{Kind, Settings},
+    settings::{PacketKind, Settings},
     time::Span,
 };
 use limiter_policy::{Action, Addresses, Challenge, KeyBy, Policy, Protocol, Rule, Unit};
@@ -103,19 +103,19 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
     }
 }
 
-fn rules_by_kind(policy: &Policy) -> [RuleSet; Kind::TABLE_LEN] {
+fn rules_by_kind(policy: &Policy) -> [RuleSet; PacketKind::TABLE_LEN] {
     let tcp = rules_where(policy, |rule| rule.protocol != Protocol::Udp);
     let udp = rules_where(policy, |rule| rule.protocol != Protocol::Tcp);
     let connections = rules_where(policy, |rule| rule.unit() == Unit::Connections);
     let any_packet = rules_where(policy, |rule| rule.requests.is_none());
-    let mut table = [RuleSet::NONE; Kind::TABLE_LEN];
+    let mut table = [RuleSet::NONE; PacketKind::TABLE_LEN];
     for (kind, rules) in [
-        (Kind::Udp, udp),
-        (Kind::TcpOpening, tcp),
-        (Kind::Tcp, tcp & !connections),
-        (Kind::LaterFragment, any_packet),
-        (Kind::HiddenPort, any_packet),
-        (Kind::HiddenSource, any_packet),
+        (PacketKind::Udp, udp),
+        (PacketKind::TcpOpening, tcp),
+        (PacketKind::Tcp, tcp & !connections),
+        (PacketKind::LaterFragment, any_packet),
+        (PacketKind::HiddenPort, any_packet),
+        (PacketKind::HiddenSource, any_packet),
     ] {
         table[kind as usize] = rules;
     }

@@ -61,10 +61,10 @@ fn fit(
     new: &RuleEntry,
     now: Moment,
 ) -> impl Iterator<Item = Command> + use<> {
-    let penalty_ends = now + new.penalty;
-    let penalty = (bucket.penalty_ends > penalty_ends).then(|| Command {
-        expected: bucket.penalty_ends.0,
-        bucket: Bucket { penalty_ends, ..bucket },
+    let refusal_ends = now + new.penalty;
+    let penalty = (bucket.refusal_ends > refusal_ends).then(|| Command {
+        expected: bucket.refusal_ends.0,
+        bucket: Bucket { refusal_ends, ..bucket },
         ..Command::new(Operation::REPLACE_PENALTY, target)
     });
     inherit(target, bucket.state, &old.meter, &new.meter, now).into_iter().chain(penalty)
@@ -88,7 +88,7 @@ pub fn migrate(
     for wants_refused in [true, false] {
         to.run_for_each(from, |key, bucket| {
             let (meter, entry) = (old.entry(key.rule)?.meter, new.entry(key.rule)?);
-            let is_refused = bucket.penalty_ends > now || !meter.admits(bucket.state, 1, now);
+            let is_refused = bucket.refusal_ends > now || !meter.admits(bucket.state, 1, now);
             (bucket.expires() > now && is_refused == wants_refused)
                 .then(|| Command { bucket, ..entry.command(Operation::ADD, Target::key(key)) })
         })?;

@@ -8,7 +8,7 @@ use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
     problem::Problem,
-    report::{Report, Status},
+    report::{DoctorReport, Status},
 };
 use crate::{
     datapath::{Options, Simulator},
@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-pub fn check_kernel(report: &mut Report) {
+pub fn check_kernel(report: &mut DoctorReport) {
     if let Err(error) = kernel::check_preemption() {
         let fix = "boot a kernel that is not a real-time one";
         report.add(Status::Problem, [Problem::new(error.to_string(), fix)]);
@@ -33,7 +33,7 @@ pub fn check_kernel(report: &mut Report) {
 }
 
 /// `policy` is `None` if the rules are not known.
-pub fn check_requests(report: &mut Report, policy: Option<&Policy>) {
+pub fn check_requests(report: &mut DoctorReport, policy: Option<&Policy>) {
     if Kernel::running() < Kernel::WITH_TCX && policy.is_none_or(Policy::counts_requests) {
         let problem = Problem::new(
             format!("unit = \"requests\" needs {} or later", Kernel::WITH_TCX),
@@ -43,7 +43,7 @@ pub fn check_requests(report: &mut Report, policy: Option<&Policy>) {
     }
 }
 
-pub fn check_loading(report: &mut Report, mut modes: Vec<Mode>) {
+pub fn check_loading(report: &mut DoctorReport, mut modes: Vec<Mode>) {
     if let Err(error) = privileges::check() {
         let cause = "privileges are missing, so the programs were not tried";
         return report.add(Status::Problem, [Problem::new(cause, error.to_string())]);
@@ -68,7 +68,7 @@ fn load(mode: Mode) -> Result<()> {
     Simulator::in_mode(mode, config.policy, Options::new(config.agent.max_keys)).map(drop)
 }
 
-pub fn check_bpffs(report: &mut Report, pin: Option<&Path>) -> Result<()> {
+pub fn check_bpffs(report: &mut DoctorReport, pin: Option<&Path>) -> Result<()> {
     let folder = std::path::absolute(pin.unwrap_or(Path::new("/sys/fs/bpf")))?;
     let name = Printable(&folder.to_string_lossy()).to_string();
     let nearest = folder.ancestors().find_map(|folder| statfs(folder).ok());

@@ -17,7 +17,7 @@ use limiter_policy::{AgentSettings, Mode, Policy, text::Printable};
 use self::{
     facts::Facts,
     problem::Problem,
-    report::{Report, Status},
+    report::{DoctorReport, Status},
 };
 use crate::host::{
     interfaces::{self, Interface},
@@ -52,9 +52,9 @@ pub fn examine(
     interfaces: &[Interface],
     settings: &AgentSettings,
     policy: Option<&Policy>,
-) -> Result<Report> {
+) -> Result<DoctorReport> {
     let (wanted, pin) = (settings.mode, settings.pin.as_deref());
-    let mut report = Report::new();
+    let mut report = DoctorReport::new();
     host::check_kernel(&mut report);
     host::check_requests(&mut report, policy);
     host::check_bpffs(&mut report, pin)?;
@@ -84,7 +84,7 @@ pub fn examine(
     Ok(report)
 }
 
-fn describe(report: &mut Report, facts: &Facts) {
+fn describe(report: &mut DoctorReport, facts: &Facts) {
     let Facts { name, driver, mtu, .. } = facts;
     let queues = facts.channels.map_or_else(String::new, |queues| {
         format!(", {} of {} queues", queues.transmit, queues.most_transmit)
@@ -109,7 +109,7 @@ fn describe(report: &mut Report, facts: &Facts) {
 
 /// `mode` is the likely one.
 fn check_replies(
-    report: &mut Report,
+    report: &mut DoctorReport,
     interface: &Interface,
     facts: &Facts,
     mode: Option<Mode>,
@@ -137,7 +137,7 @@ fn check_replies(
 }
 
 /// Tries the modes in the agent's `order`.
-fn likely_mode(report: &mut Report, facts: &Facts, order: &[Mode]) -> Option<Mode> {
+fn likely_mode(report: &mut DoctorReport, facts: &Facts, order: &[Mode]) -> Option<Mode> {
     let mut obstacles = Vec::new();
     let mode = order.iter().copied().find(|&mode| {
         let before = obstacles.len();

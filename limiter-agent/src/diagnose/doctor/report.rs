@@ -32,13 +32,13 @@ struct Forecast {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct DoctorReport {
     pub can_run: bool,
     interfaces: Vec<Forecast>,
     findings: Vec<Finding>,
 }
 
-impl Report {
+impl DoctorReport {
     pub(super) fn new() -> Self {
         Self { can_run: true, interfaces: Vec::new(), findings: Vec::new() }
     }
@@ -69,7 +69,7 @@ impl Report {
     }
 }
 
-impl Display for Report {
+impl Display for DoctorReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for Finding { status, message, remedy } in &self.findings {
             writeln!(formatter, "{status:<8} {message}")?;

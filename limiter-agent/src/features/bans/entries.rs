@@ -7,7 +7,7 @@ use limiter_policy::Ports;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::datapath::Kind;
+use crate::datapath::ListKind;
 
 pub const DEFAULT_OWNER: &str = "cli";
 
@@ -38,14 +38,14 @@ impl Default for Terms {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct OwnerEntry {
     pub end: End,
     pub terms: Arc<Terms>,
 }
 
 /// All of one prefix. No two have the same owner and ports.
-pub type Held = SmallVec<[Entry; 1]>;
-pub type Entries = BTreeMap<(Kind, IpNet), Held>;
+pub type Held = SmallVec<[OwnerEntry; 1]>;
+pub type Entries = BTreeMap<(ListKind, IpNet), Held>;
 
 /// Which entries a removal is about. `None` is any.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -58,18 +58,18 @@ pub struct Choice {
 #[derive(Clone, Debug)]
 pub enum Edit {
     /// It replaces one with the same owner and ports.
-    Add(Entry),
+    Add(OwnerEntry),
     Remove(Choice),
 }
 
 #[derive(Clone, Debug)]
 pub struct Change {
-    pub kind: Kind,
+    pub kind: ListKind,
     pub prefixes: Vec<IpNet>,
     pub edit: Edit,
 }
 
-fn is_same(a: &Entry, b: &Entry) -> bool {
+fn is_same(a: &OwnerEntry, b: &OwnerEntry) -> bool {
     (&a.terms.by, &a.terms.ports) == (&b.terms.by, &b.terms.ports)
 }
 
@@ -96,20 +96,20 @@ impl Edit {
 }
 
 impl Choice {
-    fn leaves(&self, entry: Entry) -> Option<Entry> {
+    fn leaves(&self, entry: OwnerEntry) -> Option<OwnerEntry> {
         match (&self.ports, &entry.terms.ports) {
             _ if self.by.as_ref().is_some_and(|by| *by != entry.terms.by) => Some(entry),
             (None, _) => None,
             (Some(lifted), Some(ports)) if lifted.overlaps(ports) => {
                 let terms = Terms { ports: Some(ports.without(lifted)?), ..(*entry.terms).clone() };
-                Some(Entry { terms: terms.into(), ..entry })
+                Some(OwnerEntry { terms: terms.into(), ..entry })
             }
             (Some(_), _) => Some(entry),
         }
     }
 }
 
-pub fn store(entries: &mut Entries, key: (Kind, IpNet), held: Held) {
+pub fn store(entries: &mut Entries, key: (ListKind, IpNet), held: Held) {
     if held.is_empty() {
         entries.remove(&key);
     } else {
@@ -128,13 +128,14 @@ mod tests {
             let edit = match end {
                 Some(end) => {
                     let terms = Terms { by: by.into(), ports, reason: None };
-                    Edit::Add(Entry { end: End(end), terms: terms.into() })
+                    Edit::Add(OwnerEntry { end: End(end), terms: terms.into() })
                 }
                 None => Edit::Remove(Choice { by: (!by.is_empty()).then(|| by.into()), ports }),
             };
             edit.apply(&mut held);
         }
-        let ports = |entry: &Entry| entry.terms.ports.clone().map(String::from).unwrap_or_default();
+        let ports =
+            |entry: &OwnerEntry| entry.terms.ports.clone().map(String::from).unwrap_or_default();
         held.iter()
             .map(|entry| format!("{}:{}:{}", entry.terms.by, ports(entry), entry.end.0))
             .collect()

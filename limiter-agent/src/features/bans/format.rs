@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use limiter_policy::Ports;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::entries::{Change, Choice, DEFAULT_OWNER, Edit, End, Entry, Terms};
-use crate::datapath::Kind;
+use super::entries::{Change, Choice, DEFAULT_OWNER, Edit, End, OwnerEntry, Terms};
+use crate::datapath::ListKind;
 
 pub const LATEST: u32 = 2;
 
@@ -34,7 +34,7 @@ enum Verb {
 #[serde(deny_unknown_fields)]
 struct Line {
     change: Verb,
-    list: Kind,
+    list: ListKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     prefix: Option<IpNet>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -57,7 +57,7 @@ fn present<'a, D: Deserializer<'a>>(input: D) -> Result<Option<Option<u64>>, D::
 /// The first that can hold it.
 pub fn version_for(prefixes: &[IpNet], edit: &Edit) -> u32 {
     let is_plain = match edit {
-        Edit::Add(Entry { terms, .. }) => {
+        Edit::Add(OwnerEntry { terms, .. }) => {
             terms.by == DEFAULT_OWNER && terms.ports.is_none() && terms.reason.is_none()
         }
         Edit::Remove(choice) => *choice == Choice::default(),
@@ -69,13 +69,18 @@ pub fn write_header(to: impl Write, version: u32) -> io::Result<()> {
     write_line(to, &Header { limiter_lists_version: version })
 }
 
-pub fn write_change(to: impl Write, list: Kind, prefixes: &[IpNet], edit: &Edit) -> io::Result<()> {
+pub fn write_change(
+    to: impl Write,
+    list: ListKind,
+    prefixes: &[IpNet],
+    edit: &Edit,
+) -> io::Result<()> {
     let (prefix, prefixes) = match prefixes {
         &[only] => (Some(only), Vec::new()),
         several => (None, several.to_vec()),
     };
     let (change, ends_unix_ms, by, ports, reason) = match edit {
-        Edit::Add(Entry { end, terms }) => {
+        Edit::Add(OwnerEntry { end, terms }) => {
             let by = (terms.by != DEFAULT_OWNER).then(|| terms.by.clone());
             (Verb::Add, Some(end.unix_ms()), by, terms.ports.clone(), terms.reason.clone())
         }
@@ -136,12 +141,12 @@ fn parse(line: Line, last_terms: &mut Arc<Terms>) -> Option<Change> {
     prefixes.extend(prefix);
     prefixes.iter_mut().for_each(|prefix| *prefix = prefix.trunc());
     let edit = match (change, ends_unix_ms) {
-        (Verb::Add, Some(end)) if ports.is_none() || kind == Kind::Ban => {
+        (Verb::Add, Some(end)) if ports.is_none() || kind == ListKind::Ban => {
             let by = by.as_deref().unwrap_or(DEFAULT_OWNER);
             if (&*last_terms.by, &last_terms.ports, &last_terms.reason) != (by, &ports, &reason) {
                 *last_terms = Terms { by: by.into(), ports, reason }.into();
             }
-            Edit::Add(Entry { end: end.map_or(End::NEVER, End), terms: last_terms.clone() })
+            Edit::Add(OwnerEntry { end: end.map_or(End::NEVER, End), terms: last_terms.clone() })
         }
         (Verb::Remove, None) => Edit::Remove(Choice { by, ports }),
         _ => return None,

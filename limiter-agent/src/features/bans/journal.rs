@@ -20,7 +20,7 @@ use super::{
     format::{self, Extent},
 };
 use crate::{
-    datapath::Kind,
+    datapath::ListKind,
     host::lock::{Lock, open_private},
 };
 
@@ -47,7 +47,7 @@ fn replay(folder: &Path, apply: impl FnMut(&Change)) -> Result<Extent> {
     })
 }
 
-fn apply(entries: &mut Entries, key: (Kind, IpNet), edit: &Edit) {
+fn apply(entries: &mut Entries, key: (ListKind, IpNet), edit: &Edit) {
     let held = entries.entry(key).or_default();
     edit.apply(held);
     if held.is_empty() {
@@ -70,7 +70,7 @@ pub fn read(folder: &Path) -> Result<(Entries, Extent)> {
 /// from which to go on. It takes no lock, and memory only for those.
 pub fn read_page(
     folder: &Path,
-    list: Kind,
+    list: ListKind,
     after: Option<IpNet>,
     most: usize,
 ) -> Result<(Entries, Option<IpNet>)> {
@@ -228,7 +228,7 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::features::bans::entries::{End, Entry, Terms};
+    use crate::features::bans::entries::{End, OwnerEntry, Terms};
 
     /// As version 1 is written. Every later release must read it.
     const VERSION_1: &str = r#"{"limiter_lists_version":1}
@@ -252,7 +252,7 @@ mod tests {
     }
 
     fn in_words(entries: &Entries) -> Vec<String> {
-        let line = |(kind, prefix): &(Kind, IpNet), Entry { end, terms }: &Entry| {
+        let line = |(kind, prefix): &(ListKind, IpNet), OwnerEntry { end, terms }: &OwnerEntry| {
             let ports = terms.ports.clone().map(String::from);
             format!("{kind} {prefix} {:?} {} {ports:?} {:?}", end.unix_ms(), terms.by, terms.reason)
         };
@@ -263,8 +263,9 @@ mod tests {
         let (mut entries, extent) = read(folder).unwrap();
         let mut journal = Journal::new(folder, Journal::lock(folder).unwrap().unwrap(), extent);
         for (end, terms) in changes {
-            let edit = Edit::Add(Entry { end: End(end), terms: terms.into() });
-            let change = Change { kind: Kind::Ban, prefixes: vec!["::/0".parse().unwrap()], edit };
+            let edit = Edit::Add(OwnerEntry { end: End(end), terms: terms.into() });
+            let change =
+                Change { kind: ListKind::Ban, prefixes: vec!["::/0".parse().unwrap()], edit };
             apply(&mut entries, (change.kind, change.prefixes[0]), &change.edit);
             journal.record(&change, &entries).unwrap();
         }
@@ -353,9 +354,9 @@ mod tests {
                 format!("{{\"change\":{verb},\"list\":\"ban\",\"prefix\":\"10.0.0.{host}/32\"}}\n")
             };
             let folder = folder_with("{\"limiter_lists_version\":1}\n".to_owned() + &changes.iter().map(line).collect::<String>());
-            let (mut paged, mut after) = read_page(folder.path(), Kind::Ban, None, 3).unwrap();
+            let (mut paged, mut after) = read_page(folder.path(), ListKind::Ban, None, 3).unwrap();
             while after.is_some() {
-                let (page, next) = read_page(folder.path(), Kind::Ban, after, 3).unwrap();
+                let (page, next) = read_page(folder.path(), ListKind::Ban, after, 3).unwrap();
                 paged.extend(page);
                 after = next;
             }

@@ -18,10 +18,10 @@ use limiter_policy::{Place, Ports};
 
 pub use self::entries::{Choice, DEFAULT_OWNER, Terms};
 use self::{
-    entries::{Change, Edit, End, Entries, Entry, Held, store},
+    entries::{Change, Edit, End, Entries, Held, OwnerEntry, store},
     journal::Journal,
 };
-pub use crate::datapath::Kind;
+pub use crate::datapath::ListKind;
 use crate::{
     datapath::{BanMaps, Listing},
     host::lock::Lock,
@@ -47,7 +47,7 @@ pub struct Listed {
 }
 
 fn in_force<'a>(
-    entries: impl Iterator<Item = (&'a (Kind, IpNet), &'a Held)>,
+    entries: impl Iterator<Item = (&'a (ListKind, IpNet), &'a Held)>,
 ) -> impl Iterator<Item = Listed> {
     let now = now_ms();
     entries.flat_map(move |(&(_, prefix), held)| {
@@ -63,7 +63,7 @@ fn in_force<'a>(
 pub type Page = (Vec<Listed>, Option<IpNet>);
 
 /// As [`Bans::page`], from a folder.
-pub fn read_page(folder: &Path, kind: Kind, after: Option<IpNet>, most: usize) -> Result<Page> {
+pub fn read_page(folder: &Path, kind: ListKind, after: Option<IpNet>, most: usize) -> Result<Page> {
     let (entries, next) = journal::read_page(folder, kind, after, most)?;
     Ok((in_force(entries.iter()).collect(), next))
 }
@@ -101,7 +101,7 @@ impl Bans {
         drop(turn);
         let mut bans = Self::load(&folder.at, folder.or_without("bans and allowances", lock)?)?;
         bans.maps = Some(maps);
-        for kind in [Kind::Ban, Kind::Allowance] {
+        for kind in [ListKind::Ban, ListKind::Allowance] {
             let Self { maps: Some(maps), entries, port_sets, .. } = &mut bans else { break };
             let all = entries.iter().filter(|(key, _)| key.0 == kind);
             maps.set(kind, port_sets, listings(all.map(|(key, held)| (key.1, held))))?;
@@ -144,13 +144,13 @@ impl Bans {
     /// Adding a prefix again, with the same owner and ports, sets its time afresh.
     pub fn add(
         &mut self,
-        kind: Kind,
+        kind: ListKind,
         prefixes: &[IpNet],
         lasts: Option<Duration>,
         terms: Terms,
     ) -> Result<()> {
         let end = lasts.map_or(End::NEVER, |lasts| End(now_ms() + lasts.as_millis() as u64));
-        let edit = Edit::Add(Entry { end, terms: terms.into() });
+        let edit = Edit::Add(OwnerEntry { end, terms: terms.into() });
         let change = Change { kind, prefixes: prefixes.to_vec(), edit };
         let mut before = self.apply(&change)?;
         if let Err(error) = self.record(&change) {
@@ -162,7 +162,12 @@ impl Bans {
     }
 
     /// With an agent it takes effect even if it cannot be stored.
-    pub fn remove(&mut self, kind: Kind, prefixes: &[IpNet], choice: Choice) -> Result<Removal> {
+    pub fn remove(
+        &mut self,
+        kind: ListKind,
+        prefixes: &[IpNet],
+        choice: Choice,
+    ) -> Result<Removal> {
         self.remove_ended()?;
         let mut change = Change { kind, prefixes: prefixes.to_vec(), edit: Edit::Remove(choice) };
         change.prefixes = self.apply(&change)?.into_iter().map(|(prefix, _)| prefix).collect();
@@ -233,7 +238,7 @@ impl Bans {
     }
 
     /// Swaps what each prefix holds with what `others` has for it, even if the kernel fails to follow.
-    fn exchange(&mut self, kind: Kind, others: &mut [(IpNet, Held)]) -> Result<()> {
+    fn exchange(&mut self, kind: ListKind, others: &mut [(IpNet, Held)]) -> Result<()> {
         for (prefix, other) in others.iter_mut() {
             let held = self.entries.remove(&(kind, *prefix)).unwrap_or_default();
             store(&mut self.entries, (kind, *prefix), std::mem::replace(other, held));
@@ -251,7 +256,7 @@ impl Bans {
             ended.try_for_each(|ports| maps.remove(kind, *prefix, ports))?;
         }
         // Bans sort first.
-        if entries.keys().next().is_none_or(|&(first, _)| first != Kind::Ban) {
+        if entries.keys().next().is_none_or(|&(first, _)| first != ListKind::Ban) {
             maps.note_no_bans();
         }
         if entries.is_empty() {
@@ -266,7 +271,7 @@ impl Bans {
         if now < self.next_end {
             return Ok(());
         }
-        for kind in [Kind::Ban, Kind::Allowance] {
+        for kind in [ListKind::Ban, ListKind::Allowance] {
             let ended = self
                 .entries
                 .iter()
@@ -295,7 +300,7 @@ impl Bans {
     }
 
     /// The entries of up to `most` prefixes that come `after` one.
-    pub fn page(&self, kind: Kind, after: Option<IpNet>, most: usize) -> Page {
+    pub fn page(&self, kind: ListKind, after: Option<IpNet>, most: usize) -> Page {
         let start = after
             .map_or(Bound::Included((kind, IpNet::default())), |at| Bound::Excluded((kind, at)));
         let range =
@@ -306,7 +311,7 @@ impl Bans {
     }
 
     /// The entries that hold all of `prefix`, the narrowest first.
-    pub fn covering(&self, kind: Kind, prefix: IpNet) -> impl Iterator<Item = Listed> {
+    pub fn covering(&self, kind: ListKind, prefix: IpNet) -> impl Iterator<Item = Listed> {
         let wider = std::iter::successors(Some(prefix), IpNet::supernet);
         in_force(wider.filter_map(move |prefix| self.entries.get_key_value(&(kind, prefix))))
     }

@@ -60,7 +60,7 @@ impl HeldFrame {
         let held: Held = pod_read_unaligned(held);
         let frame = &frame[..held.length as usize];
         let (addresses, inserted, rest): (_, &[u8], _) = match frame.split_first_chunk() {
-            Some((addresses, rest)) if held.is_bare == 0 => {
+            Some((addresses, rest)) if held.is_l3 == 0 => {
                 (*addresses, if held.tag == [0; 4] { &[] } else { &held.tag }, rest)
             }
             _ => ([0; ADDRESSES], &ETHER_TYPES[usize::from(held.is_v6)], frame),

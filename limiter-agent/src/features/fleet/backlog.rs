@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque, hash_map::Entry};
 
 use limiter_common::time::{Moment, Span};
 
-use super::report::Report;
+use super::report::SyncReport;
 use crate::datapath::{BucketName, Digest};
 
 const MOST_REPORTS: usize = 1 << 17;
@@ -13,7 +13,7 @@ const MOST_STRANGERS: usize = MOST_REPORTS / 2;
 /// A stranger is a key that has sent one packet, as forged sources do. Strangers go last, and may be
 /// left out: the report of a second packet covers the first.
 pub struct Backlog {
-    reports: HashMap<BucketName, Report>,
+    reports: HashMap<BucketName, SyncReport>,
     regulars: VecDeque<BucketName>,
     strangers: VecDeque<BucketName>,
     /// How many strangers of one rule the fleet is asked to remember at a time.
@@ -45,24 +45,24 @@ impl Backlog {
         self.regulars.len()
     }
 
-    pub fn add(&mut self, name: BucketName, report: Report) {
+    pub fn add(&mut self, name: BucketName, report: SyncReport) {
         self.reports.entry(name).and_modify(|earlier| earlier.absorb(report)).or_insert(report);
         self.regulars.push_back(name);
     }
 
     /// For a report that was taken and could not be sent.
-    pub fn put_back(&mut self, name: BucketName, mut report: Report) {
+    pub fn put_back(&mut self, name: BucketName, mut report: SyncReport) {
         self.reports.remove(&name).into_iter().for_each(|later| report.absorb(later));
         self.add_first(name, report);
     }
 
-    pub fn add_first(&mut self, name: BucketName, report: Report) {
+    pub fn add_first(&mut self, name: BucketName, report: SyncReport) {
         self.add(name, report);
         self.regulars.rotate_right(1);
     }
 
     /// Returns whether the report is kept.
-    pub fn add_stranger(&mut self, name: BucketName, report: Report, now: Moment) -> bool {
+    pub fn add_stranger(&mut self, name: BucketName, report: SyncReport, now: Moment) -> bool {
         let lifetime = report.full_at - report.since;
         let full_at = self.quota_full_at.entry(name.digest).or_insert(now);
         if self.strangers.len() >= MOST_STRANGERS || *full_at >= now + lifetime {
@@ -78,7 +78,7 @@ impl Backlog {
     }
 
     /// Up to `most` reports, of which at most half are of strangers.
-    pub fn take(&mut self, most: usize) -> Vec<(BucketName, Report)> {
+    pub fn take(&mut self, most: usize) -> Vec<(BucketName, SyncReport)> {
         let mut batch = Vec::new();
         for (queue, share) in [(&mut self.regulars, most), (&mut self.strangers, most / 2)] {
             let share = share.min(most - batch.len());

@@ -13,7 +13,7 @@ use limiter_common::{
 
 use super::{
     backlog::Backlog,
-    report::{Kind, Report},
+    report::{SyncKind, SyncReport},
     shard::{FleetBucket, Shard},
 };
 use crate::datapath::{BucketName, Ring, SharedBuckets, SharedGuard, now};
@@ -49,7 +49,7 @@ impl Collector {
         let most = MOST_DIRTY_KEYS.min(self.backlog.room());
         self.ring.drain(most, |bytes| dirty_keys.push(bytemuck::pod_read_unaligned(bytes)));
         let (mut skipped, now) = (0, now());
-        for (dirty, name, report) in collect(buckets, shards, Kind::Spent, dirty_keys)? {
+        for (dirty, name, report) in collect(buckets, shards, SyncKind::Spent, dirty_keys)? {
             if dirty.first_units == 0
                 || dirty.first_units != report.units
                 || report.penalty_ends > now
@@ -67,7 +67,7 @@ impl Collector {
         &mut self,
         buckets: &SharedGuard,
         shards: &[Shard],
-        kind: Kind,
+        kind: SyncKind,
         targets: Vec<Target>,
     ) -> Result<()> {
         let since = now();
@@ -75,7 +75,7 @@ impl Collector {
             targets.into_iter().map(|target| DirtyKey { target, since, first_units: 0 });
         for (_, name, report) in collect(buckets, shards, kind, dirty_keys.collect())? {
             match kind {
-                Kind::Refill => self.backlog.add_first(name, report),
+                SyncKind::Refill => self.backlog.add_first(name, report),
                 _ => self.backlog.add(name, report),
             }
         }
@@ -86,9 +86,9 @@ impl Collector {
 fn collect(
     buckets: &SharedGuard,
     shards: &[Shard],
-    kind: Kind,
+    kind: SyncKind,
     dirty_keys: Vec<DirtyKey>,
-) -> Result<impl Iterator<Item = (DirtyKey, BucketName, Report)>> {
+) -> Result<impl Iterator<Item = (DirtyKey, BucketName, SyncReport)>> {
     let (mut named, mut commands) = (Vec::new(), Vec::new());
     for dirty in dirty_keys {
         let Some(rule) = buckets.owner_of(&dirty.target) else { continue };
@@ -98,11 +98,11 @@ fn collect(
     buckets.run(&mut commands)?;
     // A bucket that has gone has nothing to report, but can be refilled elsewhere.
     let found = named.into_iter().zip(commands).filter(move |(_, collected)| {
-        collected.operation != Operation::FAILED || kind == Kind::Refill
+        collected.operation != Operation::FAILED || kind == SyncKind::Refill
     });
     Ok(found.map(move |((dirty, name, penalty), collected)| {
         let heard = shards[shard_of(&name, shards.len())].heard;
-        (dirty, name, Report::new(kind, penalty, &collected, dirty.since, heard))
+        (dirty, name, SyncReport::new(kind, penalty, &collected, dirty.since, heard))
     }))
 }
 
@@ -127,7 +127,7 @@ pub fn raise(
         if full_at.max(penalty_ends) > now {
             let state = meter.state(full_at, fleet.count as u64);
             let penalty_ends = if penalty_ends > now { penalty_ends } else { Moment(0) };
-            let bucket = Bucket { state, penalty_ends, unsynced: 0 };
+            let bucket = Bucket { state, refusal_ends: penalty_ends, unsynced: 0 };
             raises.push(Command { bucket, ..rule.command(Operation::RAISE, target) });
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use redis::{ErrorKind, RedisError, ServerErrorKind};
 
-use super::report::{Kind, Report};
+use super::report::{SyncKind, SyncReport};
 use crate::datapath::BucketName;
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -18,7 +18,7 @@ const MOST_DEFERRED: usize = 1 << 14;
 pub struct Pause {
     /// When it last said TRYAGAIN, unless it has answered since.
     refused_at: Option<Instant>,
-    deferred: HashMap<BucketName, Report>,
+    deferred: HashMap<BucketName, SyncReport>,
     /// Something was left out meanwhile, so the node has to catch up afresh.
     has_missed: bool,
 }
@@ -53,8 +53,8 @@ impl Pause {
         self.begin();
     }
 
-    pub fn defer(&mut self, name: BucketName, report: Report) {
-        let has_room = self.deferred.len() < MOST_DEFERRED || report.kind == Kind::Refill;
+    pub fn defer(&mut self, name: BucketName, report: SyncReport) {
+        let has_room = self.deferred.len() < MOST_DEFERRED || report.kind == SyncKind::Refill;
         match self.deferred.entry(name) {
             Entry::Occupied(mut earlier) => earlier.get_mut().absorb(report),
             Entry::Vacant(place) if has_room => drop(place.insert(report)),
@@ -62,12 +62,12 @@ impl Pause {
         }
     }
 
-    pub fn deferred(&self) -> impl Iterator<Item = &Report> {
+    pub fn deferred(&self) -> impl Iterator<Item = &SyncReport> {
         self.deferred.values()
     }
 
     /// Returns the reports that have waited, and whether anything was left out.
-    pub fn end(&mut self) -> (HashMap<BucketName, Report>, bool) {
+    pub fn end(&mut self) -> (HashMap<BucketName, SyncReport>, bool) {
         let Self { deferred, has_missed, .. } = std::mem::take(self);
         (deferred, has_missed)
     }

@@ -15,7 +15,7 @@ const HORIZON: Span = Span(Span::SECOND.0 / 4);
 
 /// The numbers are those of `sync.lua`.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Kind {
+pub enum SyncKind {
     Spent = 0,
     /// Spent while out of touch. It can empty the fleet's bucket, but leaves no debt.
     CatchUp = 1,
@@ -23,8 +23,8 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Report {
-    pub kind: Kind,
+pub struct SyncReport {
+    pub kind: SyncKind,
     pub meter: Meter,
     /// The rule's.
     pub penalty: Span,
@@ -39,28 +39,30 @@ pub struct Report {
     pub heard: Microseconds,
 }
 
-impl Report {
+impl SyncReport {
     pub fn new(
-        kind: Kind,
+        kind: SyncKind,
         penalty: Span,
         collected: &Command,
         since: Moment,
         heard: Microseconds,
     ) -> Self {
-        let Command { meter, bucket: Bucket { state, penalty_ends, unsynced }, .. } = *collected;
+        let Command {
+            meter, bucket: Bucket { state, refusal_ends: penalty_ends, unsynced }, ..
+        } = *collected;
         let ((full_at, count), units) = (meter.parts(state), units_in(unsynced));
         Self { kind, meter, penalty, since, units, full_at, count, penalty_ends, heard }
     }
 
     /// Takes in a later report on the same bucket.
     pub fn absorb(&mut self, later: Self) {
-        let units = if later.kind == Kind::Refill { 0 } else { self.units + later.units };
+        let units = if later.kind == SyncKind::Refill { 0 } else { self.units + later.units };
         *self = Self { kind: self.kind.max(later.kind), since: self.since, units, ..later };
     }
 
     /// How long a bucket takes to fill. A refill must outlast a penalty as well.
     pub fn depth(&self) -> Span {
-        let penalty = if self.kind == Kind::Refill { self.penalty } else { Span::ZERO };
+        let penalty = if self.kind == SyncKind::Refill { self.penalty } else { Span::ZERO };
         self.meter.depth().max(penalty)
     }
 

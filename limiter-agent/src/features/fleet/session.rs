@@ -15,7 +15,7 @@ use super::{
     collector::{self, Collector, shard_of},
     connection::Connection,
     pause::unless_moving,
-    report::Kind,
+    report::SyncKind,
     shard::{FleetBuckets, KEYS_PER_CALL, Shard},
     status::Status,
 };
@@ -124,7 +124,7 @@ impl Session<'_> {
         let skipped = self.collector.read_dirty_keys(&buckets, self.shards)?;
         self.status.count(|health| health.reports_skipped += skipped);
         let refills = requests.iter().flat_map(|request| &request.refills).copied().collect();
-        self.collector.report(&buckets, self.shards, Kind::Refill, refills)
+        self.collector.report(&buckets, self.shards, SyncKind::Refill, refills)
     }
 
     fn catch_up(&mut self, phase: Phase) -> Result<Phase> {
@@ -142,7 +142,12 @@ impl Session<'_> {
                         false
                     }
                 };
-                self.collector.report(&self.buckets.lock(), self.shards, Kind::CatchUp, targets)?;
+                self.collector.report(
+                    &self.buckets.lock(),
+                    self.shards,
+                    SyncKind::CatchUp,
+                    targets,
+                )?;
                 Ok(if is_done {
                     Phase::Pulling { shard: 0, cursor: 0 }
                 } else {

@@ -10,7 +10,7 @@ use redis::{ConnectionLike, Script};
 use super::{
     clock::{Clock, Microseconds},
     pause::Pause,
-    report::{Kind, Report},
+    report::{SyncKind, SyncReport},
 };
 use crate::datapath::{BucketName, now};
 
@@ -58,7 +58,7 @@ pub struct Shard {
     root: String,
     node: String,
     /// Kept until Redis has answered, and then sent again under the same number.
-    pub unanswered: Vec<(BucketName, Report)>,
+    pub unanswered: Vec<(BucketName, SyncReport)>,
     batches_answered: u64,
     /// Redis may or may not have counted the last batch, even an empty one.
     in_doubt: bool,
@@ -98,7 +98,7 @@ impl Shard {
     pub fn holds_up_a_refill(&self) -> bool {
         let mut waiting =
             self.unanswered.iter().map(|(_, report)| report).chain(self.pause.deferred());
-        self.pause.is_on() && waiting.any(|report| report.kind == Kind::Refill)
+        self.pause.is_on() && waiting.any(|report| report.kind == SyncKind::Refill)
     }
 
     /// The next exchange skips what is in the journal by then.
@@ -134,7 +134,7 @@ impl Shard {
         &mut self,
         redis: &mut dyn ConnectionLike,
         batch: u64,
-        reports: &[(BucketName, Report)],
+        reports: &[(BucketName, SyncReport)],
     ) -> Result<Answer> {
         let mut call = SYNC.key(self.key("journal"));
         call.key(self.key(&format!("node:{}", self.node)));
@@ -210,7 +210,7 @@ impl Shard {
 }
 
 /// The fields that `sync.lua` unpacks.
-fn record(report: &Report, clock: Clock, now: Moment) -> [f64; 9] {
+fn record(report: &SyncReport, clock: Clock, now: Moment) -> [f64; 9] {
     let meter = &report.meter;
     let [depth, tolerance, slack, cost] =
         [report.depth(), meter.tolerance(), SLACK, report.cost(now)]

@@ -105,7 +105,7 @@ impl Status {
         let cause = Printable(&self.url.without_passwords(cause_of(error))).to_string();
         let mut state = self.state();
         if state.lease_ends.is_none() && !state.has_synced {
-            self.buckets.set_lease(Moment::NEVER);
+            self.buckets.set_lease(Moment::UNSET);
         }
         let is_down = state.lease_ends.is_none_or(|end| end <= now());
         if is_down && state.logged_outage.as_ref() != Some(&cause) {

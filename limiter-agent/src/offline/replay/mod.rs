@@ -22,7 +22,7 @@ pub use self::capture::{Capture, Record};
 use self::{
     clock::Clock,
     frame::{Frame, Framer},
-    report::Report,
+    report::ReplayReport,
     tally::Tally,
 };
 use crate::datapath::{Judgement, Options, Outcome, Simulator};
@@ -117,8 +117,8 @@ impl Run {
         Ok(warnings)
     }
 
-    pub fn finish(self, cut_off: bool) -> Result<Report> {
+    pub fn finish(self, cut_off: bool) -> Result<ReplayReport> {
         let (stats, warnings) = (self.simulator.counters.stats()?, self.warnings(cut_off)?);
-        Ok(Report::new(self.packets, self.ignored, &stats, &self.tally, warnings))
+        Ok(ReplayReport::new(self.packets, self.ignored, &stats, &self.tally, warnings))
     }
 }

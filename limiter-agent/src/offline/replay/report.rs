@@ -15,7 +15,7 @@ use crate::datapath::{RuleStats, Stats, list_name, verdict_name};
 const SOURCES_SHOWN: usize = 10;
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct ReplayReport {
     packets: u64,
     ignored: u64,
     lists: BTreeMap<&'static str, u64>,
@@ -56,7 +56,7 @@ struct Refused {
     packets: u64,
 }
 
-impl Report {
+impl ReplayReport {
     pub fn new(
         packets: u64,
         ignored: u64,
@@ -92,7 +92,7 @@ impl RuleReport {
     }
 }
 
-impl Display for Report {
+impl Display for ReplayReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         writeln!(formatter, "{}, {} ignored", counted(self.packets, "packet"), self.ignored)?;
         for (list, &packets) in self.lists.iter().filter(|(_, packets)| **packets > 0) {

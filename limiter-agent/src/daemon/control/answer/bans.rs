@@ -17,7 +17,7 @@ use crate::{
     datapath::Penalised,
     diagnose::audit::lockout,
     features::{
-        bans::Kind,
+        bans::ListKind,
         conn_limit::holders::Banned,
         events::{Event, Stream},
     },
@@ -33,7 +33,7 @@ impl Responder {
 
     pub(super) fn add(&self, addition: &Addition) -> Result<Done> {
         let message = self.with_lists(|lists| lists.add(addition))?;
-        if addition.kind != Kind::Ban || self.monitor.current.policy().dry_run {
+        if addition.kind != ListKind::Ban || self.monitor.current.policy().dry_run {
             return Ok(done(message));
         }
         let spared = self.with_lists(|lists| PrefixSet::new(lists.allowed()));
@@ -101,7 +101,7 @@ impl Responder {
 
     pub(super) fn remove(&self, withdrawal: &Withdrawal) -> Result<Done> {
         let mut message = self.with_lists(|lists| lists.remove(withdrawal))?;
-        if let (Kind::Ban, [prefix]) = (withdrawal.kind, &withdrawal.prefixes[..]) {
+        if let (ListKind::Ban, [prefix]) = (withdrawal.kind, &withdrawal.prefixes[..]) {
             let levels =
                 self.buckets.levels(prefix.addr())?.into_iter().filter(|level| level.is_refillable);
             if let Some(level) =

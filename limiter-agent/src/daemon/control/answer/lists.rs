@@ -12,10 +12,10 @@ use limiter_policy::{
 use crate::{
     daemon::control::{
         protocol::{Addition, Page, Withdrawal},
-        reports::Entry,
+        reports::ListEntry,
     },
     features::{
-        bans::{self, Bans, Choice, DEFAULT_OWNER, Kind, Listed, Terms},
+        bans::{self, Bans, Choice, DEFAULT_OWNER, ListKind, Listed, Terms},
         events::{self, Event, Log, Stream},
     },
 };
@@ -30,9 +30,15 @@ pub struct Lists<'a> {
     pub policy: Option<&'a Policy>,
 }
 
-pub fn entry(Listed { prefix, time_left, terms }: Listed) -> Entry {
+pub fn entry(Listed { prefix, time_left, terms }: Listed) -> ListEntry {
     let Terms { by, ports, reason } = (*terms).clone();
-    Entry { prefix, seconds_left: time_left.as_ref().map(Duration::as_secs_f64), by, ports, reason }
+    ListEntry {
+        prefix,
+        seconds_left: time_left.as_ref().map(Duration::as_secs_f64),
+        by,
+        ports,
+        reason,
+    }
 }
 
 pub fn page((listed, next): bans::Page) -> Page {
@@ -61,7 +67,7 @@ fn first_cover(
 
 impl Lists<'_> {
     pub fn allowed(&self) -> impl Iterator<Item = IpNet> {
-        let commanded = self.bans.page(Kind::Allowance, None, usize::MAX).0.into_iter();
+        let commanded = self.bans.page(ListKind::Allowance, None, usize::MAX).0.into_iter();
         commanded.map(|it| it.prefix).chain(self.policy.iter().flat_map(|it| &it.allow).copied())
     }
 
@@ -69,7 +75,7 @@ impl Lists<'_> {
         &mut self,
         Addition { kind, prefixes, lasts, terms, .. }: &Addition,
     ) -> Result<String> {
-        if *kind == Kind::Ban
+        if *kind == ListKind::Ban
             && let Some((prefix, allowed)) = first_cover(prefixes, self.allowed())
         {
             bail!(
@@ -80,7 +86,7 @@ impl Lists<'_> {
         }
         self.bans.add(*kind, prefixes, *lasts, terms.clone())?;
         let (verb, event) =
-            if *kind == Kind::Ban { ("banned", "ban") } else { ("allowed", "allow") };
+            if *kind == ListKind::Ban { ("banned", "ban") } else { ("allowed", "allow") };
         let mut message = format!("{verb} {}", named(prefixes));
         message.extend(terms.ports.iter().map(|ports| format!(" from {ports}")));
         message.extend(lasts.map(|lasts| format!(" for {}", text::duration(lasts))));
@@ -97,7 +103,7 @@ impl Lists<'_> {
         if terms.by != DEFAULT_OWNER {
             message += &format!(", by {}", quoted(&terms.by));
         }
-        if *kind == Kind::Ban && self.policy.is_some_and(|policy| policy.dry_run) {
+        if *kind == ListKind::Ban && self.policy.is_some_and(|policy| policy.dry_run) {
             message += " (a dry run: nothing is dropped or closed)";
         }
         Ok(message)
@@ -121,7 +127,7 @@ impl Lists<'_> {
                 prefixes: removal.prefixes,
                 by: by.clone(),
                 ports: ports.clone().map(String::from),
-                ..Event::new(if *kind == Kind::Ban { "unban" } else { "unallow" }, &message)
+                ..Event::new(if *kind == ListKind::Ban { "unban" } else { "unallow" }, &message)
             };
             self.events.add(Stream::Bans, event);
         }
@@ -134,9 +140,9 @@ impl Lists<'_> {
         Ok(message)
     }
 
-    fn still_covered(&self, kind: Kind, prefixes: &[IpNet]) -> Option<String> {
+    fn still_covered(&self, kind: ListKind, prefixes: &[IpNet]) -> Option<String> {
         let (state, list) =
-            if kind == Kind::Ban { ("banned", "deny") } else { ("allowed", "allow") };
+            if kind == ListKind::Ban { ("banned", "deny") } else { ("allowed", "allow") };
         if let Some((prefix, Listed { prefix: wider, terms, .. })) = prefixes
             .iter()
             .find_map(|&prefix| Some((prefix, self.bans.covering(kind, prefix).next()?)))
@@ -148,8 +154,9 @@ impl Lists<'_> {
                 "{prefix} is still {state}{ports}: the {kind} of {wider} by {by} still covers it"
             ));
         }
-        let configured =
-            self.policy.map(|policy| if kind == Kind::Ban { &policy.deny } else { &policy.allow });
+        let configured = self
+            .policy
+            .map(|policy| if kind == ListKind::Ban { &policy.deny } else { &policy.allow });
         let (prefix, wider) = first_cover(prefixes, configured?.iter().copied())?;
         let prefix = text::prefix(&prefix);
         Some(format!(

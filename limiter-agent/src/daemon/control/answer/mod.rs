@@ -24,7 +24,7 @@ use crate::{
     },
     datapath::{Buckets, list_name, verdict_name},
     features::{
-        bans::{Bans, Kind},
+        bans::{Bans, ListKind},
         conn_limit::{Holding, Standing, holders::Holders},
         events::{Event, Stream},
     },
@@ -151,7 +151,10 @@ impl Responder {
                 .filter(|group| group.contains(address))
                 .map(|group| group.name.clone())
                 .collect(),
-            lists: Lists { bans: covering(Kind::Ban), allowances: covering(Kind::Allowance) },
+            lists: Lists {
+                bans: covering(ListKind::Ban),
+                allowances: covering(ListKind::Allowance),
+            },
             buckets: buckets.collect(),
             open: self.monitor.caps.holdings_of(address)?.into_iter().map(holder).collect(),
             dry_run: policy.dry_run,
@@ -173,7 +176,7 @@ impl Responder {
 
     fn is_allowed_for_good(&self, address: IpAddr) -> bool {
         let bans = self.bans.lock().unwrap();
-        bans.covering(Kind::Allowance, address.into()).any(|entry| entry.time_left.is_none())
+        bans.covering(ListKind::Allowance, address.into()).any(|entry| entry.time_left.is_none())
     }
 
     fn reload(&self, caller: Caller) -> Result<Done> {
