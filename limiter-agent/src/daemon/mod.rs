@@ -11,15 +11,11 @@ mod splices;
 mod summary;
 mod watch;
 
-use std::{
-    io::Write,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{io::Write, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use limiter_policy::{AgentSettings, Config, Flags, RedisUrl, text::listed};
+use parking_lot::Mutex;
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -126,7 +122,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         tokio::spawn(metrics::serve(listener, monitor.clone()));
     }
-    enforcer.lock().unwrap().announce(warnings, session);
+    enforcer.lock().announce(warnings, session);
     crate::host::memory::release_freed();
     let links = monitor.links.all().into_iter();
     let places = links.map(|link| format!("{} ({} mode)", link.interface.name, link.mode));
@@ -144,9 +140,9 @@ pub async fn run(flags: Flags) -> Result<()> {
         _ = terminate.recv() => {}
     }
     systemd::notify(&[NotifyState::Stopping]);
-    enforcer.lock().unwrap().stop();
-    recorder.lock().unwrap().tick(true).ok();
-    bans.lock().unwrap().tend().ok();
+    enforcer.lock().stop();
+    recorder.lock().tick(true).ok();
+    bans.lock().tend().ok();
     let stays = pin.is_some() && !monitor.links.were_detached();
     monitor.events.note(
         "stop",
@@ -180,7 +176,7 @@ async fn reload_on(mut hangup: Signal, enforcer: Arc<Mutex<Enforcer>>) {
     while hangup.recv().await.is_some() {
         let enforcer = enforcer.clone();
         // The outcome is in the log and the metrics.
-        let _ = spawn_blocking(move || enforcer.lock().unwrap().reload(Caller::default())).await;
+        let _ = spawn_blocking(move || enforcer.lock().reload(Caller::default())).await;
     }
 }
 
@@ -189,7 +185,7 @@ async fn end_timed_bans(bans: Arc<Mutex<Bans>>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let bans = bans.clone();
-        if let Ok(Err(error)) = spawn_blocking(move || bans.lock().unwrap().tend()).await {
+        if let Ok(Err(error)) = spawn_blocking(move || bans.lock().tend()).await {
             log::error!(
                 "ended bans drop nothing, but cannot be cleared away; a restart does that: {error:#}"
             );

@@ -1,13 +1,14 @@
 //! All that can be read of a running agent, for commands, metrics and the log.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use anyhow::Result;
 use limiter_common::counters::Failure;
 use limiter_policy::Mode;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -60,7 +61,7 @@ impl Monitor {
             name: link.interface.name,
         });
         let mut all: Vec<_> = links.collect();
-        for awaited in self.awaited.lock().unwrap().iter() {
+        for awaited in self.awaited.lock().iter() {
             if all.iter().all(|known| known.name != awaited.name) {
                 all.push(awaited.clone());
             }
@@ -75,7 +76,7 @@ impl Monitor {
             mode: mode.to_string(),
             attached: false,
         };
-        *self.awaited.lock().unwrap() = names.iter().map(status).collect();
+        *self.awaited.lock() = names.iter().map(status).collect();
     }
 
     pub fn host(&self) -> Result<Host> {
@@ -103,12 +104,12 @@ impl Monitor {
     }
 
     pub fn census(&self) -> Census {
-        *self.census.lock().unwrap()
+        *self.census.lock()
     }
 
     /// Returns the totals.
     pub fn add_census(&self, latest: Census) -> Census {
-        let mut total = self.census.lock().unwrap();
+        let mut total = self.census.lock();
         total.open = latest.open;
         total.unanswered += latest.unanswered;
         total.not_rewritten += latest.not_rewritten;

@@ -6,7 +6,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,6 +14,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use limiter_common::state::Key;
 use limiter_policy::text::{self, counted, listed, quoted};
+use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::{
@@ -94,7 +95,7 @@ pub async fn record(recorder: Arc<Mutex<Recorder>>) {
         sleep(TICK).await;
         let recorder = recorder.clone();
         // The summary logs a failure to read the counters.
-        let _ = spawn_blocking(move || recorder.lock().unwrap().tick(false)).await;
+        let _ = spawn_blocking(move || recorder.lock().tick(false)).await;
     }
 }
 

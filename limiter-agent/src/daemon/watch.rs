@@ -1,10 +1,11 @@
 //! Watching what changes around the agent: the interfaces, the ways that traffic takes, and Redis.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::daemon::{enforcer::Enforcer, monitor::Monitor};
@@ -21,7 +22,7 @@ const LONGEST_AUDIT_REST: Duration = Duration::from_secs(30);
 pub async fn keep_attached(monitor: &Monitor, enforcer: &Arc<Mutex<Enforcer>>) {
     while !monitor.links.were_detached() {
         let enforcer = enforcer.clone();
-        let took = spawn_blocking(move || enforcer.lock().unwrap().repair()).await;
+        let took = spawn_blocking(move || enforcer.lock().repair()).await;
         sleep((took.expect("repairing does not panic") * REST).clamp(POLL, LONGEST_POLL)).await;
     }
 }

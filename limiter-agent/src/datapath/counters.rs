@@ -1,10 +1,11 @@
 //! What every generation has counted.
 
-use std::sync::{Arc, Mutex, MutexGuard, atomic::Ordering::SeqCst};
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use anyhow::Result;
 use bytemuck::Zeroable;
 use limiter_common::{counters::Failure, heavy::Sketch};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     generation::{Generation, Heavy},
@@ -38,7 +39,7 @@ impl Counters {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        self.state.lock()
     }
 
     pub fn stats(&self) -> Result<Stats> {

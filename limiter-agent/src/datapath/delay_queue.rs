@@ -2,12 +2,9 @@
 
 use std::{
     io,
-    sync::{
-        Mutex,
-        atomic::{
-            AtomicU64,
-            Ordering::{Relaxed, SeqCst},
-        },
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Relaxed, SeqCst},
     },
 };
 
@@ -16,6 +13,7 @@ use limiter_common::{
     queue::{Queue, RING_BYTES, ROUTES, Route, TICKETS},
     time::Moment,
 };
+use parking_lot::Mutex;
 
 use super::{
     object::Object,
@@ -56,9 +54,9 @@ impl DelayQueue {
 
     /// Undoes what someone has done to the TAP device.
     pub fn repair(&self) -> Result<()> {
-        let mut tap = self.tap.lock().unwrap();
+        let mut tap = self.tap.lock();
         if !tap.revive()? {
-            let gone = std::mem::replace(&mut *tap, make_tap(&mut self.object.lock().unwrap())?);
+            let gone = std::mem::replace(&mut *tap, make_tap(&mut self.object.lock())?);
             self.queue.tap.store(tap.index.into(), SeqCst);
             log::warn!(
                 "{}, which gives delayed packets back, had gone; made {}",
@@ -70,12 +68,12 @@ impl DelayQueue {
     }
 
     pub(super) fn share_with(&self, generation: &mut Object) -> Result<()> {
-        let object = self.object.lock().unwrap();
+        let object = self.object.lock();
         SHARED.iter().try_for_each(|name| generation.share(name, object.map(name)?))
     }
 
     pub fn ring(&self) -> Result<Ring> {
-        Ring::new(self.object.lock().unwrap().map("HELD")?)
+        Ring::new(self.object.lock().map("HELD")?)
     }
 
     pub fn lease_until(&self, end: Moment) {
@@ -98,6 +96,6 @@ impl DelayQueue {
     pub fn send(&self, number: u32, route: &Route, frame: &[u8]) -> io::Result<()> {
         let (place, words) = (&self.routes[number as usize], bytemuck::cast::<_, [u64; 3]>(*route));
         place.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
-        self.tap.lock().unwrap().write(frame)
+        self.tap.lock().write(frame)
     }
 }

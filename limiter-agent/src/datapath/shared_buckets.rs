@@ -3,7 +3,7 @@
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Mutex, MutexGuard, atomic::Ordering::SeqCst},
+    sync::{Arc, atomic::Ordering::SeqCst},
 };
 
 use anyhow::Result;
@@ -12,6 +12,7 @@ use limiter_common::{
     time::Moment,
 };
 use limiter_policy::Policy;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     generation::{Current, Generation},
@@ -54,7 +55,7 @@ impl SharedBuckets {
     }
 
     pub fn lock(&self) -> SharedGuard<'_> {
-        SharedGuard { store: &self.store, active: self.active.lock().unwrap() }
+        SharedGuard { store: &self.store, active: self.active.lock() }
     }
 
     pub fn policy(&self) -> Arc<Policy> {

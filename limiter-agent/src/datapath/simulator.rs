@@ -4,7 +4,7 @@ use std::{
     net::IpAddr,
     os::fd::AsFd,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -19,6 +19,7 @@ use limiter_common::{
     time::Moment,
 };
 use limiter_policy::{Mode, Policy};
+use parking_lot::Mutex;
 
 use super::{
     attachment::{Attachment, extra_program, main_program},
@@ -162,7 +163,7 @@ impl Simulator {
     pub fn rewrite(&self, frame: &mut Vec<u8>, time: Duration) -> Result<Outcome> {
         let now = Moment::from_nanos(time.as_nanos() as u64);
         self.simulation.now.store(now.0, Relaxed);
-        self.sweeper.lock().unwrap().sweep()?;
+        self.sweeper.lock().sweep()?;
         let (main, http) = self.programs()?;
         let first = self.run(&main, self.mode == Mode::Tc, frame, now)?;
         match (first, &http) {

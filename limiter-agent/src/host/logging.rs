@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     io::{self, Write},
     sync::{
-        Arc, Condvar, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
@@ -13,6 +13,7 @@ use std::{
 
 use env_logger::{Builder, Env, Target};
 use limiter_policy::text::counted;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::host::privileges;
 
@@ -78,10 +79,11 @@ impl Outlet {
         privileges::shed_all();
         let (queue, changed) = &*self.0;
         loop {
-            let waiting = changed.wait_while(queue.lock().unwrap(), |it| it.lines.is_empty());
-            let line = waiting.unwrap().lines[0].clone();
-            let written = output.write_all(&line).and_then(|()| output.flush());
-            let mut queue = queue.lock().unwrap();
+            let mut queue = queue.lock();
+            changed.wait_while(&mut queue, |it| it.lines.is_empty());
+            let line = queue.lines[0].clone();
+            let write = || output.write_all(&line).and_then(|()| output.flush());
+            let written = MutexGuard::unlocked(&mut queue, write);
             queue.lines.pop_front();
             queue.bytes -= line.len();
             if written.is_err() {
@@ -95,23 +97,22 @@ impl Outlet {
         }
     }
 
-    fn wait<'a>(&self, queue: MutexGuard<'a, Queue>, limit: Duration) -> MutexGuard<'a, Queue> {
-        let waited = self.0.1.wait_timeout_while(queue, limit, |queue| !queue.lines.is_empty());
-        let mut queue = waited.unwrap().0;
+    fn wait(&self, queue: &mut MutexGuard<'_, Queue>, limit: Duration) {
+        self.0.1.wait_while_for(queue, |queue| !queue.lines.is_empty(), limit);
         queue.is_stalled = !queue.lines.is_empty();
-        queue
     }
 
     /// Gives what is queued a last moment. False if some line is not out.
     pub fn finish(&self) -> bool {
-        let queue = self.wait(self.0.0.lock().unwrap(), PATIENCE_AT_EXIT);
+        let mut queue = self.0.0.lock();
+        self.wait(&mut queue, PATIENCE_AT_EXIT);
         !queue.is_stalled && queue.unreported == 0
     }
 }
 
 impl Write for Outlet {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut queue = self.0.0.lock().unwrap();
+        let mut queue = self.0.0.lock();
         if queue.bytes > MOST_QUEUED_BYTES {
             queue.lose_one();
             return Ok(line.len());
@@ -119,7 +120,7 @@ impl Write for Outlet {
         queue.push(line.to_vec());
         self.0.1.notify_all();
         if !queue.is_stalled {
-            drop(self.wait(queue, PATIENCE));
+            self.wait(&mut queue, PATIENCE);
         }
         Ok(line.len())
     }

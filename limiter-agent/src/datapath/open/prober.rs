@@ -1,6 +1,6 @@
 //! Reaching the sockets of any namespace through the kernel program, which needs no right to enter it.
 
-use std::{os::fd::AsFd, sync::Mutex};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::Zeroable;
@@ -8,6 +8,7 @@ use limiter_common::{
     open::{Backend, Command, Found, Operation},
     tcp::{ends::Ends, splice::Injection},
 };
+use parking_lot::Mutex;
 
 use crate::datapath::{
     inject::{self, Injector},
@@ -36,7 +37,7 @@ impl Prober {
 
     /// As if it had arrived on `interface`, if there is one with that index.
     pub(super) fn run(&self, command: Command, interface: u32) -> Result<Command> {
-        let program = self.program.lock().unwrap();
+        let program = self.program.lock();
         let run = |interface| {
             let mut bytes = bytemuck::bytes_of(&command).to_vec();
             sys::test_run_on(program.as_fd(), &mut bytes, interface).map(|done| (done, bytes))

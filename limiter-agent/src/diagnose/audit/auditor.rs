@@ -1,8 +1,9 @@
 //! What a running agent knows of the rules and interfaces that miss their traffic.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use limiter_policy::Policy;
+use parking_lot::Mutex;
 
 use super::{bypass::Bypass, host::Host, lockout, place};
 use crate::features::events::Log;
@@ -22,16 +23,16 @@ pub struct Auditor {
 
 impl Auditor {
     pub fn note_said(&self, warnings: &[String]) {
-        *self.said.lock().unwrap() = warnings.to_vec();
+        *self.said.lock() = warnings.to_vec();
     }
 
     /// Logs what the host's changes have made true, among its own warnings and `others`.
     pub fn warn_of_changes(&self, host: &Host, policy: &Policy, others: Vec<String>) {
         let (mut warnings, needs) = (place::cautions(host, policy), lockout::needs(host));
-        if std::mem::replace(&mut *self.needs.lock().unwrap(), needs.clone()) != needs {
+        if std::mem::replace(&mut *self.needs.lock(), needs.clone()) != needs {
             warnings.extend(lockout::warnings(host, policy, None));
         }
-        let mut said = self.said.lock().unwrap();
+        let mut said = self.said.lock();
         for warning in warnings.into_iter().chain(others) {
             if said.len() < MOST_WARNINGS && !said.contains(&warning) {
                 log::warn!("{warning}");
@@ -42,7 +43,7 @@ impl Auditor {
 
     /// As of the last examination.
     pub fn misses(&self) -> Vec<String> {
-        self.misses.lock().unwrap().clone()
+        self.misses.lock().clone()
     }
 
     /// Logs those that are new, and returns them all. `seen` is the limiter's count of packets.
@@ -53,7 +54,7 @@ impl Auditor {
         seen: Option<u64>,
         events: &Log,
     ) -> Vec<String> {
-        let mut bypass = self.bypass.lock().unwrap();
+        let mut bypass = self.bypass.lock();
         let mut misses = place::misses(host, &in_force());
         misses.extend(seen.and_then(|seen| bypass.check(host, seen)));
         let known = self.misses();
@@ -61,7 +62,7 @@ impl Auditor {
             events.warn("misplaced", miss.clone());
         }
         // Last, so that whatever `status` shows is in the log already.
-        self.misses.lock().unwrap().clone_from(&misses);
+        self.misses.lock().clone_from(&misses);
         misses
     }
 }

@@ -9,7 +9,7 @@ mod tracer;
 use std::{
     collections::BTreeMap,
     net::IpAddr,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::Result;
@@ -18,6 +18,7 @@ use limiter_common::{
     tcp::ends::Ends,
 };
 use limiter_policy::{Policy, Rule, text::quoted};
+use parking_lot::Mutex;
 
 use self::servers::{Protected, Servers};
 use crate::{
@@ -100,14 +101,14 @@ impl Caps {
 
     /// Due before the programs are on an interface that was not among them.
     pub fn protect(&self, names: Vec<String>) {
-        let old = std::mem::replace(&mut *self.interfaces.lock().unwrap(), names.clone());
+        let old = std::mem::replace(&mut *self.interfaces.lock(), names.clone());
         if old != names {
             self.seed_again();
         }
     }
 
     pub fn topology(&self) -> Result<Topology> {
-        Ok(Topology::read(&self.interfaces.lock().unwrap().clone())?)
+        Ok(Topology::read(&self.interfaces.lock().clone())?)
     }
 
     /// Due before a `policy` that has caps meets a packet.
@@ -119,7 +120,7 @@ impl Caps {
             self.kernel.get_or_init(|| Kernel { tables, servers });
         }
         let coming = Capped::of(policy);
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         let is_known = |id| state.in_force.as_ref().is_some_and(|old| old.rule(id).is_some());
         let is_new = !coming.rules().all(|(_, id)| is_known(id));
         // Even an old cap may now cover a source that was allowed.
@@ -136,7 +137,7 @@ impl Caps {
     /// Due after each start or reload, with the policy that it has left in force.
     pub fn settle(&self, policy: &Arc<Policy>) {
         let in_force = Some(Capped::of(policy));
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         (state.in_force, state.coming) = (in_force, None);
         drop(state);
         if let Err(error) = self.tend() {
@@ -152,7 +153,7 @@ impl Caps {
         let mut candidates = sockets::survey(&self.topology()?, None, true, is_capped)?;
         // The kernel program cannot follow a connection whose source is translated.
         candidates.retain(|candidate| candidate.ends.client == candidate.translated.client);
-        servers.lock().unwrap().learn_from(&candidates)?;
+        servers.lock().learn_from(&candidates)?;
         let ends: Vec<_> = candidates.iter().map(|candidate| candidate.ends).collect();
         let mut is_whole = true;
         for (rule, id) in capped.rules() {
@@ -168,25 +169,25 @@ impl Caps {
 
     /// Due when the kernel has had no room for a connection.
     pub fn seed_again(&self) {
-        self.state.lock().unwrap().needs_seeding = true;
+        self.state.lock().needs_seeding = true;
     }
 
     /// Due about every second. It logs each change in what a cap can see.
     pub fn tend(&self) -> Result<()> {
         let Some(Kernel { servers, .. }) = self.kernel.get() else { return Ok(()) };
-        let has_learned = servers.lock().unwrap().take_news();
+        let has_learned = servers.lock().take_news();
         let (capped, needs_seeding) = {
-            let state = &mut *self.state.lock().unwrap();
+            let state = &mut *self.state.lock();
             let Some(capped) = state.in_force.clone() else { return Ok(()) };
             state.needs_seeding |= has_learned;
             (capped, state.coming.is_none() && std::mem::take(&mut state.needs_seeding))
         };
         let seeded = if needs_seeding { self.seed(&capped) } else { Ok(true) };
-        self.state.lock().unwrap().needs_seeding |= !matches!(seeded, Ok(true));
+        self.state.lock().needs_seeding |= !matches!(seeded, Ok(true));
 
         let mut open = BTreeMap::<RuleId, u64>::new();
         self.sweep(|key, count| *open.entry(key.rule).or_default() += u64::from(count))?;
-        let blind = servers.lock().unwrap().blind_spots(capped.rules().map(|(rule, _)| rule))?;
+        let blind = servers.lock().blind_spots(capped.rules().map(|(rule, _)| rule))?;
         let standings = capped.rules().zip(blind).map(|((rule, id), blind)| {
             (rule.name.clone(), Standing { open: open.get(&id).copied().unwrap_or(0), blind })
         });
@@ -195,7 +196,7 @@ impl Caps {
     }
 
     fn publish(&self, of: &Capped, standings: BTreeMap<String, Standing>) {
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         if !state.in_force.as_ref().is_some_and(|in_force| Arc::ptr_eq(&in_force.0, &of.0)) {
             return;
         }
@@ -216,12 +217,12 @@ impl Caps {
     }
 
     fn running(&self) -> Option<(&Kernel, Capped)> {
-        self.kernel.get().zip(self.state.lock().unwrap().in_force.clone())
+        self.kernel.get().zip(self.state.lock().in_force.clone())
     }
 
     fn sweep(&self, visit: impl FnMut(Key, u32)) -> Result<()> {
         let is_kept = |key: &Key| {
-            let state = self.state.lock().unwrap();
+            let state = self.state.lock();
             state.in_force.iter().chain(&state.coming).any(|capped| capped.rule(key.rule).is_some())
         };
         self.kernel.get().map_or(Ok(()), |kernel| kernel.tables.sweep(is_kept, visit))
@@ -229,7 +230,7 @@ impl Caps {
 
     /// As of the last second or so. `None` for a rule with no cap.
     pub fn standing(&self, rule: &Rule) -> Option<Standing> {
-        let known = self.state.lock().unwrap().standings.get(&rule.name).cloned();
+        let known = self.state.lock().standings.get(&rule.name).cloned();
         rule.max_open.map(|_| known.unwrap_or_default())
     }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,6 +16,7 @@ use limiter_common::{
     time::Moment,
 };
 use limiter_policy::Rule;
+use parking_lot::Mutex;
 
 use crate::{
     datapath::{OpenTables, ServerRecord, now},
@@ -111,7 +112,7 @@ impl Servers {
 
     fn refresh(&mut self) -> Result<()> {
         let (started, cpu) = (now(), thread_cpu_time()?);
-        self.topology = Topology::read(&self.interfaces.lock().unwrap().clone())?;
+        self.topology = Topology::read(&self.interfaces.lock().clone())?;
         (self.read_at, self.reading_took) = (started, thread_cpu_time()? - cpu);
         self.learned.retain(|_, server| {
             server.hidden.take_if(|_| since(server.at) > FORGOTTEN_AFTER);

@@ -1,14 +1,10 @@
 //! The thread that takes the kernel's samples as they come.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-    thread,
-    time::Duration,
-};
+use std::{io, sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
 use limiter_common::open::Sample;
+use parking_lot::Mutex;
 
 use super::servers::Servers;
 use crate::datapath::{Ring, now};
@@ -46,7 +42,7 @@ fn turn(ring: &mut Ring, pending: &mut Vec<Sample>, servers: &Mutex<Servers>) ->
     ring.drain(MOST_PENDING - samples.len(), |record| {
         samples.push(bytemuck::pod_read_unaligned(record));
     });
-    let mut servers = servers.lock().unwrap();
+    let mut servers = servers.lock();
     for sample in samples {
         let is_last_look = Duration::from(now() - sample.taken) > PATIENCE;
         if !servers.trace(&sample, is_last_look)? {

@@ -6,10 +6,11 @@ use std::{
     io::{self, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use limiter_policy::DEFAULT_EVENTS;
+use parking_lot::Mutex;
 
 use super::{
     event::Event,
@@ -79,16 +80,16 @@ impl Log {
 
     /// The most disk that a stream takes. Zero if the log is off.
     pub fn share(&self, stream: Stream) -> u64 {
-        self.0.as_ref().map_or(0, |files| files.lock().unwrap().share(stream))
+        self.0.as_ref().map_or(0, |files| files.lock().share(stream))
     }
 
     /// How many events could not be written.
     pub fn lost(&self) -> u64 {
-        self.0.as_ref().and_then(|files| Some(files.lock().ok()?.lost)).unwrap_or(0)
+        self.0.as_ref().map_or(0, |files| files.lock().lost)
     }
 
     pub fn add(&self, stream: Stream, event: Event) {
-        let Some(mut files) = self.0.as_ref().map(|files| files.lock().unwrap()) else { return };
+        let Some(mut files) = self.0.as_ref().map(|files| files.lock()) else { return };
         match files.write(stream, event) {
             Ok(()) if files.unreported > 0 => {
                 let lost = std::mem::take(&mut files.unreported);

@@ -1,12 +1,10 @@
 //! Whether Redis is within reach, as the kernel, the log and the reports know it.
 
-use std::{
-    sync::{Condvar, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::time::Duration;
 
 use limiter_common::time::{Moment, Span};
 use limiter_policy::{RedisUrl, text::Printable};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::datapath::{SharedBuckets, now};
@@ -70,8 +68,8 @@ impl Status {
     /// So that a node which joins does not call itself ready while it would give out fresh bursts.
     pub fn wait_until_synced(&self, longest: Duration) {
         let waited =
-            self.synced.wait_timeout_while(self.state(), longest, |state| !state.has_synced);
-        if waited.unwrap().1.timed_out() {
+            self.synced.wait_while_for(&mut self.state(), |state| !state.has_synced, longest);
+        if waited.timed_out() {
             log::warn!(
                 "still reading the fleet's buckets; until that is done, a key may get a fresh burst here"
             );
@@ -86,7 +84,7 @@ impl Status {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        self.state.lock()
     }
 
     pub fn renew_lease(&self) {

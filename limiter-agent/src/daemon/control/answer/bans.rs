@@ -27,7 +27,7 @@ const MOST_PENALTIES_LISTED: usize = 10_000;
 
 impl Responder {
     fn with_lists<T>(&self, work: impl FnOnce(&mut Lists) -> T) -> T {
-        let (policy, bans) = (self.monitor.current.policy(), &mut *self.bans.lock().unwrap());
+        let (policy, bans) = (self.monitor.current.policy(), &mut *self.bans.lock());
         work(&mut Lists { bans, events: &self.monitor.events, policy: Some(&policy) })
     }
 

@@ -7,13 +7,14 @@ mod top;
 use std::{
     net::IpAddr,
     path::PathBuf,
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use limiter_common::counters::{List, Verdict};
 use limiter_policy::{Challenge, text::counted};
+use parking_lot::Mutex;
 use serde_json::{Value, to_value};
 
 use super::{protocol::Request, reports::*};
@@ -55,7 +56,7 @@ impl Responder {
             Request::Addition(addition) => to_value(self.add(&addition)?),
             Request::Withdrawal(withdrawal) => to_value(self.remove(&withdrawal)?),
             Request::Page { kind, after } => {
-                to_value(lists::page(self.bans.lock().unwrap().page(kind, after, PAGE)))
+                to_value(lists::page(self.bans.lock().page(kind, after, PAGE)))
             }
             Request::Penalties => to_value(self.penalties()?),
             Request::StateDir => to_value(std::path::absolute(&self.state_dir)?),
@@ -113,7 +114,7 @@ impl Responder {
     }
 
     fn explain(&self, address: IpAddr) -> Result<Explanation> {
-        let (policy, bans) = (self.monitor.current.policy(), self.bans.lock().unwrap());
+        let (policy, bans) = (self.monitor.current.policy(), self.bans.lock());
         let holding = |list: &[IpNet]| {
             list.iter().copied().filter(|prefix| prefix.contains(&address)).collect()
         };
@@ -175,12 +176,12 @@ impl Responder {
     }
 
     fn is_allowed_for_good(&self, address: IpAddr) -> bool {
-        let bans = self.bans.lock().unwrap();
+        let bans = self.bans.lock();
         bans.covering(ListKind::Allowance, address.into()).any(|entry| entry.time_left.is_none())
     }
 
     fn reload(&self, caller: Caller) -> Result<Done> {
-        let Reloaded { lists, warnings } = self.enforcer.lock().unwrap().reload(caller)?;
+        let Reloaded { lists, warnings } = self.enforcer.lock().reload(caller)?;
         let rules = counted(self.monitor.current.policy().rules.len() as u64, "rule");
         Ok(Done { message: format!("reloaded {rules}"), lists, warnings, ..Done::default() })
     }
