@@ -1,7 +1,5 @@
 //! The results as a bar chart: a group for each main case in IPv4, and a bar for each limiter.
 
-use std::iter::once;
-
 use super::measure::{Cost, Measured};
 use super::report::nanoseconds;
 
@@ -49,7 +47,7 @@ pub fn svg(results: &[Measured]) -> String {
 }
 
 fn costs(result: &Measured) -> impl Iterator<Item = &Cost> {
-    once(&result.limiter).chain(&result.rivals)
+    result.limiters.iter().chain(&result.rivals)
 }
 
 fn text(left: u32, top: u32, words: &str) -> String {

@@ -17,7 +17,7 @@ use super::traffic;
 /// Sends for `duration`. With a `profile`, perf records the receiving into that file meanwhile.
 pub fn row(binary: &Path, row: &Row, duration: Duration, profile: Option<&Path>) -> Result<()> {
     let mut limiter = Limiter::new(binary, row)?;
-    introduce_sources(&[&limiter], row)?;
+    introduce_sources(&[&limiter], 1, row)?;
     limiter.ensure_table_as_meant(row)?;
     let (rig, before) = (limiter.rig(), limiter.tally()?);
     let thread = rig.queues[0].napi.id();

@@ -9,10 +9,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::batch::{self, BATCH, TURN};
 use super::footprint::Footprint;
-use super::rig::Rig;
 use super::rows::{Fate, Row, Sources, Variant};
 use super::subject::{Hashlimit, Limiter, Nftables, Subject, Tally};
-use super::traffic;
+use super::{order, traffic};
 
 /// A rate of 1000/s rightly admits about one timed packet in a thousand.
 const LEAST_SHARE: f64 = 0.99;
@@ -33,49 +32,92 @@ pub struct Cost {
 
 pub struct Measured {
     pub row: Row,
-    pub limiter: Cost,
+    /// One for each build.
+    pub limiters: Vec<Cost>,
     pub rivals: Vec<Cost>,
-    pub footprint: Option<Footprint>,
+    /// One for each build, if the row asks for them.
+    pub footprints: Vec<Footprint>,
 }
 
 /// Where a veth's memory happens to lie moves its cost by up to 10 ns, for as long as it lasts. So the
-/// cheapest cases are set up several times, and the middle result is kept.
-pub fn row(binary: &Path, row: Row, rounds: u32, with_rivals: bool) -> Result<Measured> {
-    let setups = if matches!(row.sources, Sources::Known(1)) { 7 } else { 1 };
-    let measure = |_| set_up_and_measure(binary, row, rounds, with_rivals);
-    let mut results = (0..setups).map(measure).collect::<Result<Vec<_>>>()?;
-    results.sort_by(|a, b| a.limiter.added.total_cmp(&b.limiter.added));
-    Ok(results.swap_remove(setups / 2))
+/// cheapest cases are set up seven times, and each subject's own median is kept. Two builds get an
+/// even number of set-ups, and take turns to be started first.
+pub fn row(builds: &[&Path], row: Row, rounds: u32, with_rivals: bool) -> Result<Measured> {
+    let least: usize = if matches!(row.sources, Sources::Known(1)) { 7 } else { 1 };
+    let mut setups = Vec::new();
+    for number in 0..least.next_multiple_of(builds.len()) {
+        let mut starting_order = builds.to_vec();
+        let is_swapped = number % 2 == 1;
+        if is_swapped {
+            starting_order.reverse();
+        }
+        let mut setup = set_up_and_measure(&starting_order, row, rounds, with_rivals)?;
+        if is_swapped {
+            setup.limiters.reverse();
+            setup.footprints.reverse();
+        }
+        setups.push(setup);
+    }
+    Ok(Measured {
+        row,
+        limiters: medians(&setups, |setup| &setup.limiters),
+        rivals: medians(&setups, |setup| &setup.rivals),
+        footprints: setups.swap_remove(0).footprints,
+    })
 }
 
-fn set_up_and_measure(binary: &Path, row: Row, rounds: u32, with_rivals: bool) -> Result<Measured> {
+/// Each subject's median cost over the set-ups, with the lowest share that it had in any of them.
+fn medians(setups: &[Measured], costs: fn(&Measured) -> &[Cost]) -> Vec<Cost> {
+    let of_subject = |(index, first): (usize, &Cost)| {
+        let samples = setups.iter().map(|setup| &costs(setup)[index]);
+        Cost {
+            subject: first.subject,
+            added: median(samples.clone().map(|cost| cost.added)),
+            baseline: median(samples.clone().map(|cost| cost.baseline)),
+            share: samples.map(|cost| cost.share).fold(1.0, f64::min),
+        }
+    };
+    costs(&setups[0]).iter().enumerate().map(of_subject).collect()
+}
+
+fn set_up_and_measure(
+    builds: &[&Path],
+    row: Row,
+    rounds: u32,
+    with_rivals: bool,
+) -> Result<Measured> {
     // One more round's worth leaves room for the sources that the checks use.
     let sources = traffic::source_count(&row, rounds.saturating_add(1));
     ensure!(sources <= MOST_SOURCES, "{rounds} rounds need more than {MOST_SOURCES} sources");
-    let mut limiter = Limiter::new(binary, &row)?;
+    let start = |binary: &&Path| Limiter::new(binary, &row).context(binary.display().to_string());
+    let mut limiters = builds.iter().map(start).collect::<Result<Vec<_>>>()?;
     let mut rivals: Vec<Box<dyn Subject>> = Vec::new();
     if with_rivals {
         rivals.push(Box::new(Nftables::new(&row, sources)?));
         rivals.push(Box::new(Hashlimit::new(&row, sources)?));
     }
-    let mut subjects: Vec<&dyn Subject> = vec![&limiter];
+    let mut subjects: Vec<_> = limiters.iter().map(|limiter| limiter as &dyn Subject).collect();
     subjects.extend(rivals.iter().map(Box::as_ref));
 
-    introduce_sources(&subjects, &row)?;
-    limiter.ensure_table_as_meant(&row)?;
-    let mut costs = compare(&subjects, &row, rounds)?;
+    introduce_sources(&subjects, builds.len(), &row)?;
+    limiters.iter().try_for_each(|limiter| limiter.ensure_table_as_meant(&row))?;
+    let mut costs = compare(&subjects, builds.len(), &row, rounds)?;
     if row.variant == Variant::FullTable {
         for subject in subjects {
             ensure_still_limits(subject, &row, rounds).context(subject.name())?;
         }
     }
-    limiter.ensure_side_process_lasted()?;
-    let footprint = row.footprint.then(|| Footprint::of(&limiter.agent)).transpose()?;
-    Ok(Measured { row, limiter: costs.remove(0), rivals: costs, footprint })
+    limiters.iter_mut().try_for_each(Limiter::ensure_side_process_lasted)?;
+    let reported = limiters.iter().filter(|_| row.footprint);
+    let footprints =
+        reported.map(|limiter| Footprint::of(&limiter.agent)).collect::<Result<_>>()?;
+    let rivals = costs.split_off(builds.len());
+    Ok(Measured { row, limiters: costs, rivals, footprints })
 }
 
-/// Brings the subjects to the state that a lasting flood would leave them in.
-pub fn introduce_sources(subjects: &[&dyn Subject], row: &Row) -> Result<()> {
+/// Brings the subjects to the state that a lasting flood would leave them in. The first `builds` of
+/// them are builds of the agent.
+pub fn introduce_sources(subjects: &[&dyn Subject], builds: usize, row: &Row) -> Result<()> {
     let mut sources: Vec<_> = traffic::earlier_sources(row).collect();
     if let Variant::SecondCpu { source } = row.variant {
         sources.push(source);
@@ -90,45 +132,67 @@ pub fn introduce_sources(subjects: &[&dyn Subject], row: &Row) -> Result<()> {
         Ok(())
     };
     send_all(subjects)?;
-    // The limiter, which is first, also caches refusals, and loses the first ones as its cache grows.
+    // The agent also caches refusals, and loses the first ones as its cache grows.
     let passes = if matches!(row.sources, Sources::Known(_)) { 2 } else { 1 };
-    (0..passes).try_for_each(|_| send_all(&subjects[..1]))
+    (0..passes).try_for_each(|_| send_all(&subjects[..builds]))
 }
 
-fn compare(subjects: &[&dyn Subject], row: &Row, rounds: u32) -> Result<Vec<Cost>> {
+fn compare(subjects: &[&dyn Subject], builds: usize, row: &Row, rounds: u32) -> Result<Vec<Cost>> {
     let before = subjects.iter().map(|subject| subject.tally()).collect::<Result<Vec<_>>>()?;
-    let rigs: Vec<_> = subjects.iter().flat_map(|each| [each.rig(), each.baseline()]).collect();
-    let times = take_turns(&rigs, row, rounds)?;
+    let mut times = take_turns(subjects, builds, row, rounds)?;
+    share_baselines(&mut times[..builds]);
 
-    let sent = (TURN * rigs[0].queues.len()) as u64 * u64::from(rounds);
-    let cost =
-        |((subject, before), [limited, baseline]): ((&&dyn Subject, Tally), &[Vec<f64>; 2])| {
-            Ok(Cost {
-                subject: subject.name(),
-                added: median(limited.iter().zip(baseline).map(|(with, without)| with - without)),
-                baseline: median(baseline.iter().copied()),
-                share: checked_share(row.fate, before, subject.tally()?, sent)
-                    .context(subject.name())?,
-            })
-        };
-    subjects.iter().zip(before).zip(times.as_chunks().0).map(cost).collect()
+    let sent = (TURN * subjects[0].rig().queues.len()) as u64 * u64::from(rounds);
+    let cost = |((subject, before), times): ((&&dyn Subject, Tally), Times)| {
+        Ok(Cost {
+            subject: subject.name(),
+            added: median_difference(&times.limited, &times.baseline),
+            baseline: median(times.baseline),
+            share: checked_share(row.fate, before, subject.tally()?, sent)
+                .context(subject.name())?,
+        })
+    };
+    subjects.iter().zip(before).zip(times).map(cost).collect()
 }
 
-/// For each rig, the nanoseconds that a frame took in each round.
-fn take_turns(rigs: &[&Rig], row: &Row, rounds: u32) -> Result<Vec<Vec<f64>>> {
-    let mut times = vec![Vec::new(); rigs.len()];
+/// The nanoseconds that a frame took in each round, in a subject's two rigs.
+#[derive(Clone, Default)]
+struct Times {
+    limited: Vec<f64>,
+    baseline: Vec<f64>,
+}
+
+fn take_turns(
+    subjects: &[&dyn Subject],
+    builds: usize,
+    row: &Row,
+    rounds: u32,
+) -> Result<Vec<Times>> {
+    let mut times = vec![Times::default(); subjects.len()];
     for round in 0..rounds {
-        let frames = traffic::turn(row, rigs[0].link(), round);
-        // Alternating the direction cancels any advantage in going first.
-        let mut order: Vec<_> = rigs.iter().zip(&mut times).collect();
-        if round % 2 == 1 {
-            order.reverse();
-        }
-        for (rig, times) in order {
-            times.push(batch::time_turn(&rig.queues, &frames)?);
+        let frames = traffic::turn(row, subjects[0].rig().link(), round);
+        for index in order::back_and_forth(subjects.len(), builds, round) {
+            let (subject, Times { limited, baseline }) = (subjects[index], &mut times[index]);
+            let mut turns = [(subject.rig(), limited), (subject.baseline(), baseline)];
+            if round % 2 == 1 {
+                turns.reverse();
+            }
+            for (rig, times) in turns {
+                times.push(batch::time_turn(&rig.queues, &frames)?);
+            }
         }
     }
     Ok(times)
+}
+
+/// The builds' baselines all run the same program. Giving each build their mean keeps the baselines'
+/// noise out of the difference between the builds.
+fn share_baselines(builds: &mut [Times]) {
+    for round in 0..builds[0].baseline.len() {
+        let sum: f64 = builds.iter().map(|times| times.baseline[round]).sum();
+        let mean = sum / builds.len() as f64;
+        builds.iter_mut().for_each(|times| times.baseline[round] = mean);
+    }
 }
 
 /// Fails unless the subject did the work that it was timed for.
@@ -157,6 +221,11 @@ fn ensure_still_limits(subject: &dyn Subject, row: &Row, rounds: u32) -> Result<
     Ok(())
 }
 
+/// What a subject adds to its baseline, given the times of both in each round.
+pub fn median_difference(with: &[f64], without: &[f64]) -> f64 {
+    median(with.iter().zip(without).map(|(with, without)| with - without))
+}
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
@@ -171,6 +240,19 @@ mod tests {
     fn the_median_ignores_an_outlier() {
         assert_eq!(median([9000.0, 1.0, 3.0]), 3.0);
         assert_eq!(median([9000.0, 1.0, 3.0, 5.0]), 4.0);
+    }
+
+    #[test]
+    fn each_build_keeps_its_own_median_of_the_setups() {
+        let cost = |added| Cost { subject: "limiter", added, baseline: 0.0, share: 1.0 };
+        let setups = [[1.0, 20.0], [2.0, 90.0], [9.0, 10.0]].map(|added| Measured {
+            row: crate::bench::rows::REFUSED,
+            limiters: added.map(cost).into(),
+            rivals: Vec::new(),
+            footprints: Vec::new(),
+        });
+        let kept = medians(&setups, |setup| &setup.limiters);
+        assert_eq!([kept[0].added, kept[1].added], [2.0, 20.0]);
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! `cargo xtask bench`: what a packet costs in this limiter, in nftables and in hashlimit.
 //!
 //! `rows` lists the cases. For each, `measure` puts every `subject` in a `rig` of its own, and
-//! `batch` times the same `traffic` through them in turn. `trials` measure whatever else has a
-//! figure. `report` and `chart` present the results. `hold` keeps up a row's load for a profiler.
+//! `batch` times the same `traffic` through them in turn, as `order` says. `trials` measure whatever
+//! else has a figure. `report` and `chart` present the results. `hold` keeps up a row's load for a
+//! profiler.
+//!
+//! Throughout, `builds` are the agent's binary and then, with `--beside`, the one to compare it with.
 
 mod batch;
 mod chart;
@@ -10,6 +13,7 @@ mod footprint;
 mod hold;
 mod measure;
 mod napi;
+mod order;
 mod report;
 mod rig;
 mod rows;
@@ -40,6 +44,9 @@ pub struct Options {
     /// Measure a packet's cost in this family only
     #[arg(long)]
     family: Option<FamilyChoice>,
+    /// Measure this other limiter-agent in the same run, and show the difference
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["hold", "publish"])]
+    beside: Option<PathBuf>,
     /// Leave out nftables and hashlimit
     #[arg(long)]
     no_rivals: bool,
@@ -98,14 +105,15 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         return hold::row(agent, row, Duration::from_secs(seconds), options.perf.as_deref());
     }
 
+    let builds: Vec<_> = [agent].into_iter().chain(options.beside.as_deref()).collect();
     let mut results = Vec::new();
     for row in rows {
-        let measure = || measure::row(agent, row, options.rounds, !options.no_rivals);
+        let measure = || measure::row(&builds, row, options.rounds, !options.no_rivals);
         results.push(step(&row.title(), measure)?);
     }
     let mut tables = report::markdown(&results, options.rounds)?;
     for trial in trials {
-        tables += &report::figures(trial.name, &step(trial.name, || (trial.run)(agent))?);
+        tables += &report::figures(trial.name, &step(trial.name, || (trial.run)(&builds))?);
     }
     println!("\n{tables}");
     if options.publish {

@@ -17,39 +17,67 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
     if results.is_empty() {
         return Ok(machine()? + "\n");
     }
+    let (costs, baselines, figures) = match results[0].limiters.len() {
+        1 => ("limiter", "limiter", "figure"),
+        _ => ("limiter | beside | difference", "limiter | beside", "limiter | beside"),
+    };
     let mut parts = vec![
         format!("{} Medians of {rounds} rounds of {TIMED} packets.\n", machine()?),
         "Nanoseconds added to a packet:\n".to_owned(),
         table(
-            "case | baseline | limiter | nftables | hashlimit | times cheaper",
+            &format!("case | baseline | {costs} | nftables | hashlimit | times cheaper"),
             results.iter().map(cost_line),
         ),
         "The baselines that were subtracted, in nanoseconds, and in brackets the share of the \
          timed packets that each limiter counted as the case intends:\n"
             .to_owned(),
-        table("case | limiter | nftables | hashlimit", results.iter().map(baseline_line)),
+        table(
+            &format!("case | {baselines} | nftables | hashlimit"),
+            results.iter().map(baseline_line),
+        ),
     ];
-    let footprints: Vec<_> = results.iter().filter_map(|each| each.footprint.as_ref()).collect();
-    if !footprints.is_empty() {
+    let lines: Vec<_> = results.iter().flat_map(|each| footprint_lines(&each.footprints)).collect();
+    if !lines.is_empty() {
         parts.push("Memory and start-up:\n".to_owned());
-        let lines = footprints.into_iter().flat_map(footprint_lines);
-        parts.push(table("measure | `--max-keys` | figure", lines));
+        parts.push(table(&format!("measure | `--max-keys` | {figures}"), lines.into_iter()));
     }
     Ok(parts.join("\n"))
 }
 
-pub fn figures(name: &str, figures: &[Figure]) -> String {
-    let line = |Figure { what, value, unit }: &Figure| {
-        let decimals = if value.fract() == 0.0 || *value >= 100.0 {
-            0
-        } else if *value >= 10.0 {
-            1
-        } else {
-            2
-        };
-        format!("{what} | {value:.decimals$} {unit}")
+/// A trial's table. `builds` holds the same figures, in the same order, for each build.
+pub fn figures(name: &str, builds: &[Vec<Figure>]) -> String {
+    let line = |(index, first): (usize, &Figure)| {
+        let mut cells = vec![first.what.clone()];
+        cells.extend(builds.iter().map(|figures| figure_cell(&figures[index])));
+        if let [_, beside] = builds {
+            cells.push(difference(first.value, beside[index].value));
+        }
+        cells.join(" | ")
     };
-    format!("\n{}", table(&format!("{name} | figure"), figures.iter().map(line)))
+    let columns = if builds.len() == 1 { "figure" } else { "limiter | beside | difference" };
+    format!("\n{}", table(&format!("{name} | {columns}"), builds[0].iter().enumerate().map(line)))
+}
+
+fn figure_cell(Figure { value, unit, .. }: &Figure) -> String {
+    let decimals = if value.fract() == 0.0 || *value >= 100.0 {
+        0
+    } else if *value >= 10.0 {
+        1
+    } else {
+        2
+    };
+    format!("{value:.decimals$} {unit}")
+}
+
+/// How far the agent's figure is above that of the build beside it, such as `+1.5 (+10%)`.
+fn difference(agent: f64, beside: f64) -> String {
+    let above = agent - beside;
+    let decimals = if beside.abs() < 10.0 { 2 } else { 1 };
+    if beside > 0.0 {
+        format!("{above:+.decimals$} ({:+.0}%)", 100.0 * above / beside)
+    } else {
+        format!("{above:+.decimals$}")
+    }
 }
 
 /// Replaces the marked part of `page` with `tables`.
@@ -68,14 +96,17 @@ fn table(heading: &str, lines: impl Iterator<Item = String>) -> String {
 }
 
 fn cost_line(result: &Measured) -> String {
+    let cell = |cost: &Cost| nanoseconds(cost.added);
+    let mut cells = vec![result.row.title(), result.row.fate.baseline().to_owned()];
+    cells.extend(result.limiters.iter().map(cell));
+    if let [agent, beside] = &result.limiters[..] {
+        cells.push(difference(agent.added, beside.added));
+    }
+    cells.extend(rival_cells(result, cell));
     let cheapest = result.rivals.iter().map(|cost| cost.added).reduce(f64::min);
-    format!(
-        "{} | {} | {} | {}",
-        result.row.title(),
-        result.row.fate.baseline(),
-        subject_cells(result, |cost| nanoseconds(cost.added)),
-        cheapest.map(|rival| times_cheaper(result.limiter.added, rival)).unwrap_or_default(),
-    )
+    let ratio = cheapest.map(|rival| times_cheaper(result.limiters[0].added, rival));
+    cells.push(ratio.unwrap_or_default());
+    cells.join(" | ")
 }
 
 pub fn nanoseconds(added: f64) -> String {
@@ -97,27 +128,33 @@ fn times_cheaper(limiter: f64, rival: f64) -> String {
 
 fn baseline_line(result: &Measured) -> String {
     let cell = |cost: &Cost| format!("{:.0} ({:.2}%)", cost.baseline, 100.0 * cost.share);
-    format!("{} | {}", result.row.title(), subject_cells(result, cell))
+    let mut cells = vec![result.row.title()];
+    cells.extend(result.limiters.iter().map(cell));
+    cells.extend(rival_cells(result, cell));
+    cells.join(" | ")
 }
 
-fn subject_cells(result: &Measured, cell: impl Fn(&Cost) -> String) -> String {
+/// A rival that was left out has an empty cell.
+fn rival_cells(result: &Measured, cell: impl Fn(&Cost) -> String) -> [String; 2] {
     let rival = |name| result.rivals.iter().find(|cost| cost.subject == name);
-    let costs = [Some(&result.limiter), rival(Nftables::NAME), rival(Hashlimit::NAME)];
-    costs.map(|cost| cost.map(&cell).unwrap_or_default()).join(" | ")
+    [Nftables::NAME, Hashlimit::NAME].map(|name| rival(name).map(&cell).unwrap_or_default())
 }
 
-fn footprint_lines(footprint: &Footprint) -> [String; 4] {
-    let keys = footprint.max_keys;
-    let megabytes = |bytes| bytes as f64 / 1e6;
-    let bytes_a_key = footprint.kernel_bytes as f64 / keys as f64;
-    let seconds = footprint.time_to_ready.as_secs_f64();
-    [
-        ("kernel memory for each key", bytes_a_key, "bytes", 0),
-        ("agent, resident", megabytes(footprint.resident_bytes), "MB", 1),
-        ("agent, peak", megabytes(footprint.peak_resident_bytes), "MB", 1),
-        ("time to ready", seconds, "s", 2),
+/// A line for each measure, with a cell for each build.
+fn footprint_lines(builds: &[Footprint]) -> Vec<String> {
+    let Some(Footprint { max_keys, .. }) = builds.first() else { return Vec::new() };
+    let line = |name: &str, cell: &dyn Fn(&Footprint) -> String| {
+        format!("{name} | {max_keys} | {}", Vec::from_iter(builds.iter().map(cell)).join(" | "))
+    };
+    let megabytes = |bytes| format!("{:.1} MB", bytes as f64 / 1e6);
+    vec![
+        line("kernel memory for each key", &|build| {
+            format!("{:.0} bytes", build.kernel_bytes as f64 / build.max_keys as f64)
+        }),
+        line("agent, resident", &|build| megabytes(build.resident_bytes)),
+        line("agent, peak", &|build| megabytes(build.peak_resident_bytes)),
+        line("time to ready", &|build| format!("{:.2} s", build.time_to_ready.as_secs_f64())),
     ]
-    .map(|(name, figure, unit, decimals)| format!("{name} | {keys} | {figure:.decimals$} {unit}"))
 }
 
 fn machine() -> Result<String> {
@@ -145,6 +182,13 @@ mod tests {
         assert_eq!(times_cheaper(0.0, 201.0), "over 100");
         assert_eq!(times_cheaper(-1.0, 201.0), "over 100");
         assert_eq!(times_cheaper(20.0, -1.0), "");
+    }
+
+    #[test]
+    fn two_builds_are_shown_with_their_difference() {
+        let builds = [16.5, 15.0].map(|value| vec![Figure::new("a SYN", value, "ns")]);
+        assert!(figures("trial", &builds).ends_with("| a SYN | 16.5 ns | 15 ns | +1.5 (+10%) |\n"));
+        assert!(figures("trial", &builds[..1]).ends_with("| a SYN | 16.5 ns |\n"));
     }
 
     #[test]

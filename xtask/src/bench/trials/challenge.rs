@@ -8,12 +8,13 @@ use anyhow::{Result, ensure};
 use limiter_testbed::xdp::{Mode, Program};
 use limiter_testbed::{Agent, Family::V4, Listener, Namespace, Pair, frames};
 
-use super::Figure;
 use super::http::{Flood, Protect, polite_client};
+use super::{Figure, FiguresOfBuilds};
 use crate::bench::batch::{self, TURN};
+use crate::bench::measure::{median, median_difference};
 use crate::bench::rig::Rig;
 use crate::bench::rows::{PORT, REFUSED};
-use crate::bench::{measure::median, traffic};
+use crate::bench::{order, traffic};
 
 const RULE: &str = "--port 8080 --unit connections --rate 1000000";
 const ROUNDS: u32 = 40;
@@ -40,21 +41,23 @@ fn kernel_cookies(server: &Namespace) -> Result<()> {
 }
 
 /// From receiving it to sending the cookie, by the batch method and above a bare drop.
-pub fn forged_syn(binary: &Path) -> Result<Vec<Figure>> {
-    let rigs = [(); 4].map(|()| Rig::new(&REFUSED)).into_iter().collect::<Result<Vec<_>>>()?;
+pub fn forged_syn(builds: &[&Path]) -> Result<FiguresOfBuilds> {
+    let rigs = (0..builds.len() + 3).map(|_| Rig::new(&REFUSED)).collect::<Result<Vec<_>>>()?;
     let mut attachments = Vec::new();
     for rig in &rigs {
         rig.server.ip(&format!("route add 11.0.0.0/8 via {}", rig.link().client_ip(V4, 0)))?;
         attachments.push(Program::drop_all()?.attach(&rig.client, "client0", Mode::Native)?);
     }
-    let [bare, ours, nftables, kernel] = &rigs[..] else { unreachable!("there are four") };
+    let [ours @ .., bare, nftables, kernel] = &rigs[..] else { unreachable!("three were added") };
     attachments.push(Program::drop_all()?.attach(
         &bare.server,
         bare.interfaces()[0],
         Mode::Native,
     )?);
-    let agent =
-        limiter(binary, &ours.server, ours.interfaces()[0], "--mode native --challenge always")?;
+    let start = |(binary, rig): (&&Path, &Rig)| {
+        limiter(binary, &rig.server, rig.interfaces()[0], "--mode native --challenge always")
+    };
+    let agents = builds.iter().zip(ours).map(start).collect::<Result<Vec<_>>>()?;
     synproxy(&nftables.server)?;
     kernel_cookies(&kernel.server)?;
     let _listener = Listener::bind(&kernel.server, PORT)?;
@@ -67,28 +70,35 @@ pub fn forged_syn(binary: &Path) -> Result<Vec<Figure>> {
             frames::linux_syn(SocketAddr::new(source, 40000), bare.link().server(V4, PORT))
         };
         let syns = [sources.map(syn).collect()];
-        let mut order: Vec<_> = rigs.iter().zip(&mut times).collect();
-        order.rotate_left(round as usize % rigs.len());
-        for (rig, times) in order {
-            times.push(batch::time_turn(&rig.queues, &syns)?);
+        for index in order::rotating(rigs.len(), builds.len(), round) {
+            times[index].push(batch::time_turn(&rigs[index].queues, &syns)?);
         }
     }
     let sent = u64::from(ROUNDS) * TURN as u64;
-    let answered = [
-        agent.packets("default", "challenged")?,
+    let mut answered = vec![
         nftables.server.counter("IpOutRequests")?,
         kernel.server.counter("TcpExtSyncookiesSent")?,
     ];
+    for agent in &agents {
+        answered.push(agent.packets("default", "challenged")?);
+    }
     ensure!(answered.iter().all(|&count| count >= sent), "{sent} SYNs got {answered:?} cookies");
 
-    let [ours, nftables, kernel] = [1, 2, 3]
-        .map(|rig| median(times[rig].iter().zip(&times[0]).map(|(with, without)| with - without)));
-    Ok(vec![
-        Figure::new("this limiter", ours, "ns"),
-        Figure::new("nftables `synproxy`", nftables, "ns"),
-        Figure::new("the kernel's own cookies", kernel, "ns"),
-        Figure::new("against the cheaper of those", nftables.min(kernel) / ours, "times cheaper"),
-    ])
+    let [ours @ .., bare, nftables, kernel] = &times[..] else { unreachable!("as for the rigs") };
+    let [nftables, kernel] = [nftables, kernel].map(|times| median_difference(times, bare));
+    let figures = |ours: f64| {
+        vec![
+            Figure::new("this limiter", ours, "ns"),
+            Figure::new("nftables `synproxy`", nftables, "ns"),
+            Figure::new("the kernel's own cookies", kernel, "ns"),
+            Figure::new(
+                "against the cheaper of those",
+                nftables.min(kernel) / ours,
+                "times cheaper",
+            ),
+        ]
+    };
+    Ok(ours.iter().map(|times| figures(median_difference(times, bare))).collect())
 }
 
 pub fn throughput(binary: &Path) -> Result<Vec<Figure>> {

@@ -14,22 +14,31 @@ use anyhow::Result;
 
 pub struct Trial {
     pub name: &'static str,
-    /// Takes the agent's path.
-    pub run: fn(&Path) -> Result<Vec<Figure>>,
+    /// Takes each build's path.
+    pub run: fn(&[&Path]) -> Result<FiguresOfBuilds>,
 }
 
+/// The same figures, in the same order, for each build.
+pub type FiguresOfBuilds = Vec<Vec<Figure>>;
+
 pub const TRIALS: &[Trial] = &[
-    Trial { name: "leaky bucket", run: delay::run },
-    Trial { name: "fleet", run: fleet::run },
-    Trial { name: "refusing requests", run: http::refusals },
-    Trial { name: "SYN flood", run: http::syn_flood },
+    Trial { name: "leaky bucket", run: |builds| each_build(builds, delay::run) },
+    Trial { name: "fleet", run: |builds| each_build(builds, fleet::run) },
+    Trial { name: "refusing requests", run: |builds| each_build(builds, http::refusals) },
+    Trial { name: "SYN flood", run: |builds| each_build(builds, http::syn_flood) },
     Trial { name: "answering a forged SYN", run: challenge::forged_syn },
-    Trial { name: "forged SYN flood", run: challenge::forged_flood },
-    Trial { name: "spliced connection", run: challenge::throughput },
-    Trial { name: "bulk TCP", run: modes::bulk_tcp },
+    Trial { name: "forged SYN flood", run: |builds| each_build(builds, challenge::forged_flood) },
+    Trial { name: "spliced connection", run: |builds| each_build(builds, challenge::throughput) },
+    Trial { name: "bulk TCP", run: |builds| each_build(builds, modes::bulk_tcp) },
     Trial { name: "open connections", run: open::run },
-    Trial { name: "scale", run: scale::run },
+    Trial { name: "scale", run: |builds| each_build(builds, scale::run) },
 ];
+
+/// Runs a whole trial for one build after the other. The trials that time single packets do better:
+/// there the builds take turns in every round.
+fn each_build(builds: &[&Path], run: fn(&Path) -> Result<Vec<Figure>>) -> Result<FiguresOfBuilds> {
+    builds.iter().map(|binary| run(binary)).collect()
+}
 
 pub struct Figure {
     pub what: String,
