@@ -40,7 +40,7 @@ impl Extra {
 #[derive(Clone)]
 pub struct Hook {
     pub link: Arc<OwnedFd>,
-    /// `None` if it is an earlier agent's, and out of reach.
+    /// `None` if it is an earlier agent's, and the pin does not hold it.
     pub program: Option<Program>,
 }
 
@@ -49,15 +49,14 @@ impl Hook {
         Self { link: link.into(), program: Some(program) }
     }
 
-    /// The first release pinned no programs, and finding one by its id takes `CAP_SYS_ADMIN`.
+    /// A link that an earlier agent pinned, with the program that is `pinned` beside it. The first release
+    /// pinned no programs, and after a crash the pinned program may not be the one in the link.
     pub fn inherit(link: Arc<OwnedFd>, pinned: Option<OwnedFd>) -> Self {
-        let program = sys::link_info(link.as_fd()).ok().and_then(|info| {
-            let id =
-                |program: &OwnedFd| sys::program_info(program.as_fd()).ok().map(|info| info.id);
-            let pinned = pinned.filter(|program| id(program) == Some(info.program_id));
-            pinned.or_else(|| sys::program_by_id(info.program_id).ok())
-        });
-        Self { link, program: program.map(Arc::new) }
+        let in_link = sys::link_info(link.as_fd()).ok().map(|info| info.program_id);
+        let is_in_link = |program: &OwnedFd| {
+            sys::program_info(program.as_fd()).is_ok_and(|info| Some(info.id) == in_link)
+        };
+        Self { link, program: pinned.filter(is_in_link).map(Arc::new) }
     }
 
     /// The index of its interface. `None` once that has gone, or someone has detached the link.
@@ -74,7 +73,7 @@ impl Hook {
         Arc::ptr_eq(&self.link, &other.link)
     }
 
-    /// Each packet meets either this hook's program or that of `next`.
+    /// Replaces the program with that of `next`, atomically: each packet meets one or the other.
     pub fn swap(&self, next: &Self, transaction: &mut Transaction) -> Result<()> {
         next.install()?;
         let before = self.clone();
@@ -83,8 +82,10 @@ impl Hook {
     }
 
     fn install(&self) -> Result<()> {
-        let program = self.program.as_ref();
-        let program = program.context("putting back the earlier program takes CAP_SYS_ADMIN")?;
+        let program = self.program.as_ref().context(
+            "the pin does not hold the earlier agent's program. Each interface is still limited, by the \
+             old rules or the new; fix the cause and start again",
+        )?;
         match sys::update_link(self.link.as_fd(), program.as_fd()) {
             // A link whose interface has gone has nothing to swap.
             Err(_) if matches!(self.interface(), Ok(None)) => Ok(()),
@@ -92,7 +93,7 @@ impl Hook {
         }
     }
 
-    /// Even though others hold it open.
+    /// Detaches the program, even though other descriptors or a pin hold the link open.
     pub fn detach(&self) -> io::Result<()> {
         sys::detach_link(self.link.as_fd())
     }

@@ -223,6 +223,33 @@ fn so_does_one_that_copies_the_buckets_to_a_larger_table() -> Result<()> {
     adoption_fails_at_any_step(2 * MAX_KEYS, &["LINK_UPDATE", "MAP_LOOKUP_BATCH", "PROG_TEST_RUN"])
 }
 
+/// The first release pinned its links without their programs, so a swap cannot be undone.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_failed_adoption_of_a_pin_without_programs_leaves_every_interface_limited() -> Result<()> {
+    Scene::run(|scene| {
+        scene.start(&mut load(OLD, false, MAX_KEYS)?, &[0, 1])?;
+        let drained = scene.drained_source()?;
+        for name in pin_entries()?.iter().filter(|name| name.starts_with("program-")) {
+            fs::remove_file(Path::new(PIN).join(name))?;
+        }
+
+        let mut datapath = load(NEW, false, MAX_KEYS)?;
+        let is_swap = |call: &str| call == "LINK_UPDATE";
+        let (outcome, _) = with_fault(1, is_swap, || scene.start(&mut datapath, &[0, 1]))?;
+        drop(datapath);
+        let said = format!("{:#}", outcome.expect_err("the second swap was failed"));
+        assert!(said.contains("part of the change stays"), "{said}");
+        assert!(said.contains("Each interface is still limited"), "{said}");
+        assert_eq!(scene.limited()?, [vec![NEW], vec![OLD], vec![]]);
+
+        scene.start(&mut load(NEW, false, MAX_KEYS)?, &[0, 1])?;
+        assert_eq!(scene.limited()?, [vec![NEW], vec![NEW], vec![]]);
+        assert_eq!(scene.arriving(drained, 0, KEPT)?, 0);
+        Ok(())
+    })
+}
+
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_failed_adoption_leaves_no_debt_by_its_own_limits() -> Result<()> {

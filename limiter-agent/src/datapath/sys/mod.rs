@@ -17,7 +17,7 @@ pub use self::{
         open_pinned, pin, update_link,
     },
     mapped::{Mapped, MappedWords},
-    program::{load_btf, load_program, program_by_id, program_info, test_run, test_run_on},
+    program::{load_btf, load_program, program_info, test_run, test_run_on},
     ring::Ring,
     table::{Table, open_as},
 };

@@ -85,15 +85,6 @@ pub fn program_info(program: BorrowedFd) -> io::Result<bpf_prog_info> {
     unsafe { information(program) }
 }
 
-pub fn program_by_id(id: u32) -> io::Result<OwnedFd> {
-    // SAFETY: there are no pointers, and the call returns a new descriptor.
-    unsafe {
-        open(bpf_cmd::BPF_PROG_GET_FD_BY_ID, |attributes| {
-            attributes.__bindgen_anon_6.__bindgen_anon_1.prog_id = id;
-        })
-    }
-}
-
 /// Runs `program` once on `data`, which it may rewrite. Returns its action.
 pub fn test_run(program: BorrowedFd, data: &mut Vec<u8>) -> io::Result<u32> {
     test_run_on(program, data, 0)
