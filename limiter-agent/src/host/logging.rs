@@ -34,6 +34,7 @@ pub fn start(output: impl Write + Send + 'static) {
     // The loader says thousands of things at `debug`, which `RUST_LOG=debug,aya=debug` still shows.
     Builder::new()
         .filter_module("aya", log::LevelFilter::Error)
+        .filter_module("netlink_packet_route", log::LevelFilter::Error)
         .parse_env(Env::default().default_filter_or("info"))
         .format_target(false)
         .target(Target::Pipe(Box::new(output)))

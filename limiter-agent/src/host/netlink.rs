@@ -1,114 +1,124 @@
-//! Asking the kernel over netlink. Callers parse only the attributes that they want, so that those of a
-//! newer kernel do no harm.
+//! Sending requests to the kernel over netlink.
+//!
+//! Requests are the typed messages of the `netlink-packet-*` crates. Replies stay bytes, because those
+//! crates reject a whole message for one attribute that a newer kernel has changed. Callers parse the
+//! fixed header, and then only the attributes that they need, with [`attributes`] or [`find`].
 
-use std::{io, os::fd::OwnedFd};
+use std::io;
 
-use netlink_packet_core::{DefaultNla, Emitable, NlasIterator};
-use nix::{setsockopt_impl, sockopt_impl};
-use rustix::net::{
-    AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send,
-    socket_with,
+use netlink_packet_core::{
+    DefaultNla, DoneBuffer, Emitable, NLA_HEADER_SIZE, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_ALIGNTO,
+    NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkHeader, NetlinkSerializable, NlaBuffer,
+    NlasIterator,
 };
+use netlink_sys::{Socket, protocols};
 
-/// The length of an `nlmsghdr`.
-const HEADER: usize = 16;
 const LONGEST_DATAGRAM: usize = 1 << 16;
-const NESTED: u16 = libc::NLA_F_NESTED as u16;
 
-sockopt_impl!(
-    /// Without it, a dump ignores the attributes of its request.
-    StrictChecks,
-    SetOnly,
-    libc::SOL_NETLINK,
-    libc::NETLINK_GET_STRICT_CHK,
-    bool
-);
-
-pub struct Netlink(OwnedFd);
+pub struct Netlink(Socket);
 
 impl Netlink {
     pub fn route() -> io::Result<Self> {
-        Self::open(None)
+        Self::open(protocols::NETLINK_ROUTE)
     }
 
     pub fn sock_diag() -> io::Result<Self> {
-        Self::open(Some(netlink::SOCK_DIAG))
+        Self::open(protocols::NETLINK_SOCK_DIAG)
     }
 
     pub fn netfilter() -> io::Result<Self> {
-        Self::open(Some(netlink::NETFILTER))
+        Self::open(protocols::NETLINK_NETFILTER)
     }
 
-    fn open(protocol: Option<Protocol>) -> io::Result<Self> {
-        let socket =
-            socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
-        nix::sys::socket::setsockopt(&socket, StrictChecks, &true)?;
+    fn open(protocol: isize) -> io::Result<Self> {
+        let socket = Socket::new(protocol)?;
+        // Without this, a dump ignores the attributes of its request.
+        socket.set_netlink_get_strict_chk(true)?;
         Ok(Self(socket))
     }
 
-    /// Returns the body of the one answer.
-    pub fn ask(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<u8>> {
-        let mut answer = Vec::new();
-        self.exchange(kind, flags, body, |body| answer = body.to_vec())?;
-        Ok(answer)
+    /// Returns the payload of the one reply, which is empty if the reply is an acknowledgement.
+    pub fn ask(&self, request: &impl NetlinkSerializable, flags: u16) -> io::Result<Vec<u8>> {
+        let mut reply = Vec::new();
+        self.send(request, &[], flags)?;
+        self.receive(false, |payload| reply = payload.to_vec())?;
+        Ok(reply)
     }
 
-    /// Shows `visit` the body of each answer, in constant memory.
-    pub fn dump(&self, kind: u16, body: &[u8], visit: impl FnMut(&[u8])) -> io::Result<()> {
-        self.exchange(kind, libc::NLM_F_DUMP, body, visit)
-    }
-
-    fn exchange(
+    /// Calls `visit` with the payload of each reply. Only one datagram is in memory at a time.
+    pub fn dump(
         &self,
-        kind: u16,
-        flags: i32,
-        body: &[u8],
-        mut visit: impl FnMut(&[u8]),
+        request: &impl NetlinkSerializable,
+        visit: impl FnMut(&[u8]),
     ) -> io::Result<()> {
-        let is_dump = flags == libc::NLM_F_DUMP;
-        let (length, flags) = ((HEADER + body.len()) as u32, (flags | libc::NLM_F_REQUEST) as u16);
-        let message =
-            [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
-        send(&self.0, &message.concat(), SendFlags::empty())?;
-        let mut datagram = vec![0; LONGEST_DATAGRAM];
+        self.dump_with(request, &[], visit)
+    }
+
+    /// Like [`Netlink::dump`], with `extra` attributes that the request's type has no field for.
+    pub fn dump_with(
+        &self,
+        request: &impl NetlinkSerializable,
+        extra: &[DefaultNla],
+        visit: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        self.send(request, extra, NLM_F_DUMP)?;
+        self.receive(true, visit)
+    }
+
+    fn send(
+        &self,
+        request: &impl NetlinkSerializable,
+        extra: &[DefaultNla],
+        flags: u16,
+    ) -> io::Result<()> {
+        let mut header = NetlinkHeader::default();
+        let (start, end) = (header.buffer_len(), header.buffer_len() + request.buffer_len());
+        let mut message = vec![0; end + extra.buffer_len()];
+        header.length = message.len() as u32;
+        header.message_type = request.message_type();
+        header.flags = flags | NLM_F_REQUEST;
+        header.emit(&mut message);
+        request.serialize(&mut message[start..end]);
+        extra.emit(&mut message[end..]);
+        self.0.send(&message, 0).map(drop)
+    }
+
+    fn receive(&self, is_dump: bool, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+        let mut datagram = Vec::with_capacity(LONGEST_DATAGRAM);
         loop {
-            let (length, _) = recv(&self.0, &mut datagram[..], RecvFlags::empty())?;
-            let mut rest = &datagram[..length];
-            while let Some((length, kind)) = read::<u32>(rest, 0).zip(read::<u16>(rest, 4)) {
-                let body = rest.get(HEADER..length as usize).ok_or(io::ErrorKind::InvalidData)?;
-                if [libc::NLMSG_ERROR, libc::NLMSG_DONE].contains(&kind.into()) {
-                    return match read::<i32>(body, 0) {
-                        Some(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
+            datagram.clear();
+            self.0.recv(&mut datagram, 0)?;
+            let mut rest = &datagram[..];
+            while !rest.is_empty() {
+                let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
+                if [NLMSG_ERROR, NLMSG_DONE].contains(&message.message_type()) {
+                    // Both start with zero, or with a negative errno.
+                    return match DoneBuffer::new_checked(message.payload()).map(|it| it.code()) {
+                        Ok(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
                         _ => Ok(()),
                     };
                 }
-                visit(body);
+                visit(message.payload());
                 if !is_dump {
                     return Ok(());
                 }
-                rest = rest.get(length.next_multiple_of(4) as usize..).unwrap_or_default();
+                let length = message.length().next_multiple_of(NLMSG_ALIGNTO.into());
+                rest = rest.get(length as usize..).unwrap_or_default();
             }
         }
     }
 }
 
-pub fn read<T: bytemuck::Pod>(bytes: &[u8], offset: usize) -> Option<T> {
-    Some(bytemuck::pod_read_unaligned(bytes.get(offset..offset + size_of::<T>())?))
+/// The attributes in `bytes`, not yet parsed.
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = NlaBuffer<&[u8]>> {
+    NlasIterator::new(bytes).map_while(Result::ok)
 }
 
-/// The value at a path of nested attributes.
-pub fn find<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
-    path.iter().try_fold(attributes, |within, &kind| {
-        Some(NlasIterator::new(within).ok()?.find(|found| found.kind_bare() == kind)?.value())
+/// The value at a path of nested attributes, such as `[IFLA_LINKINFO, IFLA_INFO_KIND]`.
+pub fn find<'a>(bytes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
+    path.iter().try_fold(bytes, |within, &kind| {
+        let found = attributes(within).find(|found| found.kind() == kind)?;
+        // `NlaBuffer::value` would borrow from `found`, which ends here.
+        found.into_inner().get(NLA_HEADER_SIZE..found.length().into())
     })
-}
-
-pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    [DefaultNla::new(kind, value.into())].emit(&mut bytes).expect("it is short");
-    bytes
-}
-
-pub fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
-    attribute(kind | NESTED, &attributes.concat())
 }

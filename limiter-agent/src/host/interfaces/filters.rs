@@ -8,48 +8,46 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use libc::{
-    NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE, RTM_DELTFILTER, RTM_NEWQDISC, RTM_NEWTFILTER,
-    TCA_KIND, TCA_OPTIONS,
+use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
+use netlink_packet_route::{
+    RouteNetlinkMessage::{self, DelTrafficFilter, NewQueueDiscipline, NewTrafficFilter},
+    tc::{TcAttribute, TcBpfFlags, TcFilterBpf, TcFilterBpfOption, TcHandle, TcMessage, TcOption},
 };
 
-use crate::host::netlink::{Netlink, attribute};
+use crate::host::netlink::Netlink;
 
-/// The qdisc's handle and parent, and its two hooks.
-const CLSACT: [u32; 2] = [0xffff_0000, 0xffff_fff1];
-const INGRESS: u32 = 0xffff_fff2;
-const EGRESS: u32 = 0xffff_fff3;
-/// Always the same, so that any later agent finds the filters.
+/// The `clsact` qdisc's handle, and its two hooks.
+const QDISC: TcHandle = TcHandle { minor: 0, ..TcHandle::CLSACT };
+const INGRESS: TcHandle = TcHandle { minor: TcHandle::MIN_INGRESS, ..QDISC };
+const EGRESS: TcHandle = TcHandle { minor: TcHandle::MIN_EGRESS, ..QDISC };
+/// These never change, so that any later agent finds the filters.
 const PRIORITY: u32 = 17;
 const HANDLE: u32 = 0x6c6d;
-const TCA_BPF_FD: u16 = 6;
-const TCA_BPF_NAME: u16 = 7;
-const TCA_BPF_FLAGS: u16 = 8;
-const DIRECT_ACTION: u32 = 1;
 
-/// Dropping it removes them, unless they are to stay.
+/// The two filters on one interface. Dropping this removes them, unless `stays` is set.
 pub struct Filters {
     interface: u32,
     stays: AtomicBool,
 }
 
 impl Filters {
-    /// If they replace an earlier agent's, they are to stay.
+    /// Filters that replace an earlier agent's are set to stay, since its spliced connections need them.
     pub fn install(interface: u32, [ingress, egress]: [BorrowedFd; 2]) -> io::Result<Self> {
         // This fails if an `ingress` qdisc is in its place, which would take both filters for its own.
-        let kind = attribute(TCA_KIND, b"clsact\0");
-        request(RTM_NEWQDISC, NLM_F_CREATE, [interface, CLSACT[0], CLSACT[1], 0], &[kind])?;
+        let mut qdisc = TcMessage::with_index(interface as i32);
+        (qdisc.header.handle, qdisc.header.parent) = (QDISC, TcHandle::CLSACT);
+        qdisc.attributes.push(TcAttribute::Kind("clsact".into()));
+        request(NewQueueDiscipline(qdisc), NLM_F_CREATE)?;
         let filters = Self { interface, stays: false.into() };
         for (hook, program) in [(EGRESS, egress), (INGRESS, ingress)] {
             let options = [
-                attribute(TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes()),
-                attribute(TCA_BPF_NAME, b"limiter\0"),
-                attribute(TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes()),
+                TcFilterBpfOption::ProgFd(program.as_raw_fd() as u32),
+                TcFilterBpfOption::ProgName("limiter".into()),
+                TcFilterBpfOption::Flags(TcBpfFlags::DirectAction),
             ];
-            let filter = [bpf_kind(), attribute(TCA_OPTIONS, &options.concat())];
-            let add = |flags| {
-                request(RTM_NEWTFILTER, NLM_F_CREATE | flags, place(interface, hook), &filter)
-            };
+            let mut filter = filter(interface, hook);
+            filter.attributes.push(TcAttribute::Options(options.map(TcOption::Bpf).into()));
+            let add = |flags| request(NewTrafficFilter(filter.clone()), NLM_F_CREATE | flags);
             match add(NLM_F_EXCL) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                     filters.set_stays(true);
@@ -65,10 +63,10 @@ impl Filters {
         self.stays.store(stays, Relaxed);
     }
 
-    /// Any that are there. The qdisc stays, since others may have come to use it.
+    /// Removes the filters, if there are any. The qdisc stays, since others may have come to use it.
     pub fn remove(interface: u32) {
         for hook in [INGRESS, EGRESS] {
-            request(RTM_DELTFILTER, 0, place(interface, hook), &[bpf_kind()]).ok();
+            request(DelTrafficFilter(filter(interface, hook)), 0).ok();
         }
     }
 }
@@ -81,16 +79,15 @@ impl Drop for Filters {
     }
 }
 
-fn bpf_kind() -> Vec<u8> {
-    attribute(TCA_KIND, b"bpf\0")
+/// A message that names our filter on `hook`.
+fn filter(interface: u32, hook: TcHandle) -> TcMessage {
+    let mut filter = TcMessage::with_index(interface as i32);
+    (filter.header.handle, filter.header.parent) = (HANDLE.into(), hook);
+    filter.header.info = PRIORITY << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
+    filter.attributes.push(TcAttribute::Kind(TcFilterBpf::KIND.into()));
+    filter
 }
 
-fn place(interface: u32, hook: u32) -> [u32; 4] {
-    [interface, HANDLE, hook, PRIORITY << 16 | u32::from((libc::ETH_P_ALL as u16).to_be())]
-}
-
-/// `place` is a `tcmsg` after its first word.
-fn request(kind: u16, flags: i32, place: [u32; 4], rest: &[Vec<u8>]) -> io::Result<()> {
-    let body = [&[0; 4], bytemuck::bytes_of(&place), &rest.concat()].concat();
-    Netlink::route()?.ask(kind, flags | libc::NLM_F_ACK, &body).map(drop)
+fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
+    Netlink::route()?.ask(&message, flags | NLM_F_ACK).map(drop)
 }

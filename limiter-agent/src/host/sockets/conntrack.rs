@@ -1,31 +1,18 @@
-//! What NAT has made of a TCP connection. Its state there is no use, since a client can fool that.
+//! How NAT has translated a TCP connection. Conntrack's TCP state is not read, since a client can fool it.
 
-use std::{
-    fs, io,
-    net::{IpAddr, SocketAddr},
-    path::Path,
-};
+use std::{fs, io, net::SocketAddr, path::Path};
 
 use limiter_common::tcp::ends::Ends;
+use netlink_packet_core::{Emitable, Parseable};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage,
+    NetfilterProtoFamily::{self, IPv4, IPv6, Unspec},
+    conntrack::{
+        ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Status, Tuple,
+    },
+};
 
-use crate::host::netlink::{Netlink, attribute, find, nested, read};
-
-const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
-/// The length of an `nfgenmsg`.
-const HEADER: usize = 4;
-
-const ORIGINAL: u16 = 1;
-const REPLY: u16 = 2;
-const STATUS: u16 = 3;
-const SEEN_REPLY: u32 = 2;
-/// Within a tuple. Each pair has the source first.
-const ADDRESSES: u16 = 1;
-const V4: [u16; 2] = [1, 2];
-const V6: [u16; 2] = [3, 4];
-const TRANSPORT: u16 = 2;
-const PROTOCOL: u16 = 1;
-const PORTS: [u16; 2] = [2, 3];
-const TCP: [u8; 1] = [libc::IPPROTO_TCP as u8];
+use crate::host::netlink::{Netlink, attributes};
 
 pub struct Flow {
     pub ends: Ends,
@@ -35,45 +22,68 @@ pub struct Flow {
 
 impl Flow {
     fn parse(message: &[u8]) -> Option<Self> {
-        let attributes = message.get(HEADER..)?;
-        let status = u32::from_be(read(find(attributes, &[STATUS])?, 0)?);
-        Some(Self {
-            ends: parse_tuple(find(attributes, &[ORIGINAL])?)?,
-            translated: parse_tuple(find(attributes, &[REPLY])?)?.reversed(),
-            is_answered: status & SEEN_REPLY != 0,
-        })
+        let rest = &message[NetfilterHeader::parse(message).ok()?.buffer_len()..];
+        let (mut original, mut reply, mut status) = (None, None, None);
+        for attribute in attributes(rest) {
+            match ConntrackAttribute::parse(&attribute) {
+                Ok(ConntrackAttribute::CtaTupleOrig(tuple)) => original = Some(tcp_ends(tuple)?),
+                Ok(ConntrackAttribute::CtaTupleReply(tuple)) => reply = Some(tcp_ends(tuple)?),
+                Ok(ConntrackAttribute::CtaStatus(flags)) => status = Some(flags),
+                _ => {}
+            }
+            // The kernel sends these three first, so a dump of 50,000 flows parses little else.
+            if let (Some(ends), Some(reply), Some(status)) = (original, reply, status) {
+                let is_answered = status.contains(Status::SeenReply);
+                return Some(Self { ends, translated: reply.reversed(), is_answered });
+            }
+        }
+        None
     }
 }
 
-fn parse_tuple(tuple: &[u8]) -> Option<Ends> {
-    find(tuple, &[TRANSPORT, PROTOCOL]).filter(|&protocol| protocol == TCP)?;
-    let end = |side: usize| {
-        let address = match find(tuple, &[ADDRESSES, V4[side]]) {
-            Some(address) => IpAddr::from(read::<[u8; 4]>(address, 0)?),
-            None => read::<[u8; 16]>(find(tuple, &[ADDRESSES, V6[side]])?, 0)?.into(),
-        };
-        let port = u16::from_be(read(find(tuple, &[TRANSPORT, PORTS[side]])?, 0)?);
-        Some(SocketAddr::new(address, port))
-    };
-    Ends::between(end(0)?, end(1)?)
+/// `None` for a tuple of another protocol.
+fn tcp_ends(tuple: Vec<Tuple>) -> Option<Ends> {
+    let (mut addresses, mut ports, mut is_tcp) = ([None; 2], [None; 2], false);
+    for part in tuple {
+        match part {
+            Tuple::Ip(fields) => fields.into_iter().for_each(|field| match field {
+                IPTuple::SourceAddress(address) => addresses[0] = Some(address),
+                IPTuple::DestinationAddress(address) => addresses[1] = Some(address),
+                _ => {}
+            }),
+            Tuple::Proto(fields) => fields.into_iter().for_each(|field| match field {
+                ProtoTuple::Protocol(protocol) => is_tcp = protocol == Protocol::Tcp,
+                ProtoTuple::SourcePort(port) => ports[0] = Some(port),
+                ProtoTuple::DestinationPort(port) => ports[1] = Some(port),
+                _ => {}
+            }),
+            _ => {}
+        }
+    }
+    let end = |side: usize| Some(SocketAddr::new(addresses[side]?, ports[side]?));
+    Ends::between(end(0)?, end(1)?).filter(|_| is_tcp)
+}
+
+fn request(family: NetfilterProtoFamily, attributes: Vec<ConntrackAttribute>) -> NetfilterMessage {
+    NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), ConntrackMessage::Get(attributes))
 }
 
 const COUNT: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
 
-/// If not, there is no NAT, and a question would load modules on a host that does without.
+/// Without conntrack there is no NAT, and a request would load modules that the host does not use.
 pub fn is_loaded() -> bool {
     Path::new(COUNT).exists()
 }
 
-/// Of any protocol.
+/// How many flows conntrack has, of all protocols.
 pub fn flows() -> u64 {
     fs::read_to_string(COUNT).ok().and_then(|count| count.trim().parse().ok()).unwrap_or(0)
 }
 
-/// The first question may have to load a module, which takes longer than a new server can wait.
+/// Sends a first request now. It may load a module, which takes longer than a new server can wait.
 pub fn prepare() {
     if is_loaded() {
-        Netlink::netfilter().and_then(|netlink| netlink.ask(GET, 0, &[0; HEADER])).ok();
+        Netlink::netfilter().and_then(|netlink| netlink.ask(&request(Unspec, Vec::new()), 0)).ok();
     }
 }
 
@@ -81,19 +91,22 @@ pub fn get(ends: &Ends) -> io::Result<Option<Flow>> {
     if flows() == 0 {
         return Ok(None);
     }
-    let (mut addresses, mut transport) = (Vec::new(), vec![attribute(PROTOCOL, &TCP)]);
-    for (side, end) in [ends.client(), ends.server()].into_iter().enumerate() {
-        addresses.push(match end.ip() {
-            IpAddr::V4(address) => attribute(V4[side], &address.octets()),
-            IpAddr::V6(address) => attribute(V6[side], &address.octets()),
-        });
-        transport.push(attribute(PORTS[side], &end.port().to_be_bytes()));
-    }
-    let family = if ends.client().is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-    let tuple = nested(ORIGINAL, &[nested(ADDRESSES, &addresses), nested(TRANSPORT, &transport)]);
-    match Netlink::netfilter()?.ask(GET, 0, &[&[family as u8, 0, 0, 0], &*tuple].concat()) {
+    let (client, server) = (ends.client(), ends.server());
+    let tuple = ConntrackAttribute::CtaTupleOrig(vec![
+        Tuple::Ip(vec![
+            IPTuple::SourceAddress(client.ip()),
+            IPTuple::DestinationAddress(server.ip()),
+        ]),
+        Tuple::Proto(vec![
+            ProtoTuple::Protocol(Protocol::Tcp),
+            ProtoTuple::SourcePort(client.port()),
+            ProtoTuple::DestinationPort(server.port()),
+        ]),
+    ]);
+    let family = if client.is_ipv4() { IPv4 } else { IPv6 };
+    match Netlink::netfilter()?.ask(&request(family, vec![tuple]), 0) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        // The kernel also matches a flow's reply.
+        // The kernel also finds a flow whose reply direction has these ends.
         answer => Ok(Flow::parse(&answer?).filter(|flow| flow.ends == *ends)),
     }
 }
@@ -102,6 +115,7 @@ pub fn dump(mut visit: impl FnMut(Flow)) -> io::Result<()> {
     if flows() == 0 {
         return Ok(());
     }
-    Netlink::netfilter()?
-        .dump(GET, &[0; HEADER], |message| Flow::parse(message).into_iter().for_each(&mut visit))
+    Netlink::netfilter()?.dump(&request(Unspec, Vec::new()), |message| {
+        Flow::parse(message).into_iter().for_each(&mut visit)
+    })
 }

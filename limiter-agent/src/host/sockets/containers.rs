@@ -6,17 +6,10 @@ use std::{
     net::IpAddr,
 };
 
-use bytemuck::bytes_of;
-use libc::{IFLA_ADDRESS, IFLA_IFNAME, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_TARGET_NETNSID};
 use limiter_common::open::NamespaceId;
-use netlink_packet_core::parse_string;
 
 use super::routes::{Route, addresses, is_link_local};
-use crate::host::netlink::{Netlink, attribute, find, read};
-
-/// The length of an `ifinfomsg`.
-const LINK_HEADER: usize = 16;
-const IFA_TARGET_NETNSID: u16 = 10;
+use crate::host::{interfaces::Details, netlink::Netlink};
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Container {
@@ -27,13 +20,14 @@ pub struct Container {
 }
 
 impl Container {
-    /// Of its end of the link.
+    /// The container at the other end of `device`, if that end is in another namespace.
+    fn behind(device: &Details) -> Option<Self> {
+        Some(Self { namespace: device.link_namespace?, outer: device.index, inner: device.link? })
+    }
+
+    /// The Ethernet address of the container's end of the link.
     pub fn mac(&self) -> io::Result<[u8; 6]> {
-        let header = [0, self.inner, 0, 0];
-        let body = [bytes_of(&header), &attribute(IFLA_TARGET_NETNSID, bytes_of(&self.namespace))];
-        let answer = Netlink::route()?.ask(libc::RTM_GETLINK, 0, &body.concat())?;
-        let address = answer.get(LINK_HEADER..).and_then(|rest| find(rest, &[IFLA_ADDRESS]));
-        Ok(address.and_then(|address| read(address, 0)).unwrap_or_default())
+        Ok(Details::in_namespace(self.inner, Some(self.namespace))?.mac)
     }
 }
 
@@ -54,31 +48,29 @@ impl Topology {
     pub fn read(protected: &[String]) -> io::Result<Self> {
         let (netlink, mut topology) = (Netlink::route()?, Self::default());
         let mut links = BTreeMap::<NamespaceId, Vec<Container>>::new();
-        // Each interface with one that gets its packets.
+        // Pairs of a lower interface and an upper one that gets its packets.
         let mut stacked: Vec<(u32, u32)> = Vec::new();
-        netlink.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], |message| {
-            let attributes = message.get(LINK_HEADER..).unwrap_or_default();
-            let name = find(attributes, &[IFLA_IFNAME]).and_then(|name| parse_string(name).ok());
-            let (index, number) = (read(message, 4), |kind| read(find(attributes, &[kind])?, 0));
-            stacked.extend(index.zip(number(libc::IFLA_MASTER)));
-            stacked.extend(number(IFLA_LINK).filter(|_| behind(message).is_none()).zip(index));
-            if name.is_some_and(|name| protected.contains(&name)) {
-                topology.protected.extend(index);
-                topology.protects_loopback |= read(message, 2) == Some(libc::ARPHRD_LOOPBACK);
-            } else if let Some(container) = behind(message) {
+        for device in Details::all()? {
+            let (index, container) = (device.index, Container::behind(&device));
+            stacked.extend(device.master.map(|master| (index, master)));
+            stacked.extend(device.link.filter(|_| container.is_none()).map(|lower| (lower, index)));
+            if protected.contains(&device.name) {
+                topology.protected.insert(index);
+                topology.protects_loopback |= device.is_loopback();
+            } else if let Some(container) = container {
                 links.entry(container.namespace).or_default().push(container);
             }
-        })?;
+        }
         while let Some(&(_, upper)) = stacked.iter().find(|(lower, upper)| {
             topology.protected.contains(lower) && !topology.protected.contains(upper)
         }) {
             topology.protected.insert(upper);
         }
         topology.own =
-            addresses(&netlink, &[])?.into_iter().map(|(address, _)| address.addr()).collect();
+            addresses(&netlink, None)?.into_iter().map(|(address, _)| address.addr()).collect();
         for (namespace, links) in links {
-            // It may have gone since.
-            let found = addresses(&netlink, &attribute(IFA_TARGET_NETNSID, bytes_of(&namespace)));
+            // The namespace may have gone since the links were listed.
+            let found = addresses(&netlink, Some(namespace));
             for (address, index) in found.unwrap_or_default() {
                 let address = address.addr();
                 let link = links.iter().find(|link| link.inner == index).unwrap_or(&links[0]);
@@ -121,13 +113,4 @@ impl Topology {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.own.iter().chain(self.containers.keys()).copied()
     }
-}
-
-fn behind(link: &[u8]) -> Option<Container> {
-    let attributes = link.get(LINK_HEADER..)?;
-    Some(Container {
-        namespace: read(find(attributes, &[IFLA_LINK_NETNSID])?, 0)?,
-        outer: read(link, 4)?,
-        inner: read(find(attributes, &[IFLA_LINK])?, 0)?,
-    })
 }

@@ -5,70 +5,40 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use bytemuck::{Pod, Zeroable, bytes_of};
 use ipnet::IpNet;
-use limiter_common::{
-    state::{Address, Family},
-    tcp::ends::Ends,
+use limiter_common::tcp::ends::Ends;
+use netlink_packet_core::{DefaultNla, NLM_F_ACK, Parseable};
+use netlink_packet_sock_diag::{
+    constants::{AF_INET, AF_INET6, IPPROTO_TCP, TCP_SYN_RECV},
+    inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags, Timer},
+    message::{SockDiagDestroy, SockDiagMessage},
 };
 
-use crate::host::netlink::{Netlink, attribute, read};
+use crate::host::netlink::Netlink;
 
-const LIST: u16 = 20;
-const DESTROY: u16 = 21;
-const BYTECODE: u16 = 1;
-const PEER_IS_IN: u8 = 8;
-
-const HALF_OPEN: u8 = 3;
-const TIME_WAIT: u8 = 6;
-const CLOSED: u8 = 7;
-const LISTENING: u8 = 10;
-/// All from ESTABLISHED to CLOSING, but those three.
-const CONNECTED: u32 = 0xffe & !(1 << TIME_WAIT | 1 << CLOSED | 1 << LISTENING);
-/// It marks what is left of an orphan in FIN-WAIT-2, too.
-const TIME_WAIT_TIMER: u8 = 3;
-
-/// The start of an `inet_diag_msg`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone)]
 pub struct Socket {
     family: u8,
     state: u8,
-    timer: u8,
-    retransmissions: u8,
-    id: Id,
-}
-
-/// An `inet_diag_sockid`, whose pairs have this host's end first.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Id {
-    ports: [[u8; 2]; 2],
-    addresses: [[u8; 16]; 2],
-    interface: u32,
-    cookie: [u32; 2],
+    id: SocketId,
 }
 
 impl Socket {
-    fn end(&self, index: usize) -> SocketAddr {
-        let family = if self.family == libc::AF_INET as u8 { Family::V4 } else { Family::V6 };
-        let address = Address::v6(self.id.addresses[index]).to_ip(family);
-        SocketAddr::new(address, u16::from_be_bytes(self.id.ports[index]))
-    }
-
+    /// The interface that the socket is bound to, or zero.
     pub fn interface(&self) -> u32 {
-        self.id.interface
+        self.id.interface_id
     }
 
+    /// Whether it is in SYN-RECEIVED (RFC 9293, section 3.3.2).
     pub fn is_half_open(&self) -> bool {
-        self.state == HALF_OPEN
+        self.state == TCP_SYN_RECV
     }
 
-    /// Its owner gets an error, and its peer a reset.
+    /// Aborts the connection: the socket's owner gets an error, and its peer a reset.
     pub fn destroy(&self) -> io::Result<()> {
-        let request = request(self.family, u32::MAX, self.id);
-        match Netlink::sock_diag()?.ask(DESTROY, libc::NLM_F_ACK, &request) {
-            // It has gone by itself.
+        let request = request(self.family, StateFlags::all(), self.id.clone());
+        match Netlink::sock_diag()?.ask(&SockDiagDestroy::new(request), NLM_F_ACK) {
+            // The socket has closed already.
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESTALE)) => {
                 Ok(())
             }
@@ -77,49 +47,69 @@ impl Socket {
     }
 }
 
-/// An `inet_diag_req_v2`.
-fn request(family: u8, states: u32, id: Id) -> Vec<u8> {
-    [&[family, libc::IPPROTO_TCP as u8, 0, 0], bytes_of(&states), bytes_of(&id)].concat()
+fn request(family: u8, states: StateFlags, socket_id: SocketId) -> SockDiagMessage {
+    let (protocol, extensions) = (IPPROTO_TCP, ExtensionFlags::empty());
+    SockDiagMessage::InetRequest(InetRequest { family, protocol, extensions, states, socket_id })
 }
 
-fn list(states: u32, filter: &[u8], mut visit: impl FnMut(Socket)) -> io::Result<()> {
+fn list(
+    states: StateFlags,
+    filter: Option<DefaultNla>,
+    mut visit: impl FnMut(InetResponseHeader),
+) -> io::Result<()> {
     let netlink = Netlink::sock_diag()?;
-    [libc::AF_INET, libc::AF_INET6].into_iter().try_for_each(|family| {
-        let body = [&request(family as u8, states, Id::zeroed()), filter].concat();
-        netlink.dump(LIST, &body, |body| read(body, 0).into_iter().for_each(&mut visit))
+    [AF_INET, AF_INET6].into_iter().try_for_each(|family| {
+        // A dump ignores the id, whatever its family.
+        let request = request(family, states.clone(), SocketId::new_v4());
+        netlink.dump_with(&request, filter.as_slice(), |message| {
+            InetResponseHeader::parse(message).into_iter().for_each(&mut visit)
+        })
     })
 }
 
-/// Each with its peer as the client, whoever opened it.
+/// Visits each connection, or only those with `peers`. The peer is given as the client, whoever opened it.
 pub fn connections(peers: Option<IpNet>, mut visit: impl FnMut(Ends, Socket)) -> io::Result<()> {
-    list(CONNECTED, &peers.map(filter).unwrap_or_default(), |socket| {
-        if let Some(ends) = Ends::between(socket.end(1), socket.end(0))
-            && socket.timer != TIME_WAIT_TIMER
+    let states = StateFlags::all() - StateFlags::TIME_WAIT - StateFlags::CLOSE - StateFlags::LISTEN;
+    list(states, peers.map(filter), |found| {
+        let InetResponseHeader { family, state, timer, socket_id: id, .. } = found;
+        let peer = SocketAddr::new(id.destination_address, id.destination_port);
+        // A socket in FIN-WAIT-2 that its owner has closed has this timer too, and counts as closed.
+        if timer != Some(Timer::TimeWait)
+            && let Some(ends) = Ends::between(peer, local_end(&id))
         {
-            visit(ends, socket);
+            visit(ends, Socket { family, state, id });
         }
     })
 }
 
 pub fn listeners() -> io::Result<Vec<SocketAddr>> {
     let mut listeners = Vec::new();
-    list(1 << LISTENING, &[], |socket| listeners.push(socket.end(0)))?;
+    list(StateFlags::LISTEN, None, |found| listeners.push(local_end(&found.socket_id)))?;
     Ok(listeners)
 }
 
-/// A program of one test, which accepts by jumping to its end and refuses by jumping past that.
-fn filter(peers: IpNet) -> Vec<u8> {
+fn local_end(id: &SocketId) -> SocketAddr {
+    SocketAddr::new(id.source_address, id.source_port)
+}
+
+/// Bytecode with which the kernel leaves out the sockets of other peers. No crate models it.
+///
+/// It is one `inet_diag_bc_op` with an `inet_diag_hostcond`. The test accepts by jumping to the end of
+/// the program, and refuses by jumping 4 bytes past the end.
+fn filter(peers: IpNet) -> DefaultNla {
+    const INET_DIAG_REQ_BYTECODE: u16 = 1;
+    const INET_DIAG_BC_D_COND: u8 = 8;
     let (family, address) = match peers.addr() {
-        IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
-        IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+        IpAddr::V4(address) => (AF_INET, address.octets().to_vec()),
+        IpAddr::V6(address) => (AF_INET6, address.octets().to_vec()),
     };
     let (length, any_port) = (12 + address.len() as u8, -1i32);
     let test = [
-        &[PEER_IS_IN, length][..],
+        &[INET_DIAG_BC_D_COND, length][..],
         &(u16::from(length) + 4).to_ne_bytes(),
-        &[family as u8, peers.prefix_len(), 0, 0],
-        bytes_of(&any_port),
+        &[family, peers.prefix_len(), 0, 0],
+        &any_port.to_ne_bytes(),
         &address,
     ];
-    attribute(BYTECODE, &test.concat())
+    DefaultNla::new(INET_DIAG_REQ_BYTECODE, test.concat())
 }

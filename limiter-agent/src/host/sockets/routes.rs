@@ -2,72 +2,74 @@
 
 use std::{io, net::IpAddr};
 
-use bytemuck::bytes_of;
 use ipnet::IpNet;
+use limiter_common::open::NamespaceId;
+use netlink_packet_core::{Emitable, parse_ip, parse_u32};
+use netlink_packet_route::{
+    AddressFamily,
+    RouteNetlinkMessage::{GetAddress, GetRoute},
+    address::{AddressAttribute, AddressHeader, AddressMessage},
+    route::{RouteAttribute, RouteFlags, RouteHeader, RouteMessage},
+};
 
-use crate::host::netlink::{Netlink, attribute, find, read};
-
-/// The lengths of an `ifaddrmsg` and an `rtmsg`.
-const ADDRESS_HEADER: usize = 8;
-const ROUTE_HEADER: usize = 12;
-const WHOLE_ROUTE: u32 = 0x2000;
-
-pub fn parse_address(bytes: &[u8]) -> Option<IpAddr> {
-    read::<[u8; 16]>(bytes, 0).map(IpAddr::from).or(read::<[u8; 4]>(bytes, 0).map(IpAddr::from))
-}
+use crate::host::netlink::{Netlink, find};
 
 /// Such an address has a route on every interface.
 pub fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
 
-/// Each with its subnet's length, and its interface's index.
+/// This host's addresses, each with its subnet's length and its interface's index.
 pub fn own_addresses() -> io::Result<Vec<(IpNet, u32)>> {
-    addresses(&Netlink::route()?, &[])
+    addresses(&Netlink::route()?, None)
 }
 
-/// The same, in the namespace that an attribute names.
-pub(super) fn addresses(netlink: &Netlink, namespace: &[u8]) -> io::Result<Vec<(IpNet, u32)>> {
+/// The addresses of another `namespace`, or of this one for `None`.
+pub(super) fn addresses(
+    netlink: &Netlink,
+    namespace: Option<NamespaceId>,
+) -> io::Result<Vec<(IpNet, u32)>> {
     let parse = |message: &[u8]| {
-        let attributes = message.get(ADDRESS_HEADER..)?;
-        let bytes =
-            find(attributes, &[libc::IFA_LOCAL]).or(find(attributes, &[libc::IFA_ADDRESS]))?;
-        Some((IpNet::new(parse_address(bytes)?, message[1]).ok()?, read(message, 4)?))
+        let header = AddressHeader::parse(message).ok()?;
+        let rest = &message[header.buffer_len()..];
+        // On a point-to-point link, IFA_ADDRESS is the peer's.
+        let address = find(rest, &[libc::IFA_LOCAL]).or(find(rest, &[libc::IFA_ADDRESS]))?;
+        Some((IpNet::new(parse_ip(address).ok()?, header.prefix_len).ok()?, header.index))
     };
-    let (mut found, body) = (Vec::new(), [&[0; ADDRESS_HEADER], namespace].concat());
-    netlink.dump(libc::RTM_GETADDR, &body, |message| found.extend(parse(message)))?;
+    let (mut found, mut request) = (Vec::new(), AddressMessage::default());
+    request.attributes.extend(namespace.map(|id| AddressAttribute::TargetNetNsId(id.0)));
+    netlink.dump(&GetAddress(request), |message| found.extend(parse(message)))?;
     Ok(found)
 }
 
 pub struct Route {
-    /// Of its prefix: zero for a default route.
+    /// The length of its prefix: zero for a default route.
     pub length: u8,
     pub interface: u32,
     pub gateway: Option<IpAddr>,
 }
 
 impl Route {
-    /// The one that a packet would take, among those `through` an interface if that is given.
+    /// The route that a packet to `address` would take. With `through`, only that interface's count.
     pub fn to(address: IpAddr, through: Option<u32>) -> Option<Self> {
-        let (family, octets) = match address {
-            IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
-            IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+        let mut request = RouteMessage::default();
+        (request.header.address_family, request.header.destination_prefix_length) = match address {
+            IpAddr::V4(_) => (AddressFamily::Inet, 32),
+            IpAddr::V6(_) => (AddressFamily::Inet6, 128),
         };
-        let header = [family as u8, 8 * octets.len() as u8, 0, 0, 0, 0, 0, 0];
-        let through =
-            through.map_or(Vec::new(), |index| attribute(libc::RTA_OIF, bytes_of(&index)));
+        request.attributes.push(RouteAttribute::Destination(address.into()));
+        request.attributes.extend(through.map(RouteAttribute::Oif));
         let netlink = Netlink::route().ok()?;
-        let ask = |flags: u32| {
-            let body = [&header, bytes_of(&flags), &attribute(libc::RTA_DST, &octets), &through];
-            netlink.ask(libc::RTM_GETROUTE, 0, &body.concat()).ok()
-        };
-        // The table's entry has the length, and may have several next hops.
-        let (entry, chosen) = (ask(WHOLE_ROUTE)?, ask(0)?);
-        let attributes = chosen.get(ROUTE_HEADER..)?;
+        // The first reply has the next hop that the kernel chose. The second is the table's entry, which
+        // has the prefix length, but may list several next hops.
+        let chosen = netlink.ask(&GetRoute(request.clone()), 0).ok()?;
+        request.header.flags = RouteFlags::FibMatch;
+        let entry = RouteHeader::parse(&netlink.ask(&GetRoute(request), 0).ok()?).ok()?;
+        let hop = chosen.get(entry.buffer_len()..)?;
         Some(Self {
-            length: *entry.get(1)?,
-            interface: read(find(attributes, &[libc::RTA_OIF])?, 0)?,
-            gateway: find(attributes, &[libc::RTA_GATEWAY]).and_then(parse_address),
+            length: entry.destination_prefix_length,
+            interface: parse_u32(find(hop, &[libc::RTA_OIF])?).ok()?,
+            gateway: find(hop, &[libc::RTA_GATEWAY]).and_then(|it| parse_ip(it).ok()),
         })
     }
 }
