@@ -4,10 +4,11 @@ use std::env::consts::ARCH;
 
 use anyhow::Result;
 
-use crate::{host, setup};
+use crate::{host, layers, setup};
 
 pub fn run() -> Result<()> {
     setup::install_toolchain()?;
+    layers::check(host::workspace())?;
     host::run(&mut host::cargo("fmt --all --check"))?;
     host::run(&mut host::cargo("clippy --workspace --all-targets -- -D warnings"))?;
     // `--all-targets` leaves out a target with `test = false`.

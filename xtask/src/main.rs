@@ -4,6 +4,7 @@ mod bench;
 mod debian;
 mod demo;
 mod host;
+mod layers;
 mod lint;
 mod package;
 mod releases;
