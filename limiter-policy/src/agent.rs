@@ -47,8 +47,8 @@ impl Mode {
     }
 }
 
-/// Something that the agent must have to itself. If the default is taken, limiting matters more, so
-/// it warns and carries on without. If the user's choice is taken, it does not start.
+/// An address or a path that only one agent can use, such as the control socket. It records whether
+/// the user chose it, because the agent starts without a default that is in use.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Place<T> {
     pub at: T,
@@ -58,17 +58,6 @@ pub struct Place<T> {
 impl<T> Place<T> {
     fn new(chosen: Option<T>, default: impl Into<T>) -> Self {
         Self { is_default: chosen.is_none(), at: chosen.unwrap_or_else(|| default.into()) }
-    }
-
-    /// Applies that rule to the result of taking the place.
-    pub fn or_without<U>(&self, what: &str, taken: anyhow::Result<U>) -> anyhow::Result<Option<U>> {
-        match taken {
-            Err(error) if self.is_default => {
-                log::warn!("carrying on without {what}: {error:#}");
-                Ok(None)
-            }
-            taken => taken.map(Some),
-        }
     }
 }
 

@@ -3,6 +3,13 @@
 //! Every [`source`] of settings becomes sections of plain text, and only those are parsed, so a
 //! setting means the same wherever it is written. A new key is declared in [`keys`], parsed in
 //! [`rule`] or [`agent`], and put into words in [`describe`].
+//!
+//! The crate reads only what the settings name: the configuration file, its list files,
+//! `LIMITER_REDIS`, and the address of a host name in `metrics`. It does not inspect the host and
+//! does not log. The caller passes in [`HostPorts`], and gets warnings back as values.
+//!
+//! [`text`] and [`compression`] are not about policy. They are here because both this crate and the
+//! agent need them, and the agent already depends on this crate.
 
 mod agent;
 pub mod compression;
@@ -27,10 +34,10 @@ pub use self::{
     agent::{AgentSettings, DEFAULT_CONTROL, DEFAULT_EVENTS, DEFAULT_STATE_DIR, Mode, Place},
     config::Config,
     error::ConfigError,
-    lists::parse_prefix,
+    lists::{List, parse_prefix},
     model::Policy,
     prefix_set::PrefixSet,
-    prefixes::{Addresses, Group, read_standard_input},
+    prefixes::{Addresses, Group, read_list},
     redis_url::{Host, Login, RedisUrl, Servers, Tls},
     rule::{
         Rule,
@@ -43,5 +50,5 @@ pub use self::{
     sizes::{ListChange, ListSizes},
     source::flags::Flags,
     values::{choice as parse_choice, duration as parse_duration},
-    warnings::{ACKS_COUNT, listening_ports},
+    warnings::{ACKS_COUNT, HostPorts},
 };

@@ -1,6 +1,6 @@
 //! Prefixes, written in place or in list files.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{io::Read, net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
 
@@ -17,13 +17,11 @@ use crate::text::{Printable, nearest, quoted};
 
 const LARGEST_LIST_MIB: u64 = 128;
 
-/// A list in any form that a file with no named field may have.
-pub fn read_standard_input() -> Result<Vec<IpNet>, ConfigError> {
-    const NAME: &str = "standard input";
-    let text = decode(std::io::stdin(), NAME, LARGEST_LIST_MIB).map_err(ConfigError::new)?;
-    let List { prefixes, warnings } = lists::parse(&text, NAME, None, MOST_PREFIXES)?;
-    warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Ok(prefixes)
+/// Reads a list from a stream. It may have any form that a file with no named field may have.
+/// `name` stands for the stream in messages.
+pub fn read_list(input: impl Read, name: &str) -> Result<List, ConfigError> {
+    let text = decode(input, name, LARGEST_LIST_MIB).map_err(ConfigError::new)?;
+    lists::parse(&text, name, None, MOST_PREFIXES)
 }
 
 #[derive(Clone, Debug, PartialEq)]

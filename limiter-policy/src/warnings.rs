@@ -1,6 +1,6 @@
 //! Rules that are valid and may not do what was meant.
 
-use std::{collections::BTreeSet, fs, ops::RangeInclusive};
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use limiter_common::http::WINDOW;
 
@@ -15,19 +15,25 @@ use super::{
 };
 use crate::text::quoted;
 
-const USUAL_EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 pub const ACKS_COUNT: &str =
     "and every packet counts, each ACK too; to limit new connections, use unit = \"connections\"";
 const FULL_PACKET: u64 = 1500;
 const UNPINNED_CHALLENGE: &str = "a challenged connection needs the kernel program for as long as it \
     lasts, so without a pin, stopping the agent resets it and a crash leaves it hanging; set pin";
 
+/// The facts about a host that some warnings depend on.
+pub struct HostPorts {
+    /// The ports on which a TCP server listens.
+    pub listening: BTreeSet<u16>,
+    /// The ports from which the host opens connections of its own.
+    pub ephemeral: RangeInclusive<u16>,
+}
+
 impl Policy {
-    /// Depends on what is listening in this network namespace now.
-    pub fn warnings(&self, has_pin: bool) -> Vec<String> {
-        let (listening, ephemeral) = (listening_ports(true), ephemeral_ports());
+    /// A sentence for each thing that may surprise the user on a host with these `ports`.
+    pub fn warnings(&self, has_pin: bool, ports: &HostPorts) -> Vec<String> {
         let about_rules = self.rules.iter().flat_map(|rule| {
-            let warnings = about(rule, &listening, &ephemeral).into_iter();
+            let warnings = about(rule, ports).into_iter();
             warnings.map(|warning| format!("rule {}: {warning}", quoted(&rule.name)))
         });
         let idle = self.rules.is_empty() && self.deny.is_empty();
@@ -47,10 +53,11 @@ impl Policy {
         let of_unit = |unit| self.rules.iter().filter(move |rule| rule.unit() == unit);
         let guarded: BTreeSet<_> =
             of_unit(Unit::Connections).flat_map(|rule| rule.ports.iter()).collect();
-        let is_l3 = of_unit(Unit::Requests)
+        let is_unguarded = of_unit(Unit::Requests)
             .flat_map(|rule| rule.ports.iter())
             .any(|port| !guarded.contains(&port));
-        let advice = if is_l3 { "; put a rule with unit = \"connections\" beside it" } else { "" };
+        let advice =
+            if is_unguarded { "; put a rule with unit = \"connections\" beside it" } else { "" };
         self.counts_requests().then(|| {
             format!(
                 "a rule that counts requests cannot see TLS, HTTP/2, or a request that is split or \
@@ -60,7 +67,7 @@ impl Policy {
     }
 }
 
-fn about(rule: &Rule, listening: &BTreeSet<u16>, ephemeral: &RangeInclusive<u16>) -> Vec<String> {
+fn about(rule: &Rule, HostPorts { listening, ephemeral }: &HostPorts) -> Vec<String> {
     let mut warnings = Vec::new();
     let unit = rule.unit();
     if unit == Unit::Packets
@@ -97,24 +104,4 @@ fn about(rule: &Rule, listening: &BTreeSet<u16>, ephemeral: &RangeInclusive<u16>
         );
     }
     warnings
-}
-
-/// The ports on which this host has a server.
-pub fn listening_ports(is_tcp: bool) -> BTreeSet<u16> {
-    // An unconnected UDP socket shows as closed.
-    let (table, listening) = if is_tcp { ("tcp", "0A") } else { ("udp", "07") };
-    let tables = ["", "6"]
-        .map(|family| fs::read_to_string(format!("/proc/net/{table}{family}")).unwrap_or_default());
-    let ports = tables.iter().flat_map(|table| table.lines()).filter_map(|line| {
-        let mut fields = line.split_whitespace();
-        let (local, state) = (fields.nth(1)?, fields.nth(1)?);
-        u16::from_str_radix(local.rsplit(':').next()?, 16).ok().filter(|_| state == listening)
-    });
-    ports.collect()
-}
-
-fn ephemeral_ports() -> RangeInclusive<u16> {
-    let text = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
-    let mut ends = text.split_whitespace().flat_map(str::parse);
-    ends.next().zip(ends.next()).map_or(USUAL_EPHEMERAL_PORTS, |(first, last)| first..=last)
 }

@@ -55,7 +55,7 @@ fn on_this_host(settings: &AgentSettings, policy: &Policy) -> Result<Vec<String>
 impl Check {
     pub fn run(self) -> Result<()> {
         let Config { agent, policy, mut warnings, .. } = Config::load(&self.flags)?;
-        warnings.extend(policy.warnings(agent.pin.is_some()));
+        warnings.extend(policy.warnings(agent.pin.is_some(), &audit::host_ports()));
         match on_this_host(&agent, &policy) {
             Ok(found) => warnings.extend(found),
             Err(error) => log::warn!("cannot hold the rules against this host: {error:#}"),

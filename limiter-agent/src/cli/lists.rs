@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use ipnet::IpNet;
-use limiter_policy::{ConfigError, Ports, parse_duration, parse_prefix, read_standard_input};
+use limiter_policy::{ConfigError, Ports, parse_duration, parse_prefix, read_list};
 
 use super::output::Output;
 use crate::{
@@ -206,7 +206,11 @@ impl Subject {
         for argument in &self.arguments {
             match argument {
                 Argument::Prefix(prefix) => prefixes.push(*prefix),
-                Argument::StandardInput => prefixes.extend(read_standard_input()?),
+                Argument::StandardInput => {
+                    let list = read_list(std::io::stdin(), "standard input")?;
+                    list.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+                    prefixes.extend(list.prefixes);
+                }
             }
         }
         if prefixes.is_empty() {

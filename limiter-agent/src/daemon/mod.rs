@@ -31,7 +31,7 @@ use crate::{
     datapath::{Datapath, Diagnostics, Options},
     diagnose::audit::Session,
     features::{bans::Bans, conn_limit::Caps, events::Log, fleet::Fleet},
-    host::{logging::Outlet, privileges, systemd},
+    host::{fallback::or_without, logging::Outlet, privileges, systemd},
 };
 
 /// What a mistake in the settings can fail comes before the first attach, and so changes nothing.
@@ -58,7 +58,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         settings.pin.as_deref(),
     )?;
     let socket =
-        settings.control.or_without("commands", control::Socket::bind(&settings.control.at))?;
+        or_without(&settings.control, "commands", control::Socket::bind(&settings.control.at))?;
     let listener = match &settings.metrics {
         Some(place) => metrics::bind(place).await?,
         None => None,

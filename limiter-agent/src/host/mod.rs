@@ -1,5 +1,6 @@
 //! What the agent asks of Linux, other than BPF. Nothing here knows about rules or buckets.
 
+pub(crate) mod fallback;
 pub mod interfaces;
 pub(crate) mod kernel;
 pub(crate) mod lock;

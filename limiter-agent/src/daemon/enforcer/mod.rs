@@ -163,7 +163,7 @@ impl Enforcer {
     pub fn announce(&self, mut warnings: Vec<String>, session: Option<Session>) -> Vec<String> {
         let policy = self.rules.policy();
         policy.in_words().iter().for_each(|line| log::info!("{line}"));
-        warnings.extend(policy.warnings(self.settings.pin.is_some()));
+        warnings.extend(policy.warnings(self.settings.pin.is_some(), &audit::host_ports()));
         warnings.extend(self.monitor.cautions());
         let mut misses = Vec::new();
         match self.monitor.host() {

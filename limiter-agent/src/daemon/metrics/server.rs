@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::render::render;
-use crate::daemon::monitor::Monitor;
+use crate::{daemon::monitor::Monitor, host::fallback::or_without};
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 * 1024;
@@ -32,7 +32,7 @@ pub async fn bind(place: &Place<SocketAddr>) -> Result<Option<TcpListener>> {
     let listener = TcpListener::bind(place.at).await.map_err(|error| {
         anyhow!("cannot listen on {} ({error}); choose another address with --metrics, or use --metrics off", place.at)
     });
-    place.or_without("metrics", listener)
+    or_without(place, "metrics", listener)
 }
 
 pub async fn serve(listener: TcpListener, monitor: Monitor) {

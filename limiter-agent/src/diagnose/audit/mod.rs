@@ -7,12 +7,13 @@ mod host;
 pub mod lockout;
 mod nat;
 pub mod place;
+mod ports;
 mod redirects;
 mod session;
 
 use limiter_policy::Policy;
 
-pub use self::{auditor::Auditor, host::Host, session::Session};
+pub use self::{auditor::Auditor, host::Host, ports::host_ports, session::Session};
 
 /// Everything that there is to warn of, other than [`place::misses`].
 pub fn warnings(host: &Host, policy: &Policy, session: Option<Session>) -> Vec<String> {

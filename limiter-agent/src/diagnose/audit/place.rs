@@ -3,11 +3,11 @@
 use std::{cell::LazyCell, collections::BTreeSet};
 
 use limiter_policy::{
-    ACKS_COUNT, Mode, Policy, Protocol, Rule, Unit, listening_ports,
+    ACKS_COUNT, Mode, Policy, Protocol, Rule, Unit,
     text::{listed, quoted},
 };
 
-use super::{host::Host, nat::Forward, redirects};
+use super::{host::Host, nat::Forward, ports::listening_ports, redirects};
 use crate::host::{
     interfaces::Details,
     netlink::Netlink,

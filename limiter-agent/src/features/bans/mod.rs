@@ -24,7 +24,7 @@ use self::{
 pub use crate::datapath::ListKind;
 use crate::{
     datapath::{BanMaps, Listing},
-    host::lock::Lock,
+    host::{fallback::or_without, lock::Lock},
 };
 
 /// Whoever is about to lock the folder holds this, and a command for as long as it runs. So an agent
@@ -99,7 +99,7 @@ impl Bans {
             })
         });
         drop(turn);
-        let mut bans = Self::load(&folder.at, folder.or_without("bans and allowances", lock)?)?;
+        let mut bans = Self::load(&folder.at, or_without(folder, "bans and allowances", lock)?)?;
         bans.maps = Some(maps);
         for kind in [ListKind::Ban, ListKind::Allowance] {
             let Self { maps: Some(maps), entries, port_sets, .. } = &mut bans else { break };
