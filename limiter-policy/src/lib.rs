@@ -23,6 +23,7 @@ mod prefix_set;
 mod prefixes;
 mod redis_url;
 mod rule;
+mod scope;
 mod shadows;
 mod sizes;
 mod source;
@@ -47,6 +48,7 @@ pub use self::{
         ports::Ports,
         requests::Requests,
     },
+    scope::Scope,
     sizes::{ListChange, ListSizes},
     source::flags::Flags,
     values::{choice as parse_choice, duration as parse_duration},

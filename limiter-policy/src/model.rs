@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{
-    prefixes::{self, Addresses, Group},
+    prefixes::Group,
     rule::{Rule, limit::Limit},
+    scope::Scope,
 };
 
 #[derive(Debug, PartialEq)]
@@ -42,10 +43,6 @@ impl Policy {
     }
 
     pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
-        let names_it = |addresses: &Addresses| {
-            prefixes::holds(&addresses.prefixes, source)
-                || addresses.groups.iter().any(|&group| self.groups[group].contains(source))
-        };
-        rule.from.as_ref().is_none_or(names_it) && !names_it(&rule.except)
+        Scope::new(self, rule).covers_source(source)
     }
 }

@@ -7,7 +7,7 @@ use limiter_common::{
     command::Target,
     state::{Address, Family, Key, RuleId},
 };
-use limiter_policy::{Group, KeyBy, Policy, Rule, text};
+use limiter_policy::{KeyBy, Policy, Rule, Scope, text};
 
 use super::rules::{group_key, masks};
 use crate::datapath::rule_table::RuleEntry;
@@ -34,27 +34,48 @@ pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {
     }
 }
 
-pub fn of_group(rule: RuleId, group: &Group) -> Key {
-    Key { address: Address([group_key(&group.name), 0]), rule, family: Family::V4 }
+/// The addresses of some traffic, as far as the caller knows them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traffic {
+    pub source: Option<IpAddr>,
+    pub destination: Option<IpAddr>,
+    /// The address in the HTTP header that the rule keys by.
+    pub header: Option<IpAddr>,
 }
 
-/// The key, with `id`, that `address` has under `rule`, or `None` if the rule does not apply to it. For
-/// a rule that keys by destination, the address is taken as the destination, and likewise as a
-/// header's value.
-pub fn key_of(policy: &Policy, rule: &Rule, id: RuleId, address: IpAddr) -> Option<Key> {
-    let by_prefix = || Key::of_address(id, &masks(rule), address.into(), Family::of(address));
-    match rule.key {
-        KeyBy::Destination => rule.covers_destination(address).then(by_prefix),
-        KeyBy::Header => Some(by_prefix()),
-        _ if !policy.covers_source(rule, address) => None,
-        KeyBy::Source => Some(by_prefix()),
-        KeyBy::All => Some(Key { rule: id, ..Key::NOBODY }),
-        KeyBy::Group => {
-            let groups = rule.from.iter().flat_map(|from| &from.groups);
-            let first = groups.filter(|&&group| policy.groups[group].contains(address)).min()?;
-            Some(of_group(id, &policy.groups[*first]))
-        }
+/// The key that the kernel program gives to `traffic` under `rule`, whose `scope` and `id` these are.
+/// It is `None` if a known address is outside the scope, or if the key needs an unknown address.
+pub(super) fn derive(rule: &Rule, scope: &Scope, id: RuleId, traffic: Traffic) -> Option<Key> {
+    let Traffic { source, destination, header } = traffic;
+    let applies = source.is_none_or(|source| scope.covers_source(source))
+        && destination.is_none_or(|destination| scope.covers_destination(destination));
+    if !applies {
+        return None;
     }
+    let by_prefix =
+        |address: IpAddr| Key::of_address(id, &masks(rule), address.into(), Family::of(address));
+    Some(match rule.key {
+        KeyBy::Source => by_prefix(source?),
+        KeyBy::Destination => by_prefix(destination?),
+        KeyBy::Header => by_prefix(header?),
+        KeyBy::All => Key { rule: id, ..Key::NOBODY },
+        KeyBy::Group => {
+            let address = Address([group_key(&scope.group_of(source?)?.name), 0]);
+            Key { address, rule: id, family: Family::V4 }
+        }
+    })
+}
+
+/// The key of an address that a user names, or `None` if `rule` does not apply to it. The address is
+/// taken as the destination or as the header's value if the rule keys by that, and else as the source.
+pub fn key_of(policy: &Policy, rule: &Rule, id: RuleId, address: IpAddr) -> Option<Key> {
+    let (address, unknown) = (Some(address), Traffic::default());
+    let traffic = match rule.key {
+        KeyBy::Source | KeyBy::All | KeyBy::Group => Traffic { source: address, ..unknown },
+        KeyBy::Destination => Traffic { destination: address, ..unknown },
+        KeyBy::Header => Traffic { header: address, ..unknown },
+    };
+    derive(rule, &Scope::new(policy, rule), id, traffic)
 }
 
 /// The bucket of that key. A rule with no rate has buckets only for its penalties.
