@@ -10,7 +10,7 @@ use super::{
     rule::{
         Rule,
         challenge::Challenge,
-        choices::{Action, KeyBy, OnRedisFailure, Protocol},
+        choices::{Action, KeyBy, OnRedisFailure},
         limit::{Algorithm, Limit},
         requests::Requests,
     },
@@ -83,12 +83,7 @@ impl Policy {
     }
 
     fn scope(&self, rule: &Rule) -> String {
-        let protocol = match rule.protocol {
-            Protocol::Tcp => "TCP",
-            Protocol::Udp => "UDP",
-            Protocol::Both => "TCP and UDP",
-        };
-        let mut scope = format!(" to {} ({protocol})", rule.ports);
+        let mut scope = format!(" to {} ({})", rule.ports, rule.protocols);
         if let Some(to) = &rule.to {
             scope += &format!(" of {}", listed(prefixes(to), "or"));
         }

@@ -43,9 +43,10 @@ pub use self::{
     rule::{
         Rule,
         challenge::Challenge,
-        choices::{Action, KeyBy, OnRedisFailure, Protocol},
+        choices::{Action, KeyBy, OnRedisFailure},
         limit::{Algorithm, Limit, Unit},
         ports::Ports,
+        protocols::{Protocol, Protocols},
         requests::Requests,
     },
     scope::Scope,

@@ -7,11 +7,7 @@ use super::{
     model::Policy,
     prefix_set::PrefixSet,
     prefixes::Addresses,
-    rule::{
-        Rule,
-        choices::{KeyBy, Protocol},
-        requests::Requests,
-    },
+    rule::{Rule, choices::KeyBy, requests::Requests},
 };
 use crate::text::{self, quoted};
 
@@ -60,8 +56,8 @@ impl Policy {
             }
             _ => format!("add what it has in `from` to the `except` of rule {stricter}"),
         };
-        let is_wider = (&other.ports, &other.to, other.protocol, &other.requests)
-            != (&rule.ports, &rule.to, rule.protocol, &rule.requests);
+        let is_wider = (&other.ports, &other.to, other.protocols, &other.requests)
+            != (&rule.ports, &rule.to, rule.protocols, &rule.requests);
         if is_wider {
             format!(
                 "{cure}, and limit those sources in another rule where only {stricter} applies now"
@@ -99,7 +95,7 @@ impl Policy {
             })
         };
         rule.ports.without(&wider.ports).is_none()
-            && [Protocol::Both, rule.protocol].contains(&wider.protocol)
+            && wider.protocols.contains_all(rule.protocols)
             && wider
                 .requests
                 .as_ref()

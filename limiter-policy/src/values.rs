@@ -26,13 +26,17 @@ pub fn whole_number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> 
 
 /// One of an enum's names, in any letter case.
 pub fn choice<T: FromStr + VariantNames>(text: &str) -> Parsed<T> {
-    text.to_lowercase().replace(['_', ' '], "-").parse().map_err(|_| {
-        let choices = listed(T::VARIANTS, "or");
-        match nearest(text, T::VARIANTS.iter().copied()) {
-            Some(meant) => format!("{} is not {choices}; did you mean {meant}?", quoted(text)),
-            None => format!("{} is not {choices}", quoted(text)),
-        }
-    })
+    let name = text.to_lowercase().replace(['_', ' '], "-");
+    name.parse().map_err(|_| not_a_choice(text, T::VARIANTS))
+}
+
+/// The error for a `text` that is none of `names`.
+pub fn not_a_choice(text: &str, names: &[&str]) -> String {
+    let choices = listed(names, "or");
+    match nearest(text, names.iter().copied()) {
+        Some(meant) => format!("{} is not {choices}; did you mean {meant}?", quoted(text)),
+        None => format!("{} is not {choices}", quoted(text)),
+    }
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {

@@ -9,8 +9,9 @@ use super::{
     rule::{
         Rule,
         challenge::Challenge,
-        choices::{Action, KeyBy, Protocol},
+        choices::{Action, KeyBy},
         limit::Unit,
+        protocols::Protocol,
     },
 };
 use crate::text::quoted;
@@ -71,19 +72,19 @@ fn about(rule: &Rule, HostPorts { listening, ephemeral }: &HostPorts) -> Vec<Str
     let mut warnings = Vec::new();
     let unit = rule.unit();
     if unit == Unit::Packets
-        && rule.protocol != Protocol::Udp
+        && rule.protocols.contains(Protocol::Tcp)
         && let Some(port) = rule.ports.iter().find(|port| listening.contains(port))
     {
         warnings.push(format!("TCP listens on port {port}, {ACKS_COUNT}"));
     }
-    if !unit.implies_tcp() && rule.ports.iter().any(|port| ephemeral.contains(&port)) {
+    if unit.charges_every_packet() && rule.ports.iter().any(|port| ephemeral.contains(&port)) {
         warnings.push(format!(
             "it covers ephemeral ports ({}-{}), so it also limits replies to this host's own connections; name fewer ports",
             ephemeral.start(),
             ephemeral.end()
         ));
     }
-    if rule.action == Action::Truncate && rule.protocol == Protocol::Both {
+    if rule.action == Action::Truncate && rule.protocols.contains(Protocol::Tcp) {
         warnings.push(
             "a client that asks again over TCP meets the same empty bucket; use proto = \"udp\""
                 .to_owned(),

@@ -2,14 +2,6 @@
 
 use strum::{Display, EnumString, VariantNames};
 
-#[derive(Clone, Copy, Debug, EnumString, Eq, PartialEq, VariantNames)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Protocol {
-    Tcp,
-    Udp,
-    Both,
-}
-
 /// Who shares a bucket.
 #[derive(Clone, Debug, Display, EnumString, Eq, PartialEq, VariantNames)]
 #[strum(serialize_all = "kebab-case")]

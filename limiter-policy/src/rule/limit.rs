@@ -36,8 +36,13 @@ impl Unit {
         }
     }
 
-    pub fn implies_tcp(self) -> bool {
-        !matches!(self, Self::Packets | Self::Bytes)
+    /// Whether every packet costs something. Otherwise only those that start a connection or a
+    /// request do.
+    pub fn charges_every_packet(self) -> bool {
+        match self {
+            Self::Packets | Self::Bytes => true,
+            Self::Connections | Self::Requests => false,
+        }
     }
 }
 

@@ -3,8 +3,9 @@
 use limiter_common::open::MOST_OPEN;
 
 use super::{
-    choices::{KeyBy, Protocol},
+    choices::KeyBy,
     limit::Unit,
+    protocols::{Protocol, Protocols},
 };
 use crate::{
     error::ConfigError,
@@ -26,8 +27,10 @@ pub(super) fn parse(section: &Section, key: &KeyBy) -> Result<Option<u32>, Confi
          keys by source"
     } else if section.one(keys::UNIT, choice)? == Some(Unit::Requests) {
         "a rule that counts requests never sees a SYN; put the cap in a rule of its own"
-    } else if section.one(keys::PROTO, choice)? == Some(Protocol::Udp) {
-        "only TCP has connections, and this rule is for UDP"
+    } else if let named = Protocols::named_in(section)?
+        && !named.contains(Protocol::Tcp)
+    {
+        &format!("only TCP has connections, and this rule is for {named}")
     } else if section.has(keys::PENALTY)
         && section.has(keys::RATE)
         && section.one(keys::UNIT, choice)? != Some(Unit::Connections)

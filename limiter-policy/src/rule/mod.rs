@@ -5,6 +5,7 @@ pub mod choices;
 pub mod limit;
 mod max_open;
 pub mod ports;
+pub mod protocols;
 pub mod rate;
 pub mod requests;
 
@@ -18,9 +19,10 @@ use limiter_common::{
 
 use self::{
     challenge::Challenge,
-    choices::{Action, KeyBy, OnRedisFailure, Protocol},
+    choices::{Action, KeyBy, OnRedisFailure},
     limit::{Algorithm, Limit, Unit},
     ports::Ports,
+    protocols::{Protocol, Protocols},
     requests::{Requests, header_name},
 };
 use super::{
@@ -37,7 +39,7 @@ const LONGEST_NAME: usize = 64;
 pub struct Rule {
     pub name: String,
     pub ports: Ports,
-    pub protocol: Protocol,
+    pub protocols: Protocols,
     /// `None` is every address.
     pub to: Option<Vec<IpNet>>,
     pub from: Option<Addresses>,
@@ -78,18 +80,18 @@ impl Rule {
                 section.error(keys::NEW_KEY_RATE, "a rule with one bucket for all has no new keys")
             );
         }
-        let protocol = protocol(section, unit)?;
-        if action == Action::Truncate && protocol == Protocol::Tcp {
+        let protocols = Protocols::parse(section, unit)?;
+        if action == Action::Truncate && !protocols.contains(Protocol::Udp) {
             return Err(section.error(
                 keys::ACTION,
-                "only DNS over UDP can be truncated, and this rule is for TCP",
+                format!("only DNS over UDP can be truncated, and this rule is for {protocols}"),
             ));
         }
         let prefix = |key, most| section.one(key, |text| prefix_length(text, most));
         Ok(Self {
             name: section.one(keys::NAME, name)?.unwrap_or_default(),
             ports: Ports::new(ports),
-            protocol,
+            protocols,
             to: narrowing(section, keys::TO)?.map(|items| reader.prefixes(items)).transpose()?,
             from: from(section, &key, reader)?,
             except: reader.addresses(section.items(keys::EXCEPT))?,
@@ -165,16 +167,6 @@ fn key_by(text: &str) -> Parsed<(KeyBy, Option<String>)> {
             Ok((KeyBy::Header, Some(header_name(name.trim())?)))
         }
         _ => Ok((choice(text)?, None)),
-    }
-}
-
-fn protocol(section: &Section, unit: Unit) -> Result<Protocol, ConfigError> {
-    match (section.one(keys::PROTO, choice)?, unit.implies_tcp()) {
-        (Some(Protocol::Udp), true) => {
-            Err(section.error(keys::PROTO, format!("only TCP has {unit}; count packets for UDP")))
-        }
-        (_, true) => Ok(Protocol::Tcp),
-        (protocol, false) => Ok(protocol.unwrap_or(Protocol::Both)),
     }
 }
 

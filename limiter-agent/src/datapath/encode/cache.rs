@@ -17,7 +17,7 @@ fn is_cacheable(rule: &Rule) -> bool {
         // An entry's tag covers what these match on, and its expiry what these do.
         name: _,
         ports: _,
-        protocol: _,
+        protocols: _,
         to: _,
         from: _,
         except: _,

@@ -82,11 +82,11 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         cap_rules: common.cap_rules & rules_where(policy, |rule| rule.max_open.is_some()),
         rateless_rules: rules_where(policy, |rule| rule.limit.is_none()),
         truncates: policy.rules.iter().any(|rule| rule.action == Action::Truncate),
-        tcp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Udp),
-        udp_rules: rules_where(policy, |rule| rule.protocol != Protocol::Tcp),
+        tcp_rules: rules_for(policy, Protocol::Tcp),
+        udp_rules: rules_for(policy, Protocol::Udp),
         enforcing_rules: rules_where(policy, |rule| !rule.dry_run),
         fragment_rules: rules_where(policy, |rule| {
-            rule.ports.is_any() && matches!(rule.unit(), Unit::Packets | Unit::Bytes)
+            rule.ports.is_any() && rule.unit().charges_every_packet()
         }),
         datagram_rules: rules_where(policy, |rule| {
             charge(rule) == Charge::DatagramBytes && !rule.dry_run
@@ -103,21 +103,27 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
     }
 }
 
+fn rules_for(policy: &Policy, protocol: Protocol) -> RuleSet {
+    rules_where(policy, |rule| rule.protocols.contains(protocol))
+}
+
 fn rules_by_kind(policy: &Policy) -> [RuleSet; PacketKind::TABLE_LEN] {
-    let tcp = rules_where(policy, |rule| rule.protocol != Protocol::Udp);
-    let udp = rules_where(policy, |rule| rule.protocol != Protocol::Tcp);
-    let connections = rules_where(policy, |rule| rule.unit() == Unit::Connections);
-    let any_packet = rules_where(policy, |rule| rule.requests.is_none());
     let mut table = [RuleSet::NONE; PacketKind::TABLE_LEN];
-    for (kind, rules) in [
-        (PacketKind::Udp, udp),
-        (PacketKind::TcpOpening, tcp),
-        (PacketKind::Tcp, tcp & !connections),
-        (PacketKind::LaterFragment, any_packet),
-        (PacketKind::HiddenPort, any_packet),
-        (PacketKind::HiddenSource, any_packet),
-    ] {
-        table[kind as usize] = rules;
+    let connections = rules_where(policy, |rule| rule.unit() == Unit::Connections);
+    for protocol in Protocol::all() {
+        let rules = rules_for(policy, protocol);
+        match protocol {
+            Protocol::Tcp => {
+                table[PacketKind::TcpOpening as usize] = rules;
+                table[PacketKind::Tcp as usize] = rules & !connections;
+            }
+            Protocol::Udp => table[PacketKind::Udp as usize] = rules,
+        }
+    }
+    // These packets show no transport header, so they may belong to a rule of any protocol.
+    let any_packet = rules_where(policy, |rule| rule.requests.is_none());
+    for kind in [PacketKind::LaterFragment, PacketKind::HiddenPort, PacketKind::HiddenSource] {
+        table[kind as usize] = any_packet;
     }
     table
 }

@@ -73,7 +73,7 @@ pub fn cut_session(host: &Host, policy: &Policy, session: Session) -> Option<Str
 fn over_session(policy: &Policy, rule: &Rule, session: Session) -> Option<String> {
     let Session { client, server, port } = session;
     let applies = rule.ports.contains(port?)
-        && rule.protocol != Protocol::Udp
+        && rule.protocols.contains(Protocol::Tcp)
         && !rule.dry_run
         && policy.covers_source(rule, client)
         && server.is_none_or(|server| rule.covers_destination(server));

@@ -28,23 +28,23 @@ pub fn cautions(host: &Host, policy: &Policy) -> Vec<String> {
     acks.chain(stacked(host)).collect()
 }
 
-fn is_for(rule: &Rule, forward: &Forward) -> bool {
-    rule.protocol != if forward.is_tcp { Protocol::Udp } else { Protocol::Tcp }
+fn protocol_of(forward: &Forward) -> Protocol {
+    if forward.is_tcp { Protocol::Tcp } else { Protocol::Udp }
 }
 
 fn inner_ports(host: &Host, rule: &Rule) -> Vec<String> {
-    let forwards = || host.forwards().iter().filter(|forward| is_for(rule, forward));
+    let forwards = || host.forwards().iter().filter(|it| rule.protocols.contains(protocol_of(it)));
     let is_missed = |forward: &&Forward| {
         rule.ports.contains(forward.inner)
             && !rule.ports.contains(forward.outer)
             && !forwards().any(|other| other.outer == forward.inner)
     };
     let missed: Vec<_> = forwards().filter(is_missed).collect();
-    let listening = LazyCell::new(|| [false, true].map(listening_ports));
+    let listening = LazyCell::new(|| Vec::from_iter(Protocol::all().map(listening_ports)));
     // The host may serve that port itself, beside a container.
-    let missed = missed
-        .into_iter()
-        .filter(|it| it.target.is_none() || !listening[usize::from(it.is_tcp)].contains(&it.inner));
+    let missed = missed.into_iter().filter(|it| {
+        it.target.is_none() || !listening[protocol_of(it) as usize].contains(&it.inner)
+    });
     let ports: BTreeSet<_> = missed.map(|forward| (forward.inner, forward.outer)).collect();
     let sentence = |(inner, outer)| {
         format!(
@@ -57,12 +57,12 @@ fn inner_ports(host: &Host, rule: &Rule) -> Vec<String> {
 }
 
 fn forwarded_acks(host: &Host, rule: &Rule) -> Option<String> {
-    if rule.unit() != Unit::Packets || rule.protocol == Protocol::Udp {
+    if rule.unit() != Unit::Packets || !rule.protocols.contains(Protocol::Tcp) {
         return None;
     }
     let forward = host.forwards().iter().find(|it| it.is_tcp && rule.ports.contains(it.outer))?;
     // A listener has earned the rule this warning already.
-    let is_news = !listening_ports(true).iter().any(|&port| rule.ports.contains(port));
+    let is_news = !listening_ports(Protocol::Tcp).iter().any(|&port| rule.ports.contains(port));
     is_news.then(|| {
         format!(
             "rule {}: NAT forwards TCP on port {}, {ACKS_COUNT}",

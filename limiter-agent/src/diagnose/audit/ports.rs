@@ -2,19 +2,22 @@
 
 use std::{collections::BTreeSet, fs, ops::RangeInclusive};
 
-use limiter_policy::HostPorts;
+use limiter_policy::{HostPorts, Protocol};
 
 /// Linux's default, for when `/proc` cannot be read.
 const USUAL_EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 
 pub fn host_ports() -> HostPorts {
-    HostPorts { listening: listening_ports(true), ephemeral: ephemeral_ports() }
+    HostPorts { listening: listening_ports(Protocol::Tcp), ephemeral: ephemeral_ports() }
 }
 
 /// The ports on which this host has a server.
-pub fn listening_ports(is_tcp: bool) -> BTreeSet<u16> {
-    // An unconnected UDP socket shows as closed.
-    let (table, listening) = if is_tcp { ("tcp", "0A") } else { ("udp", "07") };
+pub fn listening_ports(protocol: Protocol) -> BTreeSet<u16> {
+    // The state of a server's socket: TCP_LISTEN, or TCP_CLOSE for UDP that is not connected.
+    let (table, listening) = match protocol {
+        Protocol::Tcp => ("tcp", "0A"),
+        Protocol::Udp => ("udp", "07"),
+    };
     let tables = ["", "6"]
         .map(|family| fs::read_to_string(format!("/proc/net/{table}{family}")).unwrap_or_default());
     let ports = tables.iter().flat_map(|table| table.lines()).filter_map(|line| {

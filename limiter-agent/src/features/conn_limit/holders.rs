@@ -60,7 +60,8 @@ impl Holders {
 
     /// Of every key under the rules for TCP that have no cap to count them.
     pub fn uncapped(&self, caps: &Caps, policy: &Policy) -> Result<Vec<Holding>> {
-        let is_uncapped = |rule: &&Rule| rule.max_open.is_none() && rule.protocol != Protocol::Udp;
+        let is_uncapped =
+            |rule: &&Rule| rule.max_open.is_none() && rule.protocols.contains(Protocol::Tcp);
         let rules: Vec<_> = policy.rules.iter().filter(is_uncapped).collect();
         if rules.is_empty() {
             return Ok(Vec::new());

@@ -46,7 +46,8 @@ pub struct Run {
 
 impl Run {
     pub fn new(policy: Policy, max_keys: u32) -> Result<Self> {
-        let framer = Framer::new(policy.rules.iter().any(|rule| rule.unit().implies_tcp()));
+        let framer =
+            Framer::new(policy.rules.iter().any(|rule| !rule.unit().charges_every_packet()));
         let simulator =
             Simulator::new(policy, Options { challenges: false, ..Options::new(max_keys) })?;
         let tally = Tally::new(simulator.policy());

@@ -76,7 +76,11 @@ impl Suggestion {
         }
         let rule = Proposal {
             port: ports.into(),
-            proto: (counter.protocol == Protocol::Udp).then_some("udp"),
+            proto: match counter.protocols.single() {
+                Some(Protocol::Udp) => Some("udp"),
+                // A counter is for TCP alone only when its unit implies that.
+                Some(Protocol::Tcp) | None => None,
+            },
             unit: counter.unit().to_string(),
             rate: format!("{}/{}", bucket.amount, if bucket.period == 1 { "s" } else { "min" }),
             burst: bucket.burst,
