@@ -161,43 +161,58 @@ pub enum Sharing {
     OrRefuse,
 }
 
-/// A power of two in size, so that finding one takes a shift and not a multiplication.
-#[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
-#[repr(C)]
-pub struct Rule {
-    /// How much of an address is the key, by family.
-    pub masks: [Address; 2],
-    /// Part of its keys' tags on probation. It changes with its id and its limits.
-    pub salt: u64,
-    pub id: RuleId,
-    /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for new keys.
-    pub budget: u16,
-    pub cache_clock: CacheClock,
-    pub charge: Charge,
-    pub subject: Subject,
-    pub dry_run: bool,
-    pub caps_new_keys: bool,
-    pub action: Action,
-    /// It is a leaky bucket, and not a dry run.
-    pub holds: bool,
-    pub sharing: Sharing,
-    /// For [`Subject::Header`]: its place among the [`Patterns`](crate::http::Patterns).
-    pub header: u8,
-
-    pub meter: Meter,
-    pub penalty: Span,
-    /// For [`Subject::Group`]: a bit for each group that has a bucket here.
-    pub groups: u64,
-    pub new_keys: Meter,
-    /// For a rule that challenges above a rate.
-    pub unchallenged: Meter,
-    /// Zero if it has no cap.
-    pub max_open: u32,
-    /// Names its lists of connections. It changes with whatever decides which belong on them.
-    pub cap_id: RuleId,
-    pub more_padding: [u64; 7],
+/// Declares a struct of exactly `$bytes`, with a last field `padding` that takes up what is left.
+/// A gap between two fields is a compile error, so put a narrow field after the wide ones.
+macro_rules! padded {
+    ($(#[$meta:meta])* pub struct $name:ident[$bytes:literal] {
+        $($(#[$doc:meta])* pub $field:ident: $type:ty,)+
+    }) => {
+        $(#[$meta])*
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)+
+            pub padding: [u8; $bytes $(- size_of::<$type>())+],
+        }
+        crate::assert_size!($name = $bytes);
+    };
 }
-crate::assert_size!(Rule = 256);
+
+padded! {
+    /// A power of two in size, so that finding one takes a shift and not a multiplication.
+    #[derive(Clone, Copy, Debug, NoUninit, Zeroable)]
+    #[repr(C)]
+    pub struct Rule[256] {
+        /// How much of an address is the key, by family.
+        pub masks: [Address; 2],
+        /// Part of its keys' tags on probation. It changes with its id and its limits.
+        pub salt: u64,
+        pub id: RuleId,
+        /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for new keys.
+        pub budget: u16,
+        pub cache_clock: CacheClock,
+        pub charge: Charge,
+        pub subject: Subject,
+        pub dry_run: bool,
+        pub caps_new_keys: bool,
+        pub action: Action,
+        /// It is a leaky bucket, and not a dry run.
+        pub holds: bool,
+        pub sharing: Sharing,
+        /// For [`Subject::Header`]: its place among the [`Patterns`](crate::http::Patterns).
+        pub header: u8,
+
+        pub meter: Meter,
+        pub penalty: Span,
+        /// For [`Subject::Group`]: a bit for each group that has a bucket here.
+        pub groups: u64,
+        pub new_keys: Meter,
+        /// For a rule that challenges above a rate.
+        pub unchallenged: Meter,
+        /// Zero if it has no cap.
+        pub max_open: u32,
+        /// Names its lists of connections. It changes with whatever decides which belong on them.
+        pub cap_id: RuleId,
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
 
 use super::{
-    agent::AgentSettings,
+    agent::{AgentSettings, settings as of_agent},
     error::ConfigError,
-    keys,
     lists::parse_prefix,
     model::Policy,
     prefixes::{Group, Reader},
-    rule::{self, Rule, limit::Limit},
+    rule::{self, Rule, limit::Limit, settings as of_rule},
     sizes::ListSizes,
     source::{
         file::{self, Document},
@@ -41,16 +40,16 @@ impl Config {
         let document = document(flags)?;
         let mut reader = Reader::default();
         read_groups(&document.groups, &mut reader)?;
-        let dry_run = flags.rule.switch(keys::DRY_RUN)?;
+        let dry_run = flags.rule.switch(of_rule::DRY_RUN)?;
         let mut rules = read_rules(&document.rules, &mut reader)?;
         rules.iter_mut().for_each(|rule| rule.dry_run |= dry_run);
-        let replies = document.agent.one(keys::REPLY_RATE, Limit::of_packets)?;
+        let replies = document.agent.one(of_agent::REPLY_RATE, Limit::of_packets)?;
         let policy = Policy {
             rules,
             replies: replies
                 .unwrap_or_else(|| Limit::of_packets(DEFAULT_REPLY_RATE).expect("a rate")),
-            allow: reader.prefixes(document.agent.items(keys::ALLOW))?,
-            deny: reader.prefixes(document.agent.items(keys::DENY))?,
+            allow: reader.prefixes(document.agent.items(of_agent::ALLOW))?,
+            deny: reader.prefixes(document.agent.items(of_agent::DENY))?,
             groups: reader.groups,
             dry_run,
         };
@@ -60,7 +59,7 @@ impl Config {
         if let (Some(position), None) = (shared, &agent.redis) {
             let cause =
                 format!("a shared limit needs redis, or {REDIS_VARIABLE} in the environment");
-            return Err(document.rules[position].error(keys::CLUSTER, cause));
+            return Err(document.rules[position].error(of_rule::CLUSTER, cause));
         }
         let sizes = ListSizes::new(&policy, reader.sizes);
         Ok(Self { agent, policy, files, sizes, warnings: reader.warnings })
@@ -76,17 +75,21 @@ impl Config {
 }
 
 fn document(flags: &Flags) -> Result<Document, ConfigError> {
-    let rule_flag =
-        keys::OF_RULE.iter().find(|key| key.name != keys::DRY_RUN.name && flags.rule.has(key));
+    let rule_flag = of_rule::OF_RULE
+        .iter()
+        .find(|setting| setting.name != of_rule::DRY_RUN.name && flags.rule.has(setting));
     let mut document = match (&flags.config, rule_flag) {
-        (Some(_), Some(key)) => {
-            return Err(flags.rule.error(key, "with --config, rules go in the file"));
+        (Some(_), Some(setting)) => {
+            return Err(flags.rule.error(setting, "with --config, rules go in the file"));
         }
         (Some(path), None) => file::read(path)?,
-        (None, None) if flags.agent.has(keys::DENY) => Document::default(),
+        (None, None) if flags.agent.has(of_agent::DENY) => Document::default(),
         (None, _) => Document { rules: vec![flags.rule.clone()], ..Document::default() },
     };
-    document.agent.items.extend(redis_of_environment().map(|url| (keys::REDIS.name, vec![url])));
+    document
+        .agent
+        .items
+        .extend(redis_of_environment().map(|url| (of_agent::REDIS.name, vec![url])));
     document.agent.items.extend(flags.agent.items.clone());
     Ok(document)
 }
@@ -120,13 +123,12 @@ fn read_rules(sections: &[Section], reader: &mut Reader) -> Result<Vec<Rule>, Co
     for section in sections {
         let rule = Rule::parse(section, reader)?;
         if !rule.name.is_empty() && rules.iter().any(|earlier| earlier.name == rule.name) {
-            return Err(
-                section.error(keys::NAME, format!("another rule is named {}", quoted(&rule.name)))
-            );
+            return Err(section
+                .error(of_rule::NAME, format!("another rule is named {}", quoted(&rule.name))));
         }
         rules.push(rule);
         if let Some(cause) = rule::excess(&rules) {
-            return Err(section.error(keys::UNIT, cause));
+            return Err(section.error(of_rule::UNIT, cause));
         }
     }
     for (position, section) in sections.iter().enumerate() {

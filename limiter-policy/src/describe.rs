@@ -9,8 +9,7 @@ use super::{
     prefixes::Addresses,
     rule::{
         Rule,
-        challenge::Challenge,
-        choices::{Action, KeyBy, OnRedisFailure},
+        choices::{Action, KeyBy},
         limit::{Algorithm, Limit},
         requests::Requests,
     },
@@ -64,21 +63,7 @@ impl Policy {
                 )
             }
         });
-        clauses.extend(rule.penalty.map(|penalty| {
-            format!("a key that goes over stays refused for {}", text::duration(penalty))
-        }));
-        clauses.extend(rule.new_keys.map(|limit| {
-            format!("at most {} may come from new keys", limit.rate.in_words("packet"))
-        }));
-        clauses.extend(rule.challenge.map(|challenge| challenge_in_words(challenge, rule)));
-        clauses.extend(rule.shared.map(|on_failure| {
-            let outage = match on_failure {
-                OnRedisFailure::Local => "each node limits on its own",
-                OnRedisFailure::Pass => "everything passes",
-                OnRedisFailure::Refuse => "everything is refused",
-            };
-            format!("the fleet shares the limit, and without Redis {outage}")
-        }));
+        clauses.extend(rule.effects().clauses);
         clauses.join("; ")
     }
 
@@ -117,34 +102,8 @@ impl Policy {
 impl Rule {
     /// What the nodes that share the rule must agree on.
     pub fn terms(&self) -> String {
-        let spaced = if self.is_leaky() { ", spaced out" } else { "" };
-        let penalty =
-            self.penalty.map(|time| format!(", with a penalty of {}", text::duration(time)));
-        let dry_run = if self.dry_run { ", as a dry run" } else { "" };
-        let (permission, penalty) = (permission(self), penalty.unwrap_or_default());
-        format!("{}{spaced}{penalty}{dry_run}", permission.trim_end_matches(','))
+        format!("{}{}", permission(self).trim_end_matches(','), self.effects().fleet_words)
     }
-}
-
-fn challenge_in_words(challenge: Challenge, rule: &Rule) -> String {
-    let which = match challenge {
-        Challenge::Always => "every SYN".to_owned(),
-        Challenge::Above(limit) => {
-            format!("beyond {} from unproven sources, a SYN", limit.rate.in_words("SYN"))
-        }
-    };
-    if rule.dry_run {
-        return format!("{which} would be challenged, but a dry run sends no cookie");
-    }
-    let caveat = match rule.action {
-        Action::Drop => {
-            "; a client that waits for the server to speak is not told if its handshake is dropped"
-        }
-        _ => "",
-    };
-    format!(
-        "{which} is challenged with a cookie, and its connection goes without TCP timestamps{caveat}"
-    )
 }
 
 fn permission(rule: &Rule) -> String {

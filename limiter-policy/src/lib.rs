@@ -1,8 +1,8 @@
 //! From text to one validated value.
 //!
 //! Every [`source`] of settings becomes sections of plain text, and only those are parsed, so a
-//! setting means the same wherever it is written. A new key is declared in [`keys`], parsed in
-//! [`rule`] or [`agent`], and put into words in [`describe`].
+//! setting means the same wherever it is written. A new setting of a rule is declared in
+//! `rule/settings.rs`, and `rule/effects.rs` then fails to compile until it says what the setting does.
 //!
 //! The crate reads only what the settings name: the configuration file, its list files,
 //! `LIMITER_REDIS`, and the address of a host name in `metrics`. It does not inspect the host and
@@ -16,7 +16,6 @@ pub mod compression;
 mod config;
 mod describe;
 mod error;
-mod keys;
 mod lists;
 mod model;
 mod prefix_set;
@@ -24,6 +23,7 @@ mod prefixes;
 mod redis_url;
 mod rule;
 mod scope;
+mod setting;
 mod shadows;
 mod sizes;
 mod source;
@@ -44,12 +44,15 @@ pub use self::{
         Rule,
         challenge::Challenge,
         choices::{Action, KeyBy, OnRedisFailure},
+        effects::Effects,
         limit::{Algorithm, Limit, Unit},
         ports::Ports,
         protocols::{Protocol, Protocols},
         requests::Requests,
+        settings::OF_RULE as RULE_SETTINGS,
     },
     scope::Scope,
+    setting::Setting,
     sizes::{ListChange, ListSizes},
     source::flags::Flags,
     values::{choice as parse_choice, duration as parse_duration},

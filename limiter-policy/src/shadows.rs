@@ -7,7 +7,7 @@ use super::{
     model::Policy,
     prefix_set::PrefixSet,
     prefixes::Addresses,
-    rule::{Rule, choices::KeyBy, requests::Requests},
+    rule::{Rule, choices::KeyBy},
 };
 use crate::text::{self, quoted};
 
@@ -57,7 +57,8 @@ impl Policy {
             _ => format!("add what it has in `from` to the `except` of rule {stricter}"),
         };
         let is_wider = (&other.ports, &other.to, other.protocols, &other.requests)
-            != (&rule.ports, &rule.to, rule.protocols, &rule.requests);
+            != (&rule.ports, &rule.to, rule.protocols, &rule.requests)
+            || other.effects().filters != rule.effects().filters;
         if is_wider {
             format!(
                 "{cure}, and limit those sources in another rule where only {stricter} applies now"
@@ -96,21 +97,18 @@ impl Policy {
         };
         rule.ports.without(&wider.ports).is_none()
             && wider.protocols.contains_all(rule.protocols)
-            && wider
-                .requests
-                .as_ref()
-                .zip(rule.requests.as_ref())
-                .is_none_or(counts_the_same_requests)
+            && filters_cover(wider, rule)
             && fits_destinations()
             && fits_sources()
     }
 }
 
-fn counts_the_same_requests((wider, own): (&Requests, &Requests)) -> bool {
-    let within = |own: &[String], wider: &[String]| {
+/// Whether each filter of `wider`, such as its methods, fits all that the same filter of `rule` does.
+fn filters_cover(wider: &Rule, rule: &Rule) -> bool {
+    let mut pairs = wider.effects().filters.into_iter().zip(rule.effects().filters);
+    pairs.all(|(wider, own)| {
         wider.is_empty() || (!own.is_empty() && own.iter().all(|item| wider.contains(item)))
-    };
-    within(&own.methods, &wider.methods) && within(&own.paths, &wider.paths)
+    })
 }
 
 fn acts_otherwise(rule: &Rule, other: &Rule) -> bool {
@@ -136,9 +134,7 @@ fn is_as_strict(other: &Rule, rule: &Rule) -> bool {
     });
     let bounds_open =
         rule.max_open.is_none_or(|own| other.max_open.is_some_and(|most| most <= own));
-    let does_more = rule.is_leaky()
-        || rule.challenge.is_some()
-        || rule.new_keys.is_some()
-        || (rule.shared.is_some() && other.shared.is_none());
-    !other.dry_run && !does_more && shares_more && bounds_rate && bounds_open
+    let does_more =
+        || rule.effects().does_more_than_limit || (rule.shared.is_some() && other.shared.is_none());
+    !other.dry_run && shares_more && bounds_rate && bounds_open && !does_more()
 }

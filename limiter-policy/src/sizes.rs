@@ -11,7 +11,7 @@ use crate::text::{counted, quoted};
 #[derive(Clone, Debug, Default)]
 pub struct ListSizes {
     files: Vec<(String, usize)>,
-    keys: Vec<(String, usize)>,
+    settings: Vec<(String, usize)>,
 }
 
 /// The fields' names are those of `--json`.
@@ -35,13 +35,14 @@ impl ListSizes {
         let own = [("allow".into(), policy.allow.len()), ("deny".into(), policy.deny.len())];
         let groups = policy.groups.iter();
         let groups = groups.map(|it| (format!("group {}", quoted(&it.name)), it.prefixes.len()));
-        Self { files, keys: own.into_iter().chain(groups).collect() }
+        Self { files, settings: own.into_iter().chain(groups).collect() }
     }
 
-    /// Of each key whose size has changed, and of every file.
+    /// Of each setting whose size has changed, and of every file.
     pub fn since(&self, old: &Self) -> Vec<ListChange> {
-        let keys = compare(&old.keys, &self.keys).into_iter().filter(|it| it.before != it.after);
-        keys.chain(compare(&old.files, &self.files)).collect()
+        let settings =
+            compare(&old.settings, &self.settings).into_iter().filter(|it| it.before != it.after);
+        settings.chain(compare(&old.files, &self.files)).collect()
     }
 
     /// An empty file has a warning of its own.

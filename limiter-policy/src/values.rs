@@ -24,6 +24,11 @@ pub fn whole_number<T: TryFrom<u64>>(text: &str, range: RangeInclusive<u64>) -> 
     })
 }
 
+/// `24` or `/24`.
+pub fn prefix_length(text: &str, most: u64) -> Parsed<u8> {
+    whole_number(text.trim_start_matches('/'), 0..=most)
+}
+
 /// One of an enum's names, in any letter case.
 pub fn choice<T: FromStr + VariantNames>(text: &str) -> Parsed<T> {
     let name = text.to_lowercase().replace(['_', ' '], "-");

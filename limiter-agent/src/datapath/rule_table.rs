@@ -10,13 +10,13 @@ use limiter_common::{
     state::{RULE_BUDGETS, RuleId},
     time::Span,
 };
-use limiter_policy::{Policy, Rule};
+use limiter_policy::Policy;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct RuleEntry {
     pub name: String,
-    /// What a bucket of the rule counts, and for whom.
+    /// Its [`bucket_meaning`](limiter_policy::Effects::bucket_meaning).
     pub meaning: String,
     pub id: RuleId,
     /// The first of its two budgets.
@@ -66,7 +66,7 @@ impl RuleTable {
             .step_by(2)
             .filter(|&budget| self.entries.iter().all(|old| old.budget != budget));
         let entries = policy.rules.iter().map(|rule| {
-            let (meaning, meter) = (meaning(rule), rule.meter());
+            let (meaning, meter) = (rule.effects().bucket_meaning, rule.meter());
             let same = self.entries.iter().find(|old| {
                 old.name == rule.name && old.meaning == meaning && meter.reads_states_of(&old.meter)
             });
@@ -86,9 +86,4 @@ impl RuleTable {
         });
         Self { entries: entries.collect(), last_id }
     }
-}
-
-fn meaning(rule: &Rule) -> String {
-    let key = rule.header().map_or(rule.key.to_string(), |name| format!("header:{name}"));
-    format!("{} by {key} /{} /{}", rule.unit(), rule.ipv4_prefix, rule.ipv6_prefix)
 }

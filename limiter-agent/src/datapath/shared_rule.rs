@@ -2,7 +2,7 @@
 
 use std::hash::Hasher;
 
-use bytemuck::{Pod, Zeroable, bytes_of};
+use bytemuck::{Pod, Zeroable};
 use fnv::FnvHasher;
 use limiter_common::{
     command::{Command, Operation, Target},
@@ -44,7 +44,7 @@ impl SharedRule {
     pub(super) fn new(rule: &Rule, entry: &RuleEntry) -> Self {
         Self {
             name: rule.name.clone(),
-            digest: digest(rule, entry),
+            digest: digest(rule),
             terms: rule.terms(),
             meter: entry.meter,
             penalty: entry.penalty,
@@ -86,14 +86,51 @@ impl SharedRule {
 }
 
 /// Ports and address lists are left out, so that nodes may differ in where they apply the limit.
-fn digest(rule: &Rule, entry: &RuleEntry) -> Digest {
+fn digest(rule: &Rule) -> Digest {
+    let effects = rule.effects();
     let mut hasher = FnvHasher::default();
-    for text in [&entry.name, &entry.meaning] {
+    for text in [&rule.name, &effects.bucket_meaning] {
         hasher.write(text.as_bytes());
         hasher.write(&[0xff]);
     }
-    hasher.write(bytes_of(&entry.meter));
-    hasher.write(bytes_of(&entry.penalty));
-    hasher.write(&[rule.is_leaky().into(), rule.dry_run.into()]);
+    hasher.write(&effects.fleet_bytes);
     hasher.finish().to_be_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use limiter_policy::{Config, Flags};
+
+    use super::*;
+    use crate::datapath::rule_table::RuleTable;
+
+    /// If one of these changes, an upgrade loses pinned buckets, or splits a fleet.
+    #[test]
+    fn a_rule_keeps_the_meaning_and_digest_that_released_agents_give_it() {
+        let released = [
+            ("--rate 10", "packets by source /32 /64", "2332e00bd4699aeb"),
+            (
+                "--rate 1MB/s --algorithm leaky-bucket --key all",
+                "bytes by all /32 /64",
+                "24b4719f838cbfb6",
+            ),
+            (
+                "--rate 5/min --unit connections --penalty 1h --dry-run --ipv4-prefix 24",
+                "connections by source /24 /64",
+                "51a5220770fd95d4",
+            ),
+            (
+                "--rate 7 --unit requests --key header:X-Real-IP --from ::1 --path /a",
+                "requests by header:x-real-ip /32 /64",
+                "1bed59aaa558ed0a",
+            ),
+        ];
+        for (flags, meaning, digest) in released {
+            let flags = Flags::from_words(flags.split(' ').chain(["--port", "80"])).unwrap();
+            let policy = Config::load(&flags).unwrap().policy;
+            let entry = &RuleTable::default().next(&policy, RuleId::default()).entries[0];
+            assert_eq!(entry.meaning, meaning);
+            assert_eq!(hex::encode(SharedRule::new(&policy.rules[0], entry).digest), digest);
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Settings made of likely pieces in an unlikely order. Each is read, or refused in one clean line.
 
-use limiter_policy::{Config, Flags};
+use limiter_policy::{Config, Flags, RULE_SETTINGS};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 fn load(words: &[&str]) -> Result<Option<Config>, TestCaseError> {
@@ -91,6 +91,7 @@ const URLS: &[&str] = &[
     "db=",
     "1",
 ];
+const WORDS: &[&str] = &["true", "udp", "all", "requests", "always", "1s", "::1", "/", ""];
 const FILES: &[&str] = &[
     "[[rule]]\nport = 80\nrate = 1\n",
     "[groups]\n",
@@ -138,6 +139,20 @@ proptest! {
         if let Some(Config { policy, .. }) = load(&["--port=80", &rate, &more])? {
             let meter = policy.rules[0].meter();
             prop_assert!(meter.capacity() > 0 && meter.depth().0 > 0, "{}", policy.describe(&policy.rules[0]));
+        }
+    }
+
+    #[test]
+    fn any_settings_of_a_rule_are_read_or_refused(
+        settings in vec((select(RULE_SETTINGS), prop_oneof![text(NUMBERS, 3), text(WORDS, 2)]), 1..4),
+    ) {
+        let mut rule = std::collections::BTreeMap::from([("port", "80"), ("rate", "1")]);
+        rule.extend(settings.iter().map(|(setting, value)| (setting.name, value.as_str())));
+        let lines = rule.iter().map(|(name, value)| format!("{name} = '{value}'\n"));
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, format!("[[rule]]\n{}", lines.collect::<String>()))?;
+        if let Some(Config { policy, .. }) = load(&[&format!("--config={}", file.path().display())])? {
+            prop_assert_eq!(policy.in_words().len(), 1);
         }
     }
 

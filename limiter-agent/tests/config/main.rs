@@ -3,6 +3,7 @@
 mod fuzz;
 mod lists;
 mod mistakes;
+mod settings;
 mod spellings;
 
 use std::{fs, path::PathBuf, process::Command};

@@ -1,7 +1,10 @@
 //! When a rule makes a client prove that it gets our replies.
 
-use super::limit::{Limit, Unit};
-use crate::{error::ConfigError, keys, source::section::Section, values::Parsed};
+use super::{
+    limit::{Limit, Unit},
+    settings,
+};
+use crate::{error::ConfigError, source::section::Section, values::Parsed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Challenge {
@@ -12,9 +15,9 @@ pub enum Challenge {
 
 impl Challenge {
     pub(super) fn parse(section: &Section, unit: Unit) -> Result<Option<Self>, ConfigError> {
-        let challenge = section.one(keys::CHALLENGE, Self::from_text)?.flatten();
+        let challenge = section.value(settings::CHALLENGE, Self::from_text)?;
         if challenge.is_some() && unit != Unit::Connections {
-            return Err(section.error(keys::CHALLENGE, "this needs unit = \"connections\""));
+            return Err(section.error(settings::CHALLENGE, "this needs unit = \"connections\""));
         }
         Ok(challenge)
     }

@@ -1,4 +1,4 @@
-//! The keys of a rule that take one of a few words.
+//! The settings of a rule that take one of a few words.
 
 use strum::{Display, EnumString, VariantNames};
 

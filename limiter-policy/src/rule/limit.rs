@@ -3,10 +3,12 @@
 use limiter_common::meter::Meter;
 use strum::{Display, EnumString, VariantNames};
 
-use super::rate::{Amount, Rate};
+use super::{
+    rate::{Amount, Rate},
+    settings,
+};
 use crate::{
     error::ConfigError,
-    keys,
     source::section::Section,
     values::{Parsed, choice},
 };
@@ -65,26 +67,26 @@ pub struct Limit {
 impl Limit {
     /// `None` for a rule that has only a cap.
     pub(crate) fn parse(section: &Section) -> Result<Option<Self>, ConfigError> {
-        let Some(rate) = section.one(keys::RATE, Rate::parse)? else {
+        let Some(rate) = section.one(settings::RATE, Rate::parse)? else {
             return check_without_rate(section).map(|()| None);
         };
-        let unit = match (section.one(keys::UNIT, choice)?, rate.amount.is_size) {
+        let unit = match (section.one(settings::UNIT, choice)?, rate.amount.is_size) {
             (None | Some(Unit::Bytes), true) => Unit::Bytes,
             (Some(unit), true) => {
                 return Err(section.error(
-                    keys::UNIT,
+                    settings::UNIT,
                     format!("the rate is a size, which counts bytes and not {unit}"),
                 ));
             }
             (unit, false) => unit.unwrap_or(Unit::Packets),
         };
-        let algorithm = section.one(keys::ALGORITHM, choice)?.unwrap_or(Algorithm::TokenBucket);
-        let burst = section.one(keys::BURST, |text| burst(text, unit, algorithm))?;
+        let algorithm = section.value(settings::ALGORITHM, choice)?;
+        let burst = section.one(settings::BURST, |text| burst(text, unit, algorithm))?;
         let meter = match algorithm {
             Algorithm::FixedWindow => window(rate, unit),
             _ => bucket(rate, unit, burst),
         };
-        let meter = meter.map_err(|cause| section.error(keys::RATE, cause))?;
+        let meter = meter.map_err(|cause| section.error(settings::RATE, cause))?;
         Ok(Some(Self { rate, unit, algorithm, meter }))
     }
 
@@ -99,15 +101,20 @@ impl Limit {
 }
 
 fn check_without_rate(section: &Section) -> Result<(), ConfigError> {
-    if !section.has(keys::MAX_OPEN) {
-        return Err(section.error(keys::RATE, "a rule needs a rate, such as 10/s, or a max_open"));
+    if !section.has(settings::MAX_OPEN) {
+        return Err(
+            section.error(settings::RATE, "a rule needs a rate, such as 10/s, or a max_open")
+        );
     }
     let counts_else =
-        section.one(keys::UNIT, choice)?.is_some_and(|unit: Unit| unit != Unit::Connections);
-    let idle =
-        [keys::BURST, keys::ALGORITHM, keys::NEW_KEY_RATE].into_iter().find(|key| section.has(key));
-    match idle.or(counts_else.then_some(keys::UNIT)) {
-        Some(key) => Err(section.error(key, "this needs a rate, and the rule has only a max_open")),
+        section.one(settings::UNIT, choice)?.is_some_and(|unit: Unit| unit != Unit::Connections);
+    let idle = [settings::BURST, settings::ALGORITHM, settings::NEW_KEY_RATE]
+        .into_iter()
+        .find(|setting| section.has(setting));
+    match idle.or(counts_else.then_some(settings::UNIT)) {
+        Some(setting) => {
+            Err(section.error(setting, "this needs a rate, and the rule has only a max_open"))
+        }
         None => Ok(()),
     }
 }

@@ -2,21 +2,23 @@
 
 pub mod challenge;
 pub mod choices;
+pub mod effects;
 pub mod limit;
 mod max_open;
 pub mod ports;
 pub mod protocols;
 pub mod rate;
 pub mod requests;
+pub mod settings;
 
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
-use ipnet::IpNet;
 use limiter_common::{
     http::{MAX_HEADERS, MAX_PATTERNS},
     meter::Meter,
 };
 
+pub use self::settings::Rule;
 use self::{
     challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure},
@@ -24,90 +26,64 @@ use self::{
     ports::Ports,
     protocols::{Protocol, Protocols},
     requests::{Requests, header_name},
+    settings::Combined,
 };
 use super::{
     error::ConfigError,
-    keys::{self, Key},
     prefixes::{Addresses, Reader, holds},
+    setting::Setting,
     source::section::{Item, Section},
-    values::{self, Parsed, choice},
+    values::{Parsed, choice},
 };
 
 const LONGEST_NAME: usize = 64;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rule {
-    pub name: String,
-    pub ports: Ports,
-    pub protocols: Protocols,
-    /// `None` is every address.
-    pub to: Option<Vec<IpNet>>,
-    pub from: Option<Addresses>,
-    pub except: Addresses,
-    pub key: KeyBy,
-    pub ipv4_prefix: u8,
-    pub ipv6_prefix: u8,
-    /// It has one of these two, or both.
-    pub limit: Option<Limit>,
-    pub max_open: Option<u32>,
-    /// For a rule that counts requests.
-    pub requests: Option<Requests>,
-    pub action: Action,
-    pub penalty: Option<Duration>,
-    pub new_keys: Option<Limit>,
-    pub challenge: Option<Challenge>,
-    pub dry_run: bool,
-    /// What the rule does while Redis is out of reach, if the fleet shares its buckets.
-    pub shared: Option<OnRedisFailure>,
-}
-
 impl Rule {
     /// The name is empty if the section gives none.
     pub(super) fn parse(section: &Section, reader: &mut Reader) -> Result<Self, ConfigError> {
-        let ports = section.many(keys::PORT, Ports::parse_range)?;
+        let ports = section.many(settings::PORT, Ports::parse_range)?;
         if ports.is_empty() {
-            return Err(section.error(keys::PORT, "a rule needs the port to protect, such as 8080"));
+            return Err(
+                section.error(settings::PORT, "a rule needs the port to protect, such as 8080")
+            );
         }
-        let (key, header) = section.one(keys::KEY, key_by)?.unwrap_or((KeyBy::Source, None));
+        let (key, header) = section.value(settings::KEY, key_by)?;
         let max_open = max_open::parse(section, &key)?;
         let limit = Limit::parse(section)?;
         let unit = limit.map_or(Unit::Connections, |limit| limit.unit);
-        let action = section.one(keys::ACTION, choice)?.unwrap_or(Action::Drop);
+        let action = section.value(settings::ACTION, choice)?;
         let requests = Requests::parse(section, unit, &action, header)?;
-        let new_keys = section.one(keys::NEW_KEY_RATE, Limit::of_packets)?;
+        let new_keys = section.one(settings::NEW_KEY_RATE, Limit::of_packets)?;
         if new_keys.is_some() && key == KeyBy::All {
-            return Err(
-                section.error(keys::NEW_KEY_RATE, "a rule with one bucket for all has no new keys")
-            );
+            return Err(section
+                .error(settings::NEW_KEY_RATE, "a rule with one bucket for all has no new keys"));
         }
         let protocols = Protocols::parse(section, unit)?;
         if action == Action::Truncate && !protocols.contains(Protocol::Udp) {
             return Err(section.error(
-                keys::ACTION,
+                settings::ACTION,
                 format!("only DNS over UDP can be truncated, and this rule is for {protocols}"),
             ));
         }
-        let prefix = |key, most| section.one(key, |text| prefix_length(text, most));
-        Ok(Self {
-            name: section.one(keys::NAME, name)?.unwrap_or_default(),
+        let combined = Combined {
+            name: section.one(settings::NAME, name)?.unwrap_or_default(),
             ports: Ports::new(ports),
             protocols,
-            to: narrowing(section, keys::TO)?.map(|items| reader.prefixes(items)).transpose()?,
+            to: narrowing(section, settings::TO)?
+                .map(|items| reader.prefixes(items))
+                .transpose()?,
             from: from(section, &key, reader)?,
-            except: reader.addresses(section.items(keys::EXCEPT))?,
+            except: reader.addresses(section.items(settings::EXCEPT))?,
             key,
-            ipv4_prefix: prefix(keys::IPV4_PREFIX, 32)?.unwrap_or(32),
-            ipv6_prefix: prefix(keys::IPV6_PREFIX, 128)?.unwrap_or(64),
             limit,
             max_open,
             requests,
             action,
-            penalty: section.one(keys::PENALTY, values::duration)?,
             new_keys,
             challenge: Challenge::parse(section, unit)?,
-            dry_run: section.switch(keys::DRY_RUN)?,
             shared: shared(section)?,
-        })
+        };
+        combined.into_rule(section)
     }
 
     pub fn unit(&self) -> Unit {
@@ -171,22 +147,24 @@ fn key_by(text: &str) -> Parsed<(KeyBy, Option<String>)> {
 }
 
 fn shared(section: &Section) -> Result<Option<OnRedisFailure>, ConfigError> {
-    let on_failure = section.one(keys::ON_REDIS_FAILURE, choice)?;
-    if on_failure.is_some() && !section.has(keys::CLUSTER) {
-        return Err(section.error(keys::ON_REDIS_FAILURE, "only a cluster rule uses Redis"));
+    let on_failure = section.value(settings::ON_REDIS_FAILURE, choice)?;
+    if section.has(settings::ON_REDIS_FAILURE) && !section.has(settings::CLUSTER) {
+        return Err(section.error(settings::ON_REDIS_FAILURE, "only a cluster rule uses Redis"));
     }
-    Ok(section.switch(keys::CLUSTER)?.then(|| on_failure.unwrap_or(OnRedisFailure::Local)))
+    Ok(section.switch(settings::CLUSTER)?.then_some(on_failure))
 }
 
-/// The items of a key that narrows a rule, if it is there.
-fn narrowing<'a>(section: &'a Section, key: &Key) -> Result<Option<&'a [Item]>, ConfigError> {
-    let items = section.items(key);
-    if section.has(key) && items.iter().all(|item| item.parts().next().is_none()) {
-        return Err(
-            section.error(key, "an empty list would match nothing; leave the key out to match all")
-        );
+/// The items of a setting that narrows a rule, if it is there.
+fn narrowing<'a>(
+    section: &'a Section,
+    setting: &Setting,
+) -> Result<Option<&'a [Item]>, ConfigError> {
+    let items = section.items(setting);
+    if section.has(setting) && items.iter().all(|item| item.parts().next().is_none()) {
+        return Err(section
+            .error(setting, "an empty list would match nothing; leave the key out to match all"));
     }
-    Ok(section.has(key).then_some(items))
+    Ok(section.has(setting).then_some(items))
 }
 
 fn from(
@@ -194,7 +172,8 @@ fn from(
     key: &KeyBy,
     reader: &mut Reader,
 ) -> Result<Option<Addresses>, ConfigError> {
-    let from = narrowing(section, keys::FROM)?.map(|items| reader.addresses(items)).transpose()?;
+    let from =
+        narrowing(section, settings::FROM)?.map(|items| reader.addresses(items)).transpose()?;
     if *key != KeyBy::Group {
         return Ok(from);
     }
@@ -203,7 +182,7 @@ fn from(
     match from.unwrap_or_else(every_group) {
         from if from.prefixes.is_empty() && !from.groups.is_empty() => Ok(Some(from)),
         _ => Err(section.error(
-            keys::KEY,
+            settings::KEY,
             "a bucket for each group needs [groups], and only their names in from",
         )),
     }
@@ -224,8 +203,4 @@ pub(super) fn excess(rules: &[Rule]) -> Option<String> {
 pub(super) fn name(text: &str) -> Parsed<String> {
     let fits = (1..=LONGEST_NAME).contains(&text.chars().count());
     fits.then(|| text.to_owned()).ok_or(format!("a name has from 1 to {LONGEST_NAME} characters"))
-}
-
-fn prefix_length(text: &str, most: u64) -> Parsed<u8> {
-    values::whole_number(text.trim_start_matches('/'), 0..=most)
 }

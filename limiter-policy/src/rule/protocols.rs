@@ -9,10 +9,9 @@ use std::fmt::{self, Display};
 
 use strum::{VariantArray, VariantNames};
 
-use super::limit::Unit;
+use super::{limit::Unit, settings};
 use crate::{
     error::ConfigError,
-    keys,
     source::section::Section,
     text::listed,
     values::{Parsed, not_a_choice},
@@ -72,15 +71,14 @@ impl Protocols {
         if counted.0 == 0 {
             let able = Self::of(Protocol::all().filter(|protocol| protocol.has(unit)));
             let cause = format!("only {able} has {unit}; count packets for {named}");
-            return Err(section.error(keys::PROTO, cause));
+            return Err(section.error(settings::PROTO, cause));
         }
         Ok(counted)
     }
 
     /// The protocols that `proto` names, whatever the rule counts.
     pub(super) fn named_in(section: &Section) -> Result<Self, ConfigError> {
-        let named = section.one(keys::PROTO, Self::from_text)?;
-        Ok(named.unwrap_or_else(|| Self::from_text(BOTH).expect("it is a choice")))
+        section.value(settings::PROTO, Self::from_text)
     }
 
     fn from_text(text: &str) -> Parsed<Self> {

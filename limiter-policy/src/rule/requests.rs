@@ -3,10 +3,10 @@
 use http::{StatusCode, header::HeaderName};
 use limiter_common::http::{HTTP2_OPENING, LONGEST_BODY, LONGEST_METHOD, LONGEST_PATH};
 
-use super::{choices::Action, limit::Unit};
+use super::{choices::Action, limit::Unit, settings};
 use crate::{
     error::ConfigError,
-    keys::{self, Key},
+    setting::Setting,
     source::section::Section,
     text::quoted,
     values::{Parsed, whole_number},
@@ -32,31 +32,37 @@ impl Requests {
         header: Option<String>,
     ) -> Result<Option<Self>, ConfigError> {
         let responds = *action == Action::Respond;
-        let given = |keys: [&'static Key; 2]| keys.into_iter().find(|key| section.has(key));
-        if let Some(key) = given([keys::HTTP_STATUS, keys::HTTP_BODY]).filter(|_| !responds) {
-            return Err(section.error(key, "this needs action = \"respond\""));
+        let given =
+            |pair: [&'static Setting; 2]| pair.into_iter().find(|setting| section.has(setting));
+        if let Some(setting) =
+            given([settings::HTTP_STATUS, settings::HTTP_BODY]).filter(|_| !responds)
+        {
+            return Err(section.error(setting, "this needs action = \"respond\""));
         }
         if unit != Unit::Requests {
-            let misplaced = given([keys::METHOD, keys::PATH])
-                .or(header.as_ref().map(|_| keys::KEY))
-                .or(responds.then_some(keys::ACTION));
-            return misplaced
-                .map_or(Ok(None), |key| Err(section.error(key, "this needs unit = \"requests\"")));
+            let misplaced = given([settings::METHOD, settings::PATH])
+                .or(header.as_ref().map(|_| settings::KEY))
+                .or(responds.then_some(settings::ACTION));
+            return misplaced.map_or(Ok(None), |setting| {
+                Err(section.error(setting, "this needs unit = \"requests\""))
+            });
         }
-        if header.is_some() && !section.has(keys::FROM) {
+        if header.is_some() && !section.has(settings::FROM) {
             return Err(section.error(
-                keys::KEY,
+                settings::KEY,
                 "anyone can write a header, so name the proxies to believe in from",
             ));
         }
-        let narrowed = |key, parse: fn(&str) -> Parsed<String>| match section.many(key, parse)? {
-            none if none.is_empty() && section.has(key) => Err(section
-                .error(key, "an empty list would match nothing; leave the key out to match all")),
-            some => Ok(some),
-        };
-        let status =
-            section.one(keys::HTTP_STATUS, status)?.unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-        let body = match section.items(keys::HTTP_BODY).first() {
+        let narrowed =
+            |setting, parse: fn(&str) -> Parsed<String>| match section.many(setting, parse)? {
+                none if none.is_empty() && section.has(setting) => Err(section.error(
+                    setting,
+                    "an empty list would match nothing; leave the key out to match all",
+                )),
+                some => Ok(some),
+            };
+        let status = section.value(settings::HTTP_STATUS, status)?;
+        let body = match section.items(settings::HTTP_BODY).first() {
             Some(item) if item.text.len() > LONGEST_BODY => {
                 return Err(item.error(format!(
                     "it has {} bytes, and the most is {LONGEST_BODY}",
@@ -66,7 +72,8 @@ impl Requests {
             Some(item) => item.text.clone(),
             None => reason(status).to_owned(),
         };
-        let (methods, paths) = (narrowed(keys::METHOD, method)?, narrowed(keys::PATH, path)?);
+        let (methods, paths) =
+            (narrowed(settings::METHOD, method)?, narrowed(settings::PATH, path)?);
         Ok(Some(Self { methods, paths, header, status, body }))
     }
 

@@ -9,9 +9,11 @@ use toml::{
 
 use super::section::{Item, Section};
 use crate::{
+    agent::settings::OF_AGENT,
     compression::{self, Compression},
     error::ConfigError,
-    keys::{self, Arity, Key},
+    rule::settings::OF_RULE,
+    setting::{Arity, Setting},
     text::{Printable, nearest, quoted},
 };
 
@@ -104,7 +106,7 @@ impl Source {
                 }
                 (GROUPS, DeValue::Table(groups)) => document.groups = self.groups(groups)?,
                 (GROUPS, _) => return Err(misshapen("write groups under a line [groups]")),
-                _ => self.add(&mut document.agent, keys::OF_AGENT, name, value)?,
+                _ => self.add(&mut document.agent, OF_AGENT, name, value)?,
             }
         }
         Ok(document)
@@ -112,9 +114,7 @@ impl Source {
 
     fn rule(&self, table: &DeTable, offset: usize) -> Result<Section, ConfigError> {
         let mut rule = Section { place: Some(self.place(offset)), ..Section::default() };
-        table
-            .iter()
-            .try_for_each(|(name, value)| self.add(&mut rule, keys::OF_RULE, name, value))?;
+        table.iter().try_for_each(|(name, value)| self.add(&mut rule, OF_RULE, name, value))?;
         Ok(rule)
     }
 
@@ -132,23 +132,23 @@ impl Source {
     fn add(
         &self,
         section: &mut Section,
-        known: &[&'static Key],
+        known: &[&'static Setting],
         name: &Spanned<impl AsRef<str>>,
         value: &Spanned<DeValue>,
     ) -> Result<(), ConfigError> {
         let (place, name) = (self.place(name.span().start), name.get_ref().as_ref());
-        let Some(key) = known.iter().find(|key| key.name == name) else {
-            return Err(ConfigError::at(place, unknown_key(name, known)));
+        let Some(setting) = known.iter().find(|setting| setting.name == name) else {
+            return Err(ConfigError::at(place, unknown_setting(name, known)));
         };
         let mut items = self.items(name, value)?;
-        if key.arity != Arity::Many && items.len() != 1 {
+        if setting.arity != Arity::Many && items.len() != 1 {
             return Err(ConfigError::at(place, format!("{name} takes one value, not a list")));
         }
         if items.is_empty() {
             // So that a complaint about the empty list has its line.
             items.push(self.item(name, "", value.span().start));
         }
-        section.items.insert(key.name, items);
+        section.items.insert(setting.name, items);
         Ok(())
     }
 
@@ -179,15 +179,15 @@ fn one_or_many<'a, 'text>(value: &'a Spanned<DeValue<'text>>) -> &'a [Spanned<De
     }
 }
 
-fn unknown_key(name: &str, known: &[&Key]) -> String {
-    let is_in = |keys: &[&Key]| keys.iter().any(|key| key.name == name);
-    if is_in(keys::OF_AGENT) {
+fn unknown_setting(name: &str, known: &[&Setting]) -> String {
+    let is_in = |settings: &[&Setting]| settings.iter().any(|setting| setting.name == name);
+    if is_in(OF_AGENT) {
         return format!("{name} is not a rule's key; move it to the top of the file");
     }
-    if is_in(keys::OF_RULE) {
+    if is_in(OF_RULE) {
         return format!("{name} is a rule's key; put it under a line [[rule]]");
     }
-    let names = known.iter().map(|key| key.name);
+    let names = known.iter().map(|setting| setting.name);
     match nearest(name, names.clone().chain([RULE, GROUPS])) {
         Some(meant) => format!("unknown key {}; did you mean {meant}?", quoted(name)),
         None => format!(

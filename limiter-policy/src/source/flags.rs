@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
 
 use super::section::{Item, Section};
-use crate::keys::{self, Arity, Key};
+use crate::{
+    agent::settings::OF_AGENT,
+    rule::settings::OF_RULE,
+    setting::{Arity, Setting},
+};
 
 const CONFIG: &str = "config";
 
@@ -16,28 +20,30 @@ pub struct Flags {
     pub(crate) rule: Section,
 }
 
-fn argument(key: &Key, heading: &'static str) -> Arg {
-    let argument = Arg::new(key.name).long(key.flag()).help(key.help).help_heading(heading);
+fn argument(setting: &Setting, heading: &'static str) -> Arg {
+    let argument =
+        Arg::new(setting.name).long(setting.flag()).help(setting.help()).help_heading(heading);
     let with_value =
-        |argument: Arg| argument.value_name(key.placeholder).allow_negative_numbers(true);
-    match key.arity {
+        |argument: Arg| argument.value_name(setting.placeholder).allow_negative_numbers(true);
+    match setting.arity {
         Arity::Switch => argument.action(ArgAction::SetTrue),
         Arity::One => with_value(argument),
         Arity::Many => with_value(argument).action(ArgAction::Append),
     }
 }
 
-fn section(keys: &[&Key], matches: &ArgMatches) -> Section {
-    let given =
-        keys.iter().filter(|key| matches.value_source(key.name) == Some(ValueSource::CommandLine));
-    let items = given.map(|key| {
-        let texts = matches.get_raw(key.name).into_iter().flatten();
+fn section(settings: &[&Setting], matches: &ArgMatches) -> Section {
+    let given = settings
+        .iter()
+        .filter(|setting| matches.value_source(setting.name) == Some(ValueSource::CommandLine));
+    let items = given.map(|setting| {
+        let texts = matches.get_raw(setting.name).into_iter().flatten();
         let items = texts.map(|text| Item {
             text: text.to_string_lossy().into_owned(),
-            place: format!("--{}", key.flag()),
+            place: format!("--{}", setting.flag()),
             file: None,
         });
-        (key.name, items.collect())
+        (setting.name, items.collect())
     });
     Section { place: None, items: items.collect() }
 }
@@ -50,8 +56,8 @@ impl Args for Flags {
             .value_parser(clap::value_parser!(PathBuf));
         command
             .arg(config.help("A TOML file with any number of rules; the agent's flags override it"))
-            .args(keys::OF_RULE.iter().map(|key| argument(key, "The rule")))
-            .args(keys::OF_AGENT.iter().map(|key| argument(key, "The agent")))
+            .args(OF_RULE.iter().map(|setting| argument(setting, "The rule")))
+            .args(OF_AGENT.iter().map(|setting| argument(setting, "The agent")))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -63,8 +69,8 @@ impl FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
             config: matches.get_one(CONFIG).cloned(),
-            agent: section(keys::OF_AGENT, matches),
-            rule: section(keys::OF_RULE, matches),
+            agent: section(OF_AGENT, matches),
+            rule: section(OF_RULE, matches),
         })
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     error::ConfigError,
-    keys::Key,
+    setting::Setting,
     values::{self, Parsed},
 };
 
@@ -47,30 +47,44 @@ pub struct Section {
 }
 
 impl Section {
-    pub fn has(&self, key: &Key) -> bool {
-        self.items.contains_key(key.name)
+    pub fn has(&self, setting: &Setting) -> bool {
+        self.items.contains_key(setting.name)
     }
 
-    pub fn items(&self, key: &Key) -> &[Item] {
-        self.items.get(key.name).map_or(&[], Vec::as_slice)
+    pub fn items(&self, setting: &Setting) -> &[Item] {
+        self.items.get(setting.name).map_or(&[], Vec::as_slice)
     }
 
+    /// For a setting that is declared with a default.
+    pub fn value<T>(
+        &self,
+        setting: &Setting,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<T, ConfigError> {
+        match (self.one(setting, &parse)?, setting.default) {
+            (Some(value), _) => Ok(value),
+            (None, Some(default)) => parse(default).map_err(|cause| self.error(setting, cause)),
+            (None, None) => Err(self.error(setting, "this needs a value")),
+        }
+    }
+
+    /// `None` if the setting is left out.
     pub fn one<T>(
         &self,
-        key: &Key,
+        setting: &Setting,
         parse: impl Fn(&str) -> Parsed<T>,
     ) -> Result<Option<T>, ConfigError> {
-        let item = self.items(key).first();
+        let item = self.items(setting).first();
         item.map(|item| parse(item.text.trim()).map_err(|cause| item.error(cause))).transpose()
     }
 
     pub fn many<T>(
         &self,
-        key: &Key,
+        setting: &Setting,
         mut parse: impl FnMut(&str) -> Parsed<T>,
     ) -> Result<Vec<T>, ConfigError> {
         let mut parsed = Vec::new();
-        for item in self.items(key) {
+        for item in self.items(setting) {
             for text in item.parts() {
                 parsed.push(parse(text).map_err(|cause| item.error(cause))?);
             }
@@ -78,23 +92,23 @@ impl Section {
         Ok(parsed)
     }
 
-    pub fn path(&self, key: &Key) -> Result<Option<PathBuf>, ConfigError> {
-        match self.items(key).first() {
+    pub fn path(&self, setting: &Setting) -> Result<Option<PathBuf>, ConfigError> {
+        match self.items(setting).first() {
             Some(item) if item.text.is_empty() => Err(item.error("the path is empty")),
             item => Ok(item.map(|item| item.resolve(&item.text))),
         }
     }
 
-    pub fn switch(&self, key: &Key) -> Result<bool, ConfigError> {
-        Ok(self.one(key, values::switch)?.unwrap_or(false))
+    pub fn switch(&self, setting: &Setting) -> Result<bool, ConfigError> {
+        Ok(self.one(setting, values::switch)?.unwrap_or(false))
     }
 
-    /// An error about `key`, at the best place known.
-    pub fn error(&self, key: &Key, cause: impl Display) -> ConfigError {
-        match (self.items(key).first(), &self.place) {
+    /// An error about `setting`, at the best place known.
+    pub fn error(&self, setting: &Setting, cause: impl Display) -> ConfigError {
+        match (self.items(setting).first(), &self.place) {
             (Some(item), _) => item.error(cause),
-            (None, Some(place)) => ConfigError::at(format!("{place}: {}", key.name), cause),
-            (None, None) => ConfigError::at(format!("--{}", key.flag()), cause),
+            (None, Some(place)) => ConfigError::at(format!("{place}: {}", setting.name), cause),
+            (None, None) => ConfigError::at(format!("--{}", setting.flag()), cause),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! From a policy to the contents of its read-only maps. A new key of a rule arrives in [`rules`].
+//! From a policy to the contents of its read-only maps. A new setting of a rule arrives in [`rules`].
 
 mod cache;
 pub mod conn_limit;

@@ -78,7 +78,8 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
             },
             max_open: rule.max_open.unwrap_or(0),
             cap_id: rule.max_open.map(|_| cap_id(policy, rule)).unwrap_or_default(),
-            ..Zeroable::zeroed()
+            // Every field is named, so that a new one fails to compile until it is set here.
+            padding: Zeroable::zeroed(),
         };
     }
     slots
@@ -119,6 +120,9 @@ pub fn cap_id(policy: &Policy, rule: &Rule) -> RuleId {
             .map(|&group| (group, &policy.groups[group].name, &policy.groups[group].prefixes));
         (addresses.map(|addresses| &addresses.prefixes), Vec::from_iter(groups)).hash(&mut hasher);
     }
+    // Empty filters are left out, so that a new kind of filter changes no id in a pin.
+    let filters = rule.effects().filters.into_iter().enumerate();
+    filters.filter(|(_, values)| !values.is_empty()).for_each(|filter| filter.hash(&mut hasher));
     RuleId((hasher.finish() >> 32) as u32)
 }
 

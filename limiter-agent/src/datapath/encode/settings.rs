@@ -99,7 +99,20 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         answers: policy.answers(),
         shares: common.shares && policy.rules.iter().any(|rule| rule.shared.is_some()),
         replies: policy.replies.meter,
-        ..*common
+        // Every field is named, so that a new one fails to compile until it is set here.
+        seeds: common.seeds,
+        jiffy: common.jiffy,
+        cache_ways: common.cache_ways,
+        probation_sets: common.probation_sets,
+        max_keys: common.max_keys,
+        simulated: common.simulated,
+        diagnostics: common.diagnostics,
+        migrating: common.migrating,
+        splices: common.splices,
+        padding: common.padding,
+        orphan_fragments: common.orphan_fragments,
+        exempt_icmp: common.exempt_icmp,
+        all_exempt_icmp: common.all_exempt_icmp,
     }
 }
 

@@ -1,5 +1,7 @@
 //! The settings that are about the agent and not about packets.
 
+pub mod settings;
+
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
@@ -9,7 +11,6 @@ use strum::{Display, EnumString, VariantNames};
 
 use super::{
     error::ConfigError,
-    keys,
     redis_url::RedisUrl,
     rule::rate::Amount,
     source::section::Section,
@@ -80,7 +81,7 @@ pub struct AgentSettings {
 }
 
 impl AgentSettings {
-    /// The name of a key that `other` sets differently, and that no reload can change.
+    /// The name of a setting that `other` sets differently, and that no reload can change.
     pub fn first_difference(&self, other: &Self) -> Option<&'static str> {
         let Self {
             interfaces: _,
@@ -96,25 +97,25 @@ impl AgentSettings {
             redis_prefix,
         } = other;
         let comparisons = [
-            (keys::MODE, self.mode == *mode),
-            (keys::MAX_KEYS, self.max_keys == *max_keys),
-            (keys::METRICS, self.metrics == *metrics),
-            (keys::CONTROL, self.control == *control),
-            (keys::STATE_DIR, self.state_dir == *state_dir),
-            (keys::EVENTS, self.events == *events),
-            (keys::PIN, self.pin == *pin),
-            (keys::REDIS, self.redis == *redis),
-            (keys::REDIS_PREFIX, self.redis_prefix == *redis_prefix),
+            (settings::MODE, self.mode == *mode),
+            (settings::MAX_KEYS, self.max_keys == *max_keys),
+            (settings::METRICS, self.metrics == *metrics),
+            (settings::CONTROL, self.control == *control),
+            (settings::STATE_DIR, self.state_dir == *state_dir),
+            (settings::EVENTS, self.events == *events),
+            (settings::PIN, self.pin == *pin),
+            (settings::REDIS, self.redis == *redis),
+            (settings::REDIS_PREFIX, self.redis_prefix == *redis_prefix),
         ];
-        comparisons.into_iter().find(|(_, same)| !same).map(|(key, _)| key.name)
+        comparisons.into_iter().find(|(_, same)| !same).map(|(setting, _)| setting.name)
     }
 
     pub(super) fn parse(section: &Section) -> Result<Self, ConfigError> {
-        let mut interfaces = section.many(keys::IFACE, |name| Ok(name.to_owned()))?;
+        let mut interfaces = section.many(settings::IFACE, |name| Ok(name.to_owned()))?;
         interfaces.sort();
         interfaces.dedup();
-        let max_keys = section.one(keys::MAX_KEYS, |text| whole_number(text, 1..=MOST_KEYS))?;
-        let metrics = match section.one(keys::METRICS, metrics)? {
+        let max_keys = section.one(settings::MAX_KEYS, |text| whole_number(text, 1..=MOST_KEYS))?;
+        let metrics = match section.one(settings::METRICS, metrics)? {
             Some(None) => None,
             chosen => {
                 Some(Place::new(chosen.flatten(), (Ipv4Addr::LOCALHOST, DEFAULT_METRICS_PORT)))
@@ -122,17 +123,17 @@ impl AgentSettings {
         };
         Ok(Self {
             interfaces,
-            wait_for_iface: section.switch(keys::WAIT_FOR_IFACE)?,
-            mode: section.one(keys::MODE, choice)?.unwrap_or(Mode::Auto),
+            wait_for_iface: section.switch(settings::WAIT_FOR_IFACE)?,
+            mode: section.one(settings::MODE, choice)?.unwrap_or(Mode::Auto),
             max_keys: max_keys.unwrap_or(DEFAULT_MAX_KEYS),
             metrics,
-            control: Place::new(section.path(keys::CONTROL)?, DEFAULT_CONTROL),
-            state_dir: Place::new(section.path(keys::STATE_DIR)?, DEFAULT_STATE_DIR),
-            events: section.one(keys::EVENTS, events)?.unwrap_or(Some(DEFAULT_EVENTS)),
-            pin: section.path(keys::PIN)?,
-            redis: section.one(keys::REDIS, RedisUrl::parse)?,
+            control: Place::new(section.path(settings::CONTROL)?, DEFAULT_CONTROL),
+            state_dir: Place::new(section.path(settings::STATE_DIR)?, DEFAULT_STATE_DIR),
+            events: section.one(settings::EVENTS, events)?.unwrap_or(Some(DEFAULT_EVENTS)),
+            pin: section.path(settings::PIN)?,
+            redis: section.one(settings::REDIS, RedisUrl::parse)?,
             redis_prefix: section
-                .one(keys::REDIS_PREFIX, redis_prefix)?
+                .one(settings::REDIS_PREFIX, redis_prefix)?
                 .unwrap_or_else(|| DEFAULT_REDIS_PREFIX.to_owned()),
         })
     }
