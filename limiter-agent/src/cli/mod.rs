@@ -26,7 +26,10 @@ use std::{
 use clap::{CommandFactory, Parser, Subcommand};
 use limiter_policy::{ConfigError, Flags};
 
-use crate::host::logging::{self, Outlet};
+use crate::{
+    daemon::{self, Supervisor},
+    host::logging::{self, Outlet},
+};
 
 /// Limits the rate of incoming traffic at the network card.
 #[derive(Parser)]
@@ -72,9 +75,9 @@ enum Command {
 }
 
 impl Cli {
-    fn run(self) -> anyhow::Result<()> {
+    fn run(self, supervisor: &Supervisor) -> anyhow::Result<()> {
         match self.command {
-            None => crate::daemon::run(self.flags),
+            None => daemon::run(self.flags, supervisor),
             Some(Command::Check(check)) => check.run(),
             Some(Command::Detach(detach)) => detach.run(),
             Some(Command::Doctor(doctor)) => doctor.run(),
@@ -98,8 +101,14 @@ pub fn main() -> ExitCode {
             .map(|word| limiter_policy::text::before_password(&word.to_string_lossy()).to_owned());
         Cli::try_parse_from(public).err().unwrap_or(error).exit()
     });
+    let supervisor = Supervisor::default();
     // A command may wait for its reader, and the agent may not.
-    let outlet = cli.command.is_none().then(|| Outlet::to(io::stderr()).ok()).flatten();
+    let outlet = cli
+        .command
+        .is_none()
+        .then(|| daemon::start_output(&supervisor, io::stderr()).ok())
+        .flatten();
+    outlet.iter().for_each(Outlet::report_panics);
     let stderr = || -> Box<dyn Write + Send> {
         match outlet.clone() {
             Some(outlet) => Box::new(outlet),
@@ -107,7 +116,7 @@ pub fn main() -> ExitCode {
         }
     };
     logging::start(stderr());
-    let status = match cli.run() {
+    let status = match cli.run(&supervisor) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever was reading the output has what it wanted.
         Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,

@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::output::Output;
 use crate::{
     daemon::control::{
-        Client, Request, UNKNOWN,
+        Client, Request,
         reports::{Done, Explanation, Status},
     },
     diagnose::audit::Session,
@@ -55,16 +55,6 @@ impl Common {
     fn show<T: DeserializeOwned + Display + Serialize>(self, request: Request) -> Result<()> {
         self.output.print(&self.client.ask::<T>(&request)?)
     }
-
-    fn reload(self, forces: bool) -> Result<()> {
-        match self.client.ask::<Done>(&Request::ReloadFrom { session: Session::own(), forces }) {
-            // The agent is from before an upgrade.
-            Err(error) if error.to_string().starts_with(UNKNOWN) => {
-                self.show::<Done>(Request::Reload)
-            }
-            done => self.output.print(&done?),
-        }
-    }
 }
 
 impl Remote {
@@ -73,7 +63,9 @@ impl Remote {
             Self::Status(common) => common.show::<Status>(Request::Status),
             Self::Explain(of) => of.common.show::<Explanation>(Request::Explain(of.address)),
             Self::Refill(of) => of.common.show::<Done>(Request::Refill(of.address)),
-            Self::Reload { force, common } => common.reload(force),
+            Self::Reload { force, common } => {
+                common.show::<Done>(Request::Reload { session: Session::own(), forces: force })
+            }
         }
     }
 }

@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    datapath::{Census, Counters, Current, Links, Stats, failure_name},
+    datapath::{Counters, Current, Links, Stats, failure_name},
     diagnose::{
         audit::{Auditor, Host},
         doctor,
     },
     features::{
-        conn_limit::Caps,
+        challenge::SpliceTotals,
+        conn_limit::ConnLimits,
         events::Log,
         fleet::{Fleet, Health},
     },
@@ -38,15 +39,14 @@ pub struct Monitor {
     pub counters: Counters,
     pub current: Current,
     pub links: Links,
-    pub caps: Arc<Caps>,
+    pub conn_limits: Arc<ConnLimits>,
     pub events: Log,
     pub fleet: Option<Fleet>,
     pub max_keys: u32,
     pub reload_ok: Arc<AtomicBool>,
     /// Delayed packets that the kernel would not take back.
     pub held_lost: Arc<AtomicU64>,
-    /// Of the spliced connections, with its failures since the start.
-    pub census: Arc<Mutex<Census>>,
+    pub splices: SpliceTotals,
     /// Names and patterns that are wanted, and are not protected.
     pub awaited: Arc<Mutex<Vec<InterfaceStatus>>>,
     pub auditor: Arc<Auditor>,
@@ -103,19 +103,6 @@ impl Monitor {
         self.fleet.as_ref().map(Fleet::health)
     }
 
-    pub fn census(&self) -> Census {
-        *self.census.lock()
-    }
-
-    /// Returns the totals.
-    pub fn add_census(&self, latest: Census) -> Census {
-        let mut total = self.census.lock();
-        total.open = latest.open;
-        total.unanswered += latest.unanswered;
-        total.not_rewritten += latest.not_rewritten;
-        *total
-    }
-
     /// What the kernel and the agent could not do, by cause.
     pub fn failures(&self, stats: &Stats) -> Vec<(&'static str, u64)> {
         let kernel = Failure::ALL.map(|failure| (failure_name(failure), stats.failures(failure)));
@@ -125,8 +112,8 @@ impl Monitor {
             ("not_learned", self.redis().map_or(0, |redis| redis.not_learned)),
             ("log_lost", logging::lost()),
             ("event_lost", self.events.lost()),
-            ("splice_unanswered", self.census().unanswered),
-            ("splice_rewrite", self.census().not_rewritten),
+            ("splice_unanswered", self.splices.get().unanswered),
+            ("splice_rewrite", self.splices.get().not_rewritten),
         ];
         kernel.into_iter().chain(agent).collect()
     }

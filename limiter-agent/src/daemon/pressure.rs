@@ -1,26 +1,26 @@
 //! Keeping room in the table of buckets, and saying when any table has too little.
 
-use std::time::{Duration, Instant};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use anyhow::Result;
 use limiter_common::counters::Failure;
-use tokio::{task::spawn_blocking, time::sleep};
+use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use crate::{
     daemon::monitor::Monitor,
     datapath::{SWEEP_EVERY, Sweeper},
+    features::pacing::{EPISODE_GAP, Episodes},
+    host::panics::blocking,
 };
 
-/// Pressure that comes back after this long is logged again.
-const EPISODE_GAP: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(500);
 
-pub async fn relieve(mut sweeper: Sweeper) {
+pub async fn relieve(sweeper: Arc<Mutex<Sweeper>>) -> Result<Infallible> {
     loop {
         sleep(SWEEP_EVERY.into()).await;
-        let sweeping = spawn_blocking(move || (sweeper.sweep(), sweeper));
-        let Ok((outcome, back)) = sweeping.await else { return };
-        sweeper = back;
-        if let Err(error) = outcome {
+        let sweeper = sweeper.clone();
+        if let Err(error) = blocking(move || sweeper.lock().sweep()).await {
             log::error!(
                 "cannot make room in the table of buckets, so new keys may be forgotten early; if this goes on, restart the agent: {error:#}"
             );
@@ -29,25 +29,7 @@ pub async fn relieve(mut sweeper: Sweeper) {
     }
 }
 
-/// Between the rounds of a task that is due every second, so that it takes at most a tenth of a CPU.
-pub fn rest_after(work: Duration) -> Duration {
-    Duration::from_secs(1).max(work * 9)
-}
-
-#[derive(Default)]
-pub struct Episodes {
-    count: u64,
-    last_rose: Option<Instant>,
-}
-
-impl Episodes {
-    pub fn one_begins(&mut self, count: u64) -> bool {
-        count > std::mem::replace(&mut self.count, count)
-            && self.last_rose.replace(Instant::now()).is_none_or(|at| at.elapsed() > EPISODE_GAP)
-    }
-}
-
-pub async fn warn(monitor: Monitor) {
+pub async fn warn(monitor: Monitor) -> Result<Infallible> {
     let (mut forgetting, mut overflowing) = (Episodes::default(), Episodes::default());
     let (mut unspliced, mut uncounted) = (Episodes::default(), Episodes::default());
     let (max_keys, warn) = (monitor.max_keys, |message| monitor.events.warn("pressure", message));
@@ -77,7 +59,7 @@ pub async fn warn(monitor: Monitor) {
             warn(format!(
                 "the table of {} open connections is full, so max_open leaves new ones out. Raise \
                  max_keys; with a pin, that takes a detach",
-                monitor.caps.capacity().unwrap_or_default()
+                monitor.conn_limits.capacity().unwrap_or_default()
             ));
         }
     }

@@ -1,15 +1,13 @@
 //! The short log line about what is being refused, and the totals at exit.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
+use anyhow::Result;
 use limiter_common::counters::{Failure, List, Verdict};
 use limiter_policy::text::{Printable, counted};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    daemon::monitor::Monitor,
-    datapath::{RuleStats, Stats, failure_name, list_name, verdict_name},
-};
+use crate::datapath::{Counters, RuleStats, Stats, failure_name, list_name, verdict_name};
 
 const QUIET: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(1);
@@ -64,12 +62,12 @@ fn news(stats: &Stats, earlier: &Stats) -> Vec<String> {
     lists.chain(refusing).chain(exceptions).chain(failing).collect()
 }
 
-pub async fn log_refusals(monitor: Monitor) {
+pub async fn log_refusals(counters: Counters) -> Result<Infallible> {
     let (mut earlier, mut since, mut pause) = (Stats::default(), Instant::now(), POLL);
     loop {
         sleep(pause).await;
         pause = QUIET;
-        match monitor.counters.stats() {
+        match counters.stats() {
             Ok(stats) => {
                 match news(&stats, &earlier).as_slice() {
                     [] => pause = POLL,

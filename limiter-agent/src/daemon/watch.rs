@@ -1,14 +1,20 @@
-//! Watching what changes around the agent: the interfaces, the ways that traffic takes, and Redis.
+//! Watching what changes around the agent: the interfaces, and the paths that traffic takes.
 
 use std::{
+    convert::Infallible,
+    future::pending,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-use tokio::{task::spawn_blocking, time::sleep};
+use anyhow::Result;
+use tokio::{sync::Notify, time::sleep};
 
-use crate::daemon::{enforcer::Enforcer, monitor::Monitor};
+use crate::{
+    daemon::{enforcer::Enforcer, monitor::Monitor},
+    datapath::Links,
+    host::panics::{Critical, blocking},
+};
 
 const POLL: Duration = Duration::from_millis(200);
 const AUDIT_EVERY: Duration = Duration::from_secs(2);
@@ -18,17 +24,24 @@ const REST: u32 = 50;
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 const LONGEST_AUDIT_REST: Duration = Duration::from_secs(30);
 
-/// Returns when `detach` has ended enforcement.
-pub async fn keep_attached(monitor: &Monitor, enforcer: &Arc<Mutex<Enforcer>>) {
-    while !monitor.links.were_detached() {
+/// Attaches to interfaces as they appear, until `detach` ends enforcement. It then notifies `detached`.
+/// It fails at its next round after any panic under the enforcer's lock.
+pub async fn keep_attached(
+    links: Links,
+    enforcer: Arc<Critical<Enforcer>>,
+    detached: Arc<Notify>,
+) -> Result<Infallible> {
+    while !links.were_detached() {
         let enforcer = enforcer.clone();
-        let took = spawn_blocking(move || enforcer.lock().repair()).await;
-        sleep((took.expect("repairing does not panic") * REST).clamp(POLL, LONGEST_POLL)).await;
+        let took = blocking(move || enforcer.lock().map(|mut it| it.repair())).await?;
+        sleep((took * REST).clamp(POLL, LONGEST_POLL)).await;
     }
+    detached.notify_one();
+    pending().await
 }
 
-/// Containers often start after the agent.
-pub async fn audit(monitor: Monitor) {
+/// Checks the rules against the host again and again, since containers often start after the agent.
+pub async fn audit(monitor: Monitor) -> Result<Infallible> {
     let mut took = Duration::ZERO;
     loop {
         sleep((took * REST).clamp(AUDIT_EVERY, LONGEST_AUDIT_REST)).await;
@@ -43,23 +56,9 @@ pub async fn audit(monitor: Monitor) {
                 monitor.look_for_misses(&host)
             })
         };
-        if let Ok(Err(error)) = spawn_blocking(look).await {
+        if let Err(error) = blocking(look).await {
             log::debug!("cannot hold the rules against this host: {error:#}");
         }
         took = started.elapsed();
-    }
-}
-
-pub async fn note_redis(monitor: Monitor) {
-    let mut was_up = true;
-    while let Some(redis) = monitor.redis() {
-        match (std::mem::replace(&mut was_up, redis.up), redis.error) {
-            (true, Some(cause)) => {
-                monitor.events.note("redis_down", format!("Redis is down: {cause}"))
-            }
-            (false, None) => monitor.events.note("redis_up", "Redis is up again"),
-            _ => {}
-        }
-        sleep(POLL).await;
     }
 }

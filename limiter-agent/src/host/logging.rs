@@ -1,8 +1,10 @@
 //! Output that cannot hold the agent up. A thread does the writing, and what finds no room is counted.
 
 use std::{
+    backtrace::{Backtrace, BacktraceStatus},
     collections::VecDeque,
     io::{self, Write},
+    panic,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -68,15 +70,9 @@ impl Queue {
 pub struct Outlet(Arc<(Mutex<Queue>, Condvar)>);
 
 impl Outlet {
-    pub fn to(output: impl Write + Send + 'static) -> io::Result<Self> {
-        let outlet = Self::default();
-        let own = outlet.clone();
-        thread::Builder::new().name("output".into()).spawn(move || own.drain(output))?;
-        Ok(outlet)
-    }
-
-    fn drain(&self, mut output: impl Write) {
-        // It may start before the agent sheds its capabilities, and each thread has its own.
+    /// Writes the queued lines. It needs a thread of its own.
+    pub fn drain_to(&self, mut output: impl Write) -> ! {
+        // Capabilities belong to a thread, and this one may start before the agent sheds its own.
         privileges::shed_all();
         let (queue, changed) = &*self.0;
         loop {
@@ -103,6 +99,32 @@ impl Outlet {
         queue.is_stalled = !queue.lines.is_empty();
     }
 
+    /// Sends the text of each panic here. The default hook would wait for ever for a stalled reader.
+    pub fn report_panics(&self) {
+        let (outlet, default_hook) = (self.clone(), panic::take_hook());
+        panic::set_hook(Box::new(move |panic| {
+            // The thread that is panicking may hold the lock itself.
+            let Some(queue) = outlet.0.0.try_lock_for(PATIENCE) else { return default_hook(panic) };
+            let (thread, trace) = (thread::current(), Backtrace::capture());
+            let mut text = format!("thread '{}' {panic}\n", thread.name().unwrap_or_default());
+            if trace.status() == BacktraceStatus::Captured {
+                text += &trace.to_string();
+            }
+            outlet.enqueue(queue, text.as_bytes());
+        }));
+    }
+
+    fn enqueue(&self, mut queue: MutexGuard<'_, Queue>, line: &[u8]) {
+        if queue.bytes > MOST_QUEUED_BYTES {
+            return queue.lose_one();
+        }
+        queue.push(line.to_vec());
+        self.0.1.notify_all();
+        if !queue.is_stalled {
+            self.wait(&mut queue, PATIENCE);
+        }
+    }
+
     /// Gives what is queued a last moment. False if some line is not out.
     pub fn finish(&self) -> bool {
         let mut queue = self.0.0.lock();
@@ -113,16 +135,7 @@ impl Outlet {
 
 impl Write for Outlet {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut queue = self.0.0.lock();
-        if queue.bytes > MOST_QUEUED_BYTES {
-            queue.lose_one();
-            return Ok(line.len());
-        }
-        queue.push(line.to_vec());
-        self.0.1.notify_all();
-        if !queue.is_stalled {
-            self.wait(&mut queue, PATIENCE);
-        }
+        self.enqueue(self.0.0.lock(), line);
         Ok(line.len())
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod lock;
 pub(crate) mod logging;
 pub(crate) mod memory;
 pub(crate) mod netlink;
+pub mod panics;
 pub(crate) mod privileges;
 pub(crate) mod sockets;
 pub(crate) mod systemd;

@@ -1,5 +1,8 @@
 //! Telling systemd how things stand. Without systemd, none of this does anything.
 
+use std::{convert::Infallible, time::Duration};
+
+use anyhow::Result;
 use sd_notify::NotifyState;
 
 pub fn notify(states: &[NotifyState]) {
@@ -13,9 +16,9 @@ pub fn reloading() {
     notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
 }
 
-/// Runs on the thread that serves metrics and commands, so it stops if they do.
-pub async fn feed_watchdog() {
-    let Some(limit) = sd_notify::watchdog_enabled() else { return };
+/// systemd restarts an agent that is silent for `limit`. This runs on the thread that serves metrics
+/// and commands, so it falls silent if that thread hangs.
+pub async fn feed_watchdog(limit: Duration) -> Result<Infallible> {
     loop {
         notify(&[NotifyState::Watchdog]);
         tokio::time::sleep(limit / 3).await;

@@ -5,7 +5,7 @@ use std::{
     fs,
     net::{IpAddr, UdpSocket},
     path::Path,
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
@@ -261,19 +261,19 @@ fn a_failed_adoption_leaves_no_debt_by_its_own_limits() -> Result<()> {
         };
         scene.start(&mut load("1000/s")?, &[0])?;
         let (mut strict, source) = (load("1/day")?, scene.new_source());
-        let (links, scene) = (scene.links.clone(), Mutex::new(scene));
+        let (links, scene) = (scene.links.clone(), parking_lot::Mutex::new(scene));
         let interfaces = links.iter().map(|link| Interface::named(&link.server_iface));
         let interfaces: Vec<_> = interfaces.collect::<Result<_>>()?;
         let placement = Placement { mode: Mode::Native, explain: |_, _, error| error.to_string() };
         // By the swap, the new program is on the other two links.
         let spend_and_fail = |call: &str| {
             call == "LINK_UPDATE"
-                && scene.lock().unwrap().arriving(source, 1, KEPT).is_ok_and(|count| count == 1)
+                && scene.lock().arriving(source, 1, KEPT).is_ok_and(|count| count == 1)
         };
         let start = || strict.rules.start(&mut strict.attachment, &interfaces, placement);
         assert!(with_fault(0, spend_and_fail, start)?.0.is_err());
         drop(strict);
-        assert_eq!(scene.lock().unwrap().arriving(source, 0, KEPT)?, 2);
+        assert_eq!(scene.lock().arriving(source, 0, KEPT)?, 2);
         Ok(())
     })
 }

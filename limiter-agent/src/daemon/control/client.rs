@@ -12,10 +12,11 @@ use clap::Args;
 use limiter_policy::{ConfigError, DEFAULT_CONTROL};
 use serde::de::DeserializeOwned;
 
-use super::protocol::{Reply, Request};
+use super::protocol::{Reply, Request, UNKNOWN};
 
 /// Long enough for a reload of the largest lists.
 const PATIENCE: Duration = Duration::from_secs(60);
+const RESTART: &str = "if the agent was started before an upgrade, restart it";
 
 #[derive(Debug, thiserror::Error)]
 #[error("no agent is running at {}; start one, or name its socket with --control", .0.display())]
@@ -56,9 +57,12 @@ impl Client {
             stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut reply));
         exchange.ok().filter(|&length| length > 0).ok_or_else(|| NoAnswer(self.control.clone()))?;
         match serde_json::from_slice(&reply)
-            .context("the agent's answer is unreadable; is it another version?")?
+            .with_context(|| format!("the agent's answer is unreadable; {RESTART}"))?
         {
             Reply::Done(report) => Ok(report),
+            Reply::Failed(message) if message.starts_with(UNKNOWN) => {
+                Err(anyhow!("{UNKNOWN}; {RESTART}"))
+            }
             Reply::Failed(message) => Err(anyhow!(message)),
             Reply::BadConfiguration(message) => Err(ConfigError::new(message).into()),
         }

@@ -1,6 +1,7 @@
 //! How commands reach the agent: one line of JSON each way over a Unix socket.
 //!
-//! The protocol is private. The reports, which `--json` prints, are public.
+//! The protocol is private, and a command expects an agent of its own version.
+//! The reports, which `--json` prints, are public.
 
 mod answer;
 mod client;
@@ -12,6 +13,6 @@ mod server;
 pub use self::{
     answer::Responder,
     client::{Client, NoAgent, NoAnswer},
-    protocol::{Addition, Page, Ranking, Request, UNKNOWN, Withdrawal},
+    protocol::{Addition, Page, Ranking, Request, Withdrawal},
     server::Socket,
 };

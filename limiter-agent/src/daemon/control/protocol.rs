@@ -11,7 +11,7 @@ use crate::{
     features::bans::{Choice, ListKind, Terms},
 };
 
-/// How every release starts its answer to a request that is newer than it.
+/// How every release starts its answer to a request that it cannot parse.
 pub const UNKNOWN: &str = "the agent does not know this command";
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -27,8 +27,7 @@ pub enum Request {
     Page { kind: ListKind, after: Option<IpNet> },
     Penalties,
     StateDir,
-    Reload,
-    ReloadFrom { session: Option<Session>, forces: bool },
+    Reload { session: Option<Session>, forces: bool },
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -18,18 +18,14 @@ pub struct Status {
     pub rules: Vec<RuleStatus>,
     pub seen_packets: u64,
     pub list_packets: Counts,
-    /// An agent of the first release gives none.
-    #[serde(default)]
     pub exceptions: Counts,
     pub failures: Counts,
     pub keys: u64,
     pub keys_max: u32,
     /// Open connections that were challenged.
-    #[serde(default)]
     pub splices: u64,
     pub reload_ok: bool,
     /// Why some rule or interface likely protects nothing.
-    #[serde(default)]
     pub misplaced: Vec<String>,
     /// `None` if no Redis is set.
     pub redis: Option<Health>,
@@ -45,11 +41,11 @@ pub struct RuleStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handshakes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_open: Option<CapStatus>,
+    pub max_open: Option<ConnLimitStatus>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct CapStatus {
+pub struct ConnLimitStatus {
     /// Over all keys, as of the last second or so.
     pub open: u64,
     /// Why it cannot see some or all of the server's sockets.
@@ -120,7 +116,7 @@ pub struct Holder {
     pub rule: String,
     pub key: String,
     pub open: u32,
-    /// `None` if the rule has no cap.
+    /// `None` if the rule has no limit.
     pub max_open: Option<u32>,
 }
 
@@ -129,8 +125,6 @@ pub struct ListEntry {
     pub prefix: IpNet,
     /// `None` if it lasts until it is removed.
     pub seconds_left: Option<f64>,
-    /// An agent of the first release gives none.
-    #[serde(default)]
     pub by: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ports: Option<Ports>,
@@ -170,7 +164,7 @@ pub struct Explanation {
     /// The rules that may challenge its SYNs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub challenges: Vec<ChallengeStatus>,
-    /// What its key holds under each cap.
+    /// What its key holds under each limit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<Holder>,
     /// Lists and bans drop nothing.
@@ -184,10 +178,8 @@ pub struct BucketStatus {
     pub tokens: f64,
     pub capacity: u64,
     pub seconds_to_full: f64,
-    #[serde(default)]
     pub seconds_to_token: f64,
     pub penalty_seconds_left: f64,
-    #[serde(default)]
     pub dry_run: bool,
 }
 

@@ -1,6 +1,7 @@
 //! The agent's end of the socket.
 
 use std::{
+    convert::Infallible,
     fs::{self, Permissions},
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -14,7 +15,6 @@ use nix::unistd::geteuid;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
-    task::spawn_blocking,
     time::{sleep, timeout},
 };
 
@@ -22,7 +22,13 @@ use super::{
     answer::Responder,
     protocol::{Reply, UNKNOWN},
 };
-use crate::host::lock::Lock;
+use crate::{
+    daemon::supervisor::{Supervisor, Task},
+    host::{
+        lock::Lock,
+        panics::{blocking, catch},
+    },
+};
 
 /// Room for as many prefixes as a list may have.
 const LONGEST_REQUEST: u64 = 192 << 20;
@@ -58,15 +64,19 @@ impl Socket {
         Ok(socket)
     }
 
-    pub async fn serve(self, responder: Arc<Responder>) {
+    pub async fn serve(
+        self: Arc<Self>,
+        responder: Arc<Responder>,
+        supervisor: Supervisor,
+    ) -> Result<Infallible> {
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) => {
-                    let conversation = converse(stream, responder.clone());
-                    tokio::spawn(async {
-                        conversation
-                            .await
-                            .inspect_err(|error| log::debug!("a command failed: {error:#}"))
+                    let conversation = converse(stream, responder.clone(), supervisor.clone());
+                    supervisor.spawn_handler(Task::Control, async {
+                        if let Err(error) = conversation.await {
+                            log::debug!("a command failed: {error:#}");
+                        }
                     });
                 }
                 Err(error) => {
@@ -85,7 +95,11 @@ impl Drop for Socket {
     }
 }
 
-async fn converse(mut stream: UnixStream, responder: Arc<Responder>) -> Result<()> {
+async fn converse(
+    mut stream: UnixStream,
+    responder: Arc<Responder>,
+    supervisor: Supervisor,
+) -> Result<()> {
     // The file's mode says the same, but only from a moment after it appears.
     let caller = stream.peer_cred()?.uid();
     ensure!(caller == 0 || caller == geteuid().as_raw(), "user {caller} is not root");
@@ -95,13 +109,14 @@ async fn converse(mut stream: UnixStream, responder: Arc<Responder>) -> Result<(
         BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_line(&mut line),
     )
     .await??;
-    let outcome = spawn_blocking(move || {
-        responder.answer(
-            serde_json::from_str(&line)
-                .with_context(|| format!("{UNKNOWN}; if it is an earlier version, restart it"))?,
-        )
+    let outcome = blocking(move || {
+        let request = serde_json::from_str(&line).context(UNKNOWN)?;
+        catch(|| responder.answer(request)).unwrap_or_else(|panic| {
+            supervisor.report_failed_request(Task::Control, &panic);
+            Err(panic.context("the agent met a bug, and may have done part of the command"))
+        })
     });
-    let reply = match outcome.await? {
+    let reply = match outcome.await {
         Ok(report) => Reply::Done(report),
         Err(error) if error.is::<ConfigError>() => Reply::BadConfiguration(format!("{error:#}")),
         Err(error) => Reply::Failed(format!("{error:#}")),

@@ -16,7 +16,10 @@ use sd_notify::NotifyState;
 
 pub use self::wanted::Wanted;
 use crate::{
-    daemon::monitor::Monitor,
+    daemon::{
+        monitor::Monitor,
+        supervisor::{Supervisor, Task},
+    },
     datapath::{Attachment, PartlyDone, Placement, Places, Rules},
     diagnose::{
         audit::{self, Host, Session, lockout},
@@ -33,6 +36,7 @@ pub struct Enforcer {
     rules: Rules,
     attachment: Attachment,
     monitor: Monitor,
+    supervisor: Supervisor,
     /// Started when a rule first needs it.
     releaser: Option<Releaser>,
     /// The last thing logged about each part that is out of order.
@@ -59,9 +63,20 @@ impl Enforcer {
         rules: Rules,
         attachment: Attachment,
         monitor: Monitor,
+        supervisor: Supervisor,
     ) -> Self {
         let (releaser, complaints) = Default::default();
-        Self { flags, settings, sizes, rules, attachment, monitor, releaser, complaints }
+        Self {
+            flags,
+            settings,
+            sizes,
+            rules,
+            attachment,
+            monitor,
+            supervisor,
+            releaser,
+            complaints,
+        }
     }
 
     fn placement(&self) -> Placement {
@@ -84,7 +99,7 @@ impl Enforcer {
         self.rules.start(&mut self.attachment, &wanted.present, placement)?;
         self.monitor.await_interfaces(&wanted.awaited, placement.mode);
         self.repair();
-        self.monitor.caps.settle(&self.rules.policy());
+        self.monitor.conn_limits.settle(&self.rules.policy());
         Ok(())
     }
 
@@ -145,8 +160,8 @@ impl Enforcer {
         let reloaded = self
             .prepare(&policy, &wanted)
             .and_then(|()| self.rules.update(policy, &mut self.attachment, places));
-        self.tell_caps();
-        self.monitor.caps.settle(&self.rules.policy());
+        self.tell_conn_limits();
+        self.monitor.conn_limits.settle(&self.rules.policy());
         reloaded?;
         self.note_changes(&before);
         self.monitor.await_interfaces(&wanted.awaited, settings.mode);
@@ -184,15 +199,20 @@ impl Enforcer {
         warnings.into_iter().chain(misses).chain(unprotected).collect()
     }
 
-    /// Due before `policy` meets a packet.
+    /// Starts the threads that `policy` needs. Call it before `policy` meets a packet.
     fn prepare(&mut self, policy: &Arc<Policy>, wanted: &Wanted) -> Result<()> {
-        self.monitor.caps.protect(wanted.present.iter().map(|it| it.name.clone()).collect());
+        self.monitor.conn_limits.protect(wanted.present.iter().map(|it| it.name.clone()).collect());
         if policy.has_caps() {
-            self.monitor.caps.prepare(policy, self.rules.open_tables()?)?;
+            self.monitor.conn_limits.prepare(policy, self.rules.open_tables()?, |mut tracer| {
+                self.supervisor.spawn_thread(Task::ConnTracer, move || tracer.run())
+            })?;
         }
         if policy.holds() && self.releaser.is_none() {
             let lost = self.monitor.held_lost.clone();
-            self.releaser = Some(Releaser::start(self.rules.delay_queue()?, lost)?);
+            let releaser = Releaser::new(self.rules.delay_queue()?, lost)?;
+            let worker = releaser.clone();
+            self.supervisor.spawn_thread(Task::Releaser, move || worker.run())?;
+            self.releaser = Some(releaser);
         }
         Ok(())
     }

@@ -73,7 +73,7 @@ impl Enforcer {
             }
         }
         self.note_changes(&before);
-        self.tell_caps();
+        self.tell_conn_limits();
         took
     }
 
@@ -99,9 +99,9 @@ impl Enforcer {
         }
     }
 
-    pub(super) fn tell_caps(&self) {
+    pub(super) fn tell_conn_limits(&self) {
         let links = self.monitor.links.all().into_iter().filter(|link| link.is_on(&link.interface));
-        self.monitor.caps.protect(links.map(|link| link.interface.name).collect());
+        self.monitor.conn_limits.protect(links.map(|link| link.interface.name).collect());
     }
 
     /// Logs the interfaces that have come and gone since the links were as `before`.

@@ -74,21 +74,23 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     )?;
     page.gauge(
         ("limiter_splices", "Open connections that were challenged."),
-        monitor.census().open,
+        monitor.splices.get().open,
     )?;
     let policy = monitor.current.policy();
-    let caps =
-        policy.rules.iter().filter_map(|rule| Some((&*rule.name, monitor.caps.standing(rule)?)));
-    let caps: Vec<_> = caps.collect();
+    let limits = policy
+        .rules
+        .iter()
+        .filter_map(|rule| Some((&*rule.name, monitor.conn_limits.standing(rule)?)));
+    let limits: Vec<_> = limits.collect();
     page.gauges(
         ("limiter_open_connections", "Connections that count under a rule's max_open."),
         ["rule"],
-        caps.iter().map(|(rule, cap)| ([*rule], cap.open)),
+        limits.iter().map(|(rule, limit)| ([*rule], limit.open)),
     )?;
     page.gauges(
         ("limiter_max_open_blind", "1 while a rule's max_open cannot see a server's sockets."),
         ["rule"],
-        caps.iter().map(|(rule, cap)| ([*rule], cap.blind.is_some().into())),
+        limits.iter().map(|(rule, limit)| ([*rule], limit.blind.is_some().into())),
     )?;
     page.counters(
         ("limiter_seen_packets_total", "Packets that arrived on the protected interfaces."),

@@ -1,6 +1,6 @@
 //! The HTTP server. A client can hold one connection for a few seconds, and nothing else.
 
-use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use http_body_util::Full;
@@ -20,7 +20,11 @@ use tokio::{
 };
 
 use super::render::render;
-use crate::{daemon::monitor::Monitor, host::fallback::or_without};
+use crate::daemon::{
+    monitor::Monitor,
+    supervisor::{Supervisor, Task},
+};
+use crate::host::fallback::or_without;
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 * 1024;
@@ -35,7 +39,11 @@ pub async fn bind(place: &Place<SocketAddr>) -> Result<Option<TcpListener>> {
     or_without(place, "metrics", listener)
 }
 
-pub async fn serve(listener: TcpListener, monitor: Monitor) {
+pub async fn serve(
+    listener: Arc<TcpListener>,
+    monitor: Monitor,
+    supervisor: Supervisor,
+) -> Result<Infallible> {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         match listener.accept().await {
@@ -44,7 +52,8 @@ pub async fn serve(listener: TcpListener, monitor: Monitor) {
                 if connections.len() == MOST_CONNECTIONS {
                     connections.pop_front().inspect(|oldest| oldest.abort());
                 }
-                connections.push_back(tokio::spawn(converse(stream, monitor.clone())));
+                let conversation = converse(stream, monitor.clone());
+                connections.push_back(supervisor.spawn_handler(Task::Metrics, conversation));
             }
             Err(error) => {
                 log::warn!("cannot accept a metrics connection: {error}");

@@ -3,6 +3,7 @@
 mod entries;
 mod format;
 mod journal;
+mod task;
 
 use std::{
     ops::Bound,
@@ -17,6 +18,7 @@ use limiter_common::bans::{MOST_ENTRIES, PORT_SETS};
 use limiter_policy::{Place, Ports};
 
 pub use self::entries::{Choice, DEFAULT_OWNER, Terms};
+pub(crate) use self::task::remove_expired;
 use self::{
     entries::{Change, Edit, End, Entries, Held, OwnerEntry, store},
     journal::Journal,
@@ -171,10 +173,6 @@ impl Bans {
         self.remove_ended()?;
         let mut change = Change { kind, prefixes: prefixes.to_vec(), edit: Edit::Remove(choice) };
         change.prefixes = self.apply(&change)?.into_iter().map(|(prefix, _)| prefix).collect();
-        if change.prefixes.iter().all(|&prefix| !self.entries.contains_key(&(kind, prefix))) {
-            // This fits a file of version 1, which then needs no rewriting.
-            change.edit = Edit::Remove(Choice::default());
-        }
         let unstored = (!change.prefixes.is_empty()).then(|| self.record(&change).err()).flatten();
         match (unstored, &mut self.journal) {
             (Some(error), _) if self.maps.is_none() => Err(error.context("nothing was changed")),
@@ -287,7 +285,7 @@ impl Bans {
         Ok(())
     }
 
-    /// Due every second. It clears away what has ended, and stores what a full disk would not take.
+    /// Removes expired bans, and stores the removals that a full disk has refused. Call it once a second.
     pub fn tend(&mut self) -> Result<()> {
         if let Some(journal) = self.journal.as_mut().filter(|journal| journal.is_behind)
             && journal.catch_up(&self.entries).is_ok()

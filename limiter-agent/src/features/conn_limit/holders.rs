@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use limiter_common::{open::Found, state::RuleId, tcp::ends::Ends};
 use limiter_policy::{Policy, Protocol, Rule};
 
-use super::{Caps, Holding};
+use super::{ConnLimits, Holding};
 use crate::{
     datapath::{Prober, keys_of, wait_for_running_programs},
     host::sockets::{self, Candidate, Home, Topology, conntrack, diag},
@@ -58,11 +58,11 @@ impl Holders {
         Ok(open)
     }
 
-    /// Of every key under the rules for TCP that have no cap to count them.
-    pub fn uncapped(&self, caps: &Caps, policy: &Policy) -> Result<Vec<Holding>> {
-        let is_uncapped =
+    /// Of every key under the rules for TCP that have no limit to count them.
+    pub fn without_limit(&self, limits: &ConnLimits, policy: &Policy) -> Result<Vec<Holding>> {
+        let has_no_limit =
             |rule: &&Rule| rule.max_open.is_none() && rule.protocols.contains(Protocol::Tcp);
-        let rules: Vec<_> = policy.rules.iter().filter(is_uncapped).collect();
+        let rules: Vec<_> = policy.rules.iter().filter(has_no_limit).collect();
         if rules.is_empty() {
             return Ok(Vec::new());
         }
@@ -73,7 +73,7 @@ impl Holders {
         let is_inbound = |it: &Candidate| {
             !matches!(it.home, Home::Host(_)) || listening.contains(&it.translated.server_port())
         };
-        let open = self.only_open(sockets::survey(&caps.topology()?, None, true, is_wanted)?)?;
+        let open = self.only_open(sockets::survey(&limits.topology()?, None, true, is_wanted)?)?;
         let ends: Vec<_> = open.into_iter().filter(is_inbound).map(|it| it.ends).collect();
         let of_rule = |rule: &&Rule| {
             let mut counts = HashMap::<_, u32>::new();
@@ -85,8 +85,8 @@ impl Holders {
     }
 
     /// How many there are, and whether that is all of them.
-    pub fn count(&self, caps: &Caps, banned: &Banned) -> Result<(u64, bool)> {
-        let topology = caps.topology()?;
+    pub fn count(&self, limits: &ConnLimits, banned: &Banned) -> Result<(u64, bool)> {
+        let topology = limits.topology()?;
         let needs_nat = banned.is_by_port || topology.has_containers();
         let is_whole = !needs_nat || conntrack::flows() <= MOST_FLOWS_TO_COUNT;
         let found =
@@ -96,23 +96,28 @@ impl Holders {
 
     /// Ends them, and returns how many it has closed, and how many are left. Their packets must be
     /// dropped by now.
-    pub fn close(&self, caps: &Caps, banned: &Banned) -> Result<(u64, u64)> {
-        let topology = caps.topology()?;
-        let mut open = self.all_of(caps, &topology, banned)?;
+    pub fn close(&self, limits: &ConnLimits, banned: &Banned) -> Result<(u64, u64)> {
+        let topology = limits.topology()?;
+        let mut open = self.all_of(limits, &topology, banned)?;
         let at_first = open.len();
         for _ in 0..ATTEMPTS {
             if !open.is_empty() {
                 self.end(&open)?;
-                open = self.all_of(caps, &topology, banned)?;
+                open = self.all_of(limits, &topology, banned)?;
             }
         }
         Ok((at_first.saturating_sub(open.len()) as u64, open.len() as u64))
     }
 
-    fn all_of(&self, caps: &Caps, topology: &Topology, banned: &Banned) -> Result<Vec<Candidate>> {
+    fn all_of(
+        &self,
+        limits: &ConnLimits,
+        topology: &Topology,
+        banned: &Banned,
+    ) -> Result<Vec<Candidate>> {
         wait_for_running_programs();
         let mut found = sockets::survey(topology, banned.peers, true, banned.includes)?;
-        let counted = caps.in_containers(topology, banned.includes)?;
+        let counted = limits.in_containers(topology, banned.includes)?;
         found.extend(counted);
         self.only_open(found)
     }

@@ -1,9 +1,10 @@
 //! The agent's part in `max_open`. It puts the connections that are open already on the kernel's
 //! lists, clears away those that are over, and has [`servers`] tell the kernel where the sockets are.
-//! [`holders`] finds and ends an address's connections, with or without a cap.
+//! [`holders`] finds and ends an address's connections, with or without a limit.
 
 pub mod holders;
 mod servers;
+mod task;
 mod tracer;
 
 use std::{
@@ -21,13 +22,14 @@ use limiter_policy::{Policy, Rule, text::quoted};
 use parking_lot::Mutex;
 
 use self::servers::{Protected, Servers};
+pub use self::{task::keep_counting, tracer::Tracer};
 use crate::{
     datapath::{OpenTables, cap_id, key_label, key_of, keys_of},
     features::events::Log,
     host::sockets::{self, Candidate, Home, Topology},
 };
 
-/// How a rule's cap stands.
+/// The state of one rule's `max_open`.
 #[derive(Clone, Default)]
 pub struct Standing {
     pub open: u64,
@@ -50,14 +52,14 @@ impl Holding {
     }
 }
 
-/// A policy, and the id of each cap in it by its rule's position.
+/// A policy, and the id of each limit in it by its rule's position.
 #[derive(Clone)]
-struct Capped(Arc<Policy>, Vec<(usize, RuleId)>);
+struct LimitedRules(Arc<Policy>, Vec<(usize, RuleId)>);
 
-impl Capped {
+impl LimitedRules {
     fn of(policy: &Arc<Policy>) -> Self {
-        let capping = policy.rules.iter().enumerate().filter(|(_, rule)| rule.max_open.is_some());
-        Self(policy.clone(), capping.map(|(at, rule)| (at, cap_id(policy, rule))).collect())
+        let limited = policy.rules.iter().enumerate().filter(|(_, rule)| rule.max_open.is_some());
+        Self(policy.clone(), limited.map(|(at, rule)| (at, cap_id(policy, rule))).collect())
     }
 
     fn rules(&self) -> impl Iterator<Item = (&Rule, RuleId)> {
@@ -71,9 +73,9 @@ impl Capped {
 
 #[derive(Default)]
 struct State {
-    in_force: Option<Capped>,
+    in_force: Option<LimitedRules>,
     /// While a start or a reload is under way.
-    coming: Option<Capped>,
+    coming: Option<LimitedRules>,
     /// Some connections may be on no list.
     needs_seeding: bool,
     /// By rule.
@@ -85,21 +87,21 @@ struct Kernel {
     servers: Arc<Mutex<Servers>>,
 }
 
-pub struct Caps {
+pub struct ConnLimits {
     interfaces: Protected,
     events: Log,
-    /// Made when a rule first has a cap.
+    /// Made when a rule first has a limit.
     kernel: OnceLock<Kernel>,
     state: Mutex<State>,
 }
 
-impl Caps {
+impl ConnLimits {
     pub fn new(events: Log) -> Self {
         let interfaces = Protected::default();
         Self { interfaces, events, kernel: OnceLock::new(), state: Mutex::default() }
     }
 
-    /// Due before the programs are on an interface that was not among them.
+    /// Sets the names of the protected interfaces. Call it before attaching to a new one.
     pub fn protect(&self, names: Vec<String>) {
         let old = std::mem::replace(&mut *self.interfaces.lock(), names.clone());
         if old != names {
@@ -111,19 +113,25 @@ impl Caps {
         Ok(Topology::read(&self.interfaces.lock().clone())?)
     }
 
-    /// Due before a `policy` that has caps meets a packet.
-    pub fn prepare(&self, policy: &Arc<Policy>, tables: Arc<OpenTables>) -> Result<()> {
+    /// Call this before a `policy` with `max_open` meets a packet. The first call gives `start_tracer`
+    /// a [`Tracer`] to run.
+    pub fn prepare(
+        &self,
+        policy: &Arc<Policy>,
+        tables: Arc<OpenTables>,
+        start_tracer: impl FnOnce(Tracer) -> std::io::Result<()>,
+    ) -> Result<()> {
         if self.kernel.get().is_none() {
             let servers = Servers::new(tables.clone(), self.interfaces.clone())?;
             let servers = Arc::new(Mutex::new(servers));
-            tracer::start(tables.samples()?, servers.clone())?;
+            start_tracer(Tracer::new(tables.samples()?, servers.clone()))?;
             self.kernel.get_or_init(|| Kernel { tables, servers });
         }
-        let coming = Capped::of(policy);
+        let coming = LimitedRules::of(policy);
         let mut state = self.state.lock();
         let is_known = |id| state.in_force.as_ref().is_some_and(|old| old.rule(id).is_some());
         let is_new = !coming.rules().all(|(_, id)| is_known(id));
-        // Even an old cap may now cover a source that was allowed.
+        // Even an old limit may now cover a source that was allowed.
         state.needs_seeding = true;
         state.coming = Some(coming.clone());
         drop(state);
@@ -134,9 +142,9 @@ impl Caps {
         Ok(())
     }
 
-    /// Due after each start or reload, with the policy that it has left in force.
+    /// Call this after each start or reload, with the policy that is then in force.
     pub fn settle(&self, policy: &Arc<Policy>) {
-        let in_force = Some(Capped::of(policy));
+        let in_force = Some(LimitedRules::of(policy));
         let mut state = self.state.lock();
         (state.in_force, state.coming) = (in_force, None);
         drop(state);
@@ -145,19 +153,20 @@ impl Caps {
         }
     }
 
-    /// False if some found no room.
-    fn seed(&self, capped: &Capped) -> Result<bool> {
+    /// Adds the connections that are open already to the kernel's table. False if some found no room.
+    fn seed(&self, limited: &LimitedRules) -> Result<bool> {
         let Some(Kernel { tables, servers }) = self.kernel.get() else { return Ok(true) };
-        let is_capped =
-            |ends: &Ends| capped.rules().any(|(rule, _)| rule.ports.contains(ends.server_port()));
-        let mut candidates = sockets::survey(&self.topology()?, None, true, is_capped)?;
+        let is_limited =
+            |ends: &Ends| limited.rules().any(|(rule, _)| rule.ports.contains(ends.server_port()));
+        let mut candidates = sockets::survey(&self.topology()?, None, true, is_limited)?;
         // The kernel program cannot follow a connection whose source is translated.
         candidates.retain(|candidate| candidate.ends.client == candidate.translated.client);
         servers.lock().learn_from(&candidates)?;
         let ends: Vec<_> = candidates.iter().map(|candidate| candidate.ends).collect();
         let mut is_whole = true;
-        for (rule, id) in capped.rules() {
-            for (key, candidate) in keys_of(&capped.0, rule, id, &ends).into_iter().zip(&candidates)
+        for (rule, id) in limited.rules() {
+            for (key, candidate) in
+                keys_of(&limited.0, rule, id, &ends).into_iter().zip(&candidates)
             {
                 let Some(key) = key else { continue };
                 let (backend, interface) = (candidate.backend(), candidate.interface());
@@ -167,35 +176,36 @@ impl Caps {
         Ok(is_whole)
     }
 
-    /// Due when the kernel has had no room for a connection.
+    /// Has the next [`Self::tend`] look for open connections that the kernel has not counted.
     pub fn seed_again(&self) {
         self.state.lock().needs_seeding = true;
     }
 
-    /// Due about every second. It logs each change in what a cap can see.
+    /// Removes closed connections, adds missing ones, and logs when a rule loses or regains sight of
+    /// its server. Call it about once a second.
     pub fn tend(&self) -> Result<()> {
         let Some(Kernel { servers, .. }) = self.kernel.get() else { return Ok(()) };
         let has_learned = servers.lock().take_news();
-        let (capped, needs_seeding) = {
+        let (limited, needs_seeding) = {
             let state = &mut *self.state.lock();
-            let Some(capped) = state.in_force.clone() else { return Ok(()) };
+            let Some(limited) = state.in_force.clone() else { return Ok(()) };
             state.needs_seeding |= has_learned;
-            (capped, state.coming.is_none() && std::mem::take(&mut state.needs_seeding))
+            (limited, state.coming.is_none() && std::mem::take(&mut state.needs_seeding))
         };
-        let seeded = if needs_seeding { self.seed(&capped) } else { Ok(true) };
+        let seeded = if needs_seeding { self.seed(&limited) } else { Ok(true) };
         self.state.lock().needs_seeding |= !matches!(seeded, Ok(true));
 
         let mut open = BTreeMap::<RuleId, u64>::new();
         self.sweep(|key, count| *open.entry(key.rule).or_default() += u64::from(count))?;
-        let blind = servers.lock().blind_spots(capped.rules().map(|(rule, _)| rule))?;
-        let standings = capped.rules().zip(blind).map(|((rule, id), blind)| {
+        let blind = servers.lock().blind_spots(limited.rules().map(|(rule, _)| rule))?;
+        let standings = limited.rules().zip(blind).map(|((rule, id), blind)| {
             (rule.name.clone(), Standing { open: open.get(&id).copied().unwrap_or(0), blind })
         });
-        self.publish(&capped, standings.collect());
+        self.publish(&limited, standings.collect());
         seeded.map(drop)
     }
 
-    fn publish(&self, of: &Capped, standings: BTreeMap<String, Standing>) {
+    fn publish(&self, of: &LimitedRules, standings: BTreeMap<String, Standing>) {
         let mut state = self.state.lock();
         if !state.in_force.as_ref().is_some_and(|in_force| Arc::ptr_eq(&in_force.0, &of.0)) {
             return;
@@ -216,25 +226,29 @@ impl Caps {
         state.standings = standings;
     }
 
-    fn running(&self) -> Option<(&Kernel, Capped)> {
+    fn running(&self) -> Option<(&Kernel, LimitedRules)> {
         self.kernel.get().zip(self.state.lock().in_force.clone())
     }
 
     fn sweep(&self, visit: impl FnMut(Key, u32)) -> Result<()> {
         let is_kept = |key: &Key| {
             let state = self.state.lock();
-            state.in_force.iter().chain(&state.coming).any(|capped| capped.rule(key.rule).is_some())
+            state
+                .in_force
+                .iter()
+                .chain(&state.coming)
+                .any(|limited| limited.rule(key.rule).is_some())
         };
         self.kernel.get().map_or(Ok(()), |kernel| kernel.tables.sweep(is_kept, visit))
     }
 
-    /// As of the last second or so. `None` for a rule with no cap.
+    /// As of the last second or so. `None` for a rule with no limit.
     pub fn standing(&self, rule: &Rule) -> Option<Standing> {
         let known = self.state.lock().standings.get(&rule.name).cloned();
         rule.max_open.map(|_| known.unwrap_or_default())
     }
 
-    /// The containers' connections that the caps have counted, and that conntrack may have forgotten.
+    /// The containers' connections that the limits have counted, and that conntrack may have forgotten.
     fn in_containers(
         &self,
         topology: &Topology,
@@ -258,24 +272,24 @@ impl Caps {
         self.kernel.get().map(|kernel| kernel.tables.capacity())
     }
 
-    /// Of every key under every cap, at this moment.
+    /// Of every key under every limit, at this moment.
     pub fn holdings(&self) -> Result<Vec<Holding>> {
-        let Some((_, capped)) = self.running() else { return Ok(Vec::new()) };
+        let Some((_, limited)) = self.running() else { return Ok(Vec::new()) };
         let mut holdings = Vec::new();
         self.sweep(|key, open| {
-            let rule = capped.rule(key.rule);
-            holdings.extend(rule.map(|rule| Holding::new(&capped.0, rule, &key, open)));
+            let rule = limited.rule(key.rule);
+            holdings.extend(rule.map(|rule| Holding::new(&limited.0, rule, &key, open)));
         })?;
         Ok(holdings)
     }
 
-    /// Under each cap that applies to `address`.
+    /// Under each limit that applies to `address`.
     pub fn holdings_of(&self, address: IpAddr) -> Result<Vec<Holding>> {
-        let Some((kernel, capped)) = self.running() else { return Ok(Vec::new()) };
+        let Some((kernel, limited)) = self.running() else { return Ok(Vec::new()) };
         let holding = |(rule, id)| {
-            let key = key_of(&capped.0, rule, id, address)?;
-            Some(kernel.tables.held_by(key).map(|open| Holding::new(&capped.0, rule, &key, open)))
+            let key = key_of(&limited.0, rule, id, address)?;
+            Some(kernel.tables.held_by(key).map(|open| Holding::new(&limited.0, rule, &key, open)))
         };
-        capped.rules().filter_map(holding).collect()
+        limited.rules().filter_map(holding).collect()
     }
 }

@@ -135,7 +135,7 @@ impl Servers {
         let is_here = self.topology.is_own(address) || !routed.is_empty();
         let sight = match learned.map(|server| server.hidden) {
             None if key.port != 0 || !is_here => return None,
-            // So that a server which starts to listen is capped from its first SYN.
+            // So that a server which starts to listen is limited from its first SYN.
             Some(Some(Hidden::NoListener)) => Sight::CLEAR,
             Some(Some(_)) => Sight::BLIND,
             _ if self.topology.forwards => Sight::LEARNING,
@@ -307,7 +307,7 @@ impl Servers {
         Ok(())
     }
 
-    /// For each rule, why its cap cannot see some or all of the server's sockets.
+    /// For each rule, why its limit cannot see some or all of the server's sockets.
     pub fn blind_spots<'a>(
         &self,
         rules: impl Iterator<Item = &'a Rule>,

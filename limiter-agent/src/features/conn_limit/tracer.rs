@@ -1,6 +1,6 @@
-//! The thread that takes the kernel's samples as they come.
+//! Following the kernel's samples of new connections, to learn where each server's sockets are.
 
-use std::{io, sync::Arc, thread, time::Duration};
+use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::Result;
 use limiter_common::open::Sample;
@@ -17,37 +17,48 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(10);
 /// The kernel drops what does not fit in its ring.
 const MOST_PENDING: usize = 32;
 
-pub fn start(mut ring: Ring, servers: Arc<Mutex<Servers>>) -> io::Result<()> {
-    let mut pending = Vec::new();
-    let run = move || {
+pub struct Tracer {
+    ring: Ring,
+    servers: Arc<Mutex<Servers>>,
+    /// The samples that need another look.
+    pending: Vec<Sample>,
+}
+
+impl Tracer {
+    pub(super) fn new(ring: Ring, servers: Arc<Mutex<Servers>>) -> Self {
+        Self { ring, servers, pending: Vec::new() }
+    }
+
+    /// Needs a thread of its own.
+    pub fn run(&mut self) -> ! {
         loop {
-            if let Err(error) = turn(&mut ring, &mut pending, &servers) {
+            if let Err(error) = self.turn() {
                 log::error!(
                     "cannot find the servers' sockets, so max_open may miss some: {error:#}"
                 );
                 thread::sleep(AFTER_A_FAILURE);
             }
         }
-    };
-    thread::Builder::new().name("caps".into()).spawn(run).map(drop)
-}
+    }
 
-fn turn(ring: &mut Ring, pending: &mut Vec<Sample>, servers: &Mutex<Servers>) -> Result<()> {
-    match pending.len() {
-        0 => ring.wait(IDLE)?,
-        MOST_PENDING => thread::sleep(RETRY),
-        _ => ring.wait(RETRY)?,
-    }
-    let mut samples = std::mem::take(pending);
-    ring.drain(MOST_PENDING - samples.len(), |record| {
-        samples.push(bytemuck::pod_read_unaligned(record));
-    });
-    let mut servers = servers.lock();
-    for sample in samples {
-        let is_last_look = Duration::from(now() - sample.taken) > PATIENCE;
-        if !servers.trace(&sample, is_last_look)? {
-            pending.push(sample);
+    fn turn(&mut self) -> Result<()> {
+        let Self { ring, servers, pending } = self;
+        match pending.len() {
+            0 => ring.wait(IDLE)?,
+            MOST_PENDING => thread::sleep(RETRY),
+            _ => ring.wait(RETRY)?,
         }
+        let mut samples = std::mem::take(pending);
+        ring.drain(MOST_PENDING - samples.len(), |record| {
+            samples.push(bytemuck::pod_read_unaligned(record));
+        });
+        let mut servers = servers.lock();
+        for sample in samples {
+            let is_last_look = Duration::from(now() - sample.taken) > PATIENCE;
+            if !servers.trace(&sample, is_last_look)? {
+                pending.push(sample);
+            }
+        }
+        servers.refresh_if_old()
     }
-    servers.refresh_if_old()
 }

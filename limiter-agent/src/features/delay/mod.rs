@@ -8,7 +8,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -17,6 +16,7 @@ use limiter_common::{
     queue::{LEASE, ROUTES},
     time::Moment,
 };
+use parking_lot::Mutex;
 
 use self::held_frame::HeldFrame;
 use crate::datapath::{self, DelayQueue, Ring, now};
@@ -27,18 +27,20 @@ const HEARTBEAT: Duration = Duration::from_millis(50);
 /// Taking and releasing alternate after this many, so that neither starves the other.
 const TURN: usize = 256;
 
-/// Has a thread of its own, so that nothing else in the agent can make a packet late.
+/// A clone is a handle on the same packets.
+#[derive(Clone)]
 pub struct Releaser {
     queue: Arc<DelayQueue>,
     stopping: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
+    /// Locked for as long as [`Releaser::run`] runs.
+    scheduler: Arc<Mutex<Scheduler>>,
 }
 
 impl Releaser {
     /// `lost` counts the packets that the kernel would not take back.
-    pub fn start(queue: Arc<DelayQueue>, lost: Arc<AtomicU64>) -> Result<Self> {
+    pub fn new(queue: Arc<DelayQueue>, lost: Arc<AtomicU64>) -> Result<Self> {
         let stopping = Arc::new(AtomicBool::new(false));
-        let mut scheduler = Scheduler {
+        let scheduler = Scheduler {
             ring: queue.ring()?,
             queue: queue.clone(),
             stopping: stopping.clone(),
@@ -48,26 +50,25 @@ impl Releaser {
         };
         scheduler.queue.set_next_due(None);
         scheduler.queue.lease_until(now() + LEASE);
-        let thread = thread::Builder::new().name("releaser".into()).spawn(move || {
-            if let Err(error) = scheduler.run() {
-                log::error!(
-                    "leaky buckets act as token buckets until the agent is restarted: {error:#}"
-                );
-            }
-            scheduler.release_everything();
-        })?;
-        Ok(Self { queue, stopping, thread })
+        Ok(Self { queue, stopping, scheduler: Arc::new(scheduler.into()) })
     }
 
-    /// Due every so often, since a packet is not held while the TAP device is missing.
+    /// Releases packets until [`Releaser::stop`]. It needs a thread of its own, so that nothing else in
+    /// the agent can make a packet late.
+    pub fn run(&self) -> Result<()> {
+        self.scheduler.lock().run()
+    }
+
+    /// Makes the TAP device again if it has gone. Call it often: without the device no packet is held.
     pub fn repair(&self) -> Result<()> {
         self.queue.repair()
     }
 
-    /// Delivers what is waiting at once, since its time may be hours away.
+    /// Delivers every waiting packet at once, since its time may be hours away. This works even if
+    /// the thread has died.
     pub fn stop(self) {
         self.stopping.store(true, Relaxed);
-        self.thread.join().expect("the releaser does not panic");
+        self.scheduler.lock().release_everything();
     }
 }
 

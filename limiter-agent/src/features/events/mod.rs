@@ -5,6 +5,7 @@
 
 mod event;
 mod reader;
+pub mod refusals;
 mod stream;
 mod writer;
 

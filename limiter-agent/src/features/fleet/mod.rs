@@ -6,6 +6,7 @@ mod backlog;
 mod clock;
 mod collector;
 mod connection;
+mod outages;
 mod pause;
 mod report;
 mod session;
@@ -25,7 +26,7 @@ use anyhow::{Context, Result, ensure};
 use limiter_common::command::Target;
 use limiter_policy::RedisUrl;
 
-pub use self::status::Health;
+pub use self::{outages::record_outages, status::Health};
 use self::{session::Request, status::Status, syncer::Syncer};
 use crate::datapath::SharedBuckets;
 
@@ -40,7 +41,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// The thread starts with [`Fleet::join`].
+    /// The caller runs the [`Syncer`] on a thread of its own.
     pub fn new(
         url: &RedisUrl,
         prefix: &str,
@@ -53,10 +54,9 @@ impl Fleet {
         Ok((Self { status, buckets, requests }, syncer))
     }
 
-    pub fn join(&self, syncer: Syncer) -> Result<()> {
-        std::thread::Builder::new().name("fleet".to_owned()).spawn(|| syncer.run())?;
+    /// Waits, for at most two seconds, until this node has read the fleet's buckets.
+    pub fn wait_until_synced(&self) {
         self.status.wait_until_synced(LONGEST_WAIT);
-        Ok(())
     }
 
     /// Reports what was spent since the last round.

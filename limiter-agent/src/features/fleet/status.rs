@@ -21,7 +21,6 @@ pub struct Health {
     pub error: Option<String>,
     pub disagreements: Vec<String>,
     /// Those that Redis Cluster is moving, whose keys each node limits alone meanwhile.
-    #[serde(default)]
     pub paused_shards: u64,
     /// Those that ended with the node in step, and with nothing left to report.
     #[serde(skip)]

@@ -46,7 +46,7 @@ impl Syncer {
         Ok(Self { url, prefix, buckets, status, requests, shards: Vec::new(), collector })
     }
 
-    pub(super) fn run(mut self) {
+    pub fn run(&mut self) -> ! {
         loop {
             let Err(error) = self.sync_until_failure();
             self.status.failed(&error);

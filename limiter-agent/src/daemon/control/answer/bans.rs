@@ -26,8 +26,8 @@ use crate::{
 const MOST_PENALTIES_LISTED: usize = 10_000;
 
 impl Responder {
-    fn with_lists<T>(&self, work: impl FnOnce(&mut Lists) -> T) -> T {
-        let (policy, bans) = (self.monitor.current.policy(), &mut *self.bans.lock());
+    fn with_lists<T>(&self, work: impl FnOnce(&mut Lists) -> Result<T>) -> Result<T> {
+        let (policy, bans) = (self.monitor.current.policy(), &mut *self.bans.lock()?);
         work(&mut Lists { bans, events: &self.monitor.events, policy: Some(&policy) })
     }
 
@@ -36,7 +36,7 @@ impl Responder {
         if addition.kind != ListKind::Ban || self.monitor.current.policy().dry_run {
             return Ok(done(message));
         }
-        let spared = self.with_lists(|lists| PrefixSet::new(lists.allowed()));
+        let spared = self.with_lists(|lists| Ok(PrefixSet::new(lists.allowed())))?;
         let (prefixes, ports) =
             (PrefixSet::new(addition.prefixes.iter().copied()), &addition.terms.ports);
         let includes = |ends: &Ends| {
@@ -58,7 +58,7 @@ impl Responder {
     }
 
     fn close(&self, banned: &Banned, message: String, prefixes: &[IpNet]) -> Result<Done> {
-        let outcome = self.holders.close(&self.monitor.caps, banned);
+        let outcome = self.holders.close(&self.monitor.conn_limits, banned);
         let (closed, open) =
             outcome.with_context(|| format!("{message}, but cannot close its connections"))?;
         let news = format!("closed {}", counted(closed, "open connection"));
@@ -79,7 +79,7 @@ impl Responder {
     }
 
     fn count(&self, banned: &Banned, mut message: String) -> Done {
-        let counted = self.holders.count(&self.monitor.caps, banned);
+        let counted = self.holders.count(&self.monitor.conn_limits, banned);
         match &counted {
             Ok((0, true)) => {}
             Ok((open, true)) => {

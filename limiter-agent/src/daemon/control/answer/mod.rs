@@ -14,7 +14,6 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use limiter_common::counters::{List, Verdict};
 use limiter_policy::{Challenge, text::counted};
-use parking_lot::Mutex;
 use serde_json::{Value, to_value};
 
 use super::{protocol::Request, reports::*};
@@ -24,11 +23,13 @@ use crate::{
         monitor::Monitor,
     },
     datapath::{Buckets, list_name, verdict_name},
+    diagnose::audit::Session,
     features::{
         bans::{Bans, ListKind},
         conn_limit::{Holding, Standing, holders::Holders},
         events::{Event, Stream},
     },
+    host::panics::Critical,
 };
 
 /// Prefixes in one page of a list.
@@ -38,8 +39,8 @@ const PAGE: usize = 4096;
 pub struct Responder {
     pub monitor: Monitor,
     pub buckets: Buckets,
-    pub bans: Arc<Mutex<Bans>>,
-    pub enforcer: Arc<Mutex<Enforcer>>,
+    pub bans: Arc<Critical<Bans>>,
+    pub enforcer: Arc<Critical<Enforcer>>,
     pub holders: Holders,
     pub state_dir: PathBuf,
 }
@@ -56,15 +57,11 @@ impl Responder {
             Request::Addition(addition) => to_value(self.add(&addition)?),
             Request::Withdrawal(withdrawal) => to_value(self.remove(&withdrawal)?),
             Request::Page { kind, after } => {
-                to_value(lists::page(self.bans.lock().page(kind, after, PAGE)))
+                to_value(lists::page(self.bans.lock()?.page(kind, after, PAGE)))
             }
             Request::Penalties => to_value(self.penalties()?),
             Request::StateDir => to_value(std::path::absolute(&self.state_dir)?),
-            Request::Reload => to_value(self.reload(Caller::default())?),
-            Request::ReloadFrom { session, forces } => {
-                let session = session.filter(|session| !self.is_allowed_for_good(session.client));
-                to_value(self.reload(Caller { session, forces })?)
-            }
+            Request::Reload { session, forces } => to_value(self.reload(session, forces)?),
         }?)
     }
 
@@ -86,9 +83,9 @@ impl Responder {
                 handshakes: counts.handshakes,
                 max_open: self
                     .monitor
-                    .caps
+                    .conn_limits
                     .standing(rule)
-                    .map(|Standing { open, blind }| CapStatus { open, blind }),
+                    .map(|Standing { open, blind }| ConnLimitStatus { open, blind }),
             })
         });
         Ok(Status {
@@ -105,7 +102,7 @@ impl Responder {
                 .map(|(cause, count)| (cause.into(), count))
                 .collect(),
             keys: stats.keys,
-            splices: self.monitor.census().open,
+            splices: self.monitor.splices.get().open,
             keys_max: self.monitor.max_keys,
             reload_ok: self.monitor.reload_ok.load(Relaxed),
             misplaced: self.monitor.auditor.misses(),
@@ -114,11 +111,10 @@ impl Responder {
     }
 
     fn explain(&self, address: IpAddr) -> Result<Explanation> {
-        let (policy, bans) = (self.monitor.current.policy(), self.bans.lock());
+        let (policy, lists) = (self.monitor.current.policy(), self.lists_covering(address)?);
         let holding = |list: &[IpNet]| {
             list.iter().copied().filter(|prefix| prefix.contains(&address)).collect()
         };
-        let covering = |kind| bans.covering(kind, address.into()).map(lists::entry).collect();
         let buckets = self.buckets.levels(address)?.into_iter().map(|level| BucketStatus {
             rule: level.rule,
             key: level.key,
@@ -152,14 +148,17 @@ impl Responder {
                 .filter(|group| group.contains(address))
                 .map(|group| group.name.clone())
                 .collect(),
-            lists: Lists {
-                bans: covering(ListKind::Ban),
-                allowances: covering(ListKind::Allowance),
-            },
+            lists,
             buckets: buckets.collect(),
-            open: self.monitor.caps.holdings_of(address)?.into_iter().map(holder).collect(),
+            open: self.monitor.conn_limits.holdings_of(address)?.into_iter().map(holder).collect(),
             dry_run: policy.dry_run,
         })
+    }
+
+    fn lists_covering(&self, address: IpAddr) -> Result<Lists> {
+        let bans = self.bans.lock()?;
+        let covering = |kind| bans.covering(kind, address.into()).map(lists::entry).collect();
+        Ok(Lists { bans: covering(ListKind::Ban), allowances: covering(ListKind::Allowance) })
     }
 
     fn refill(&self, address: IpAddr) -> Result<Done> {
@@ -175,13 +174,14 @@ impl Responder {
         Ok(done(message))
     }
 
-    fn is_allowed_for_good(&self, address: IpAddr) -> bool {
-        let bans = self.bans.lock();
-        bans.covering(ListKind::Allowance, address.into()).any(|entry| entry.time_left.is_none())
-    }
-
-    fn reload(&self, caller: Caller) -> Result<Done> {
-        let Reloaded { lists, warnings } = self.enforcer.lock().reload(caller)?;
+    fn reload(&self, mut session: Option<Session>, forces: bool) -> Result<Done> {
+        if let Some(Session { client, .. }) = session {
+            // No rule can cut off a client that has a permanent allowance.
+            let allowances = self.lists_covering(client)?.allowances;
+            session.take_if(|_| allowances.iter().any(|entry| entry.seconds_left.is_none()));
+        }
+        let caller = Caller { session, forces };
+        let Reloaded { lists, warnings } = self.enforcer.lock()?.reload(caller)?;
         let rules = counted(self.monitor.current.policy().rules.len() as u64, "rule");
         Ok(Done { message: format!("reloaded {rules}"), lists, warnings, ..Done::default() })
     }

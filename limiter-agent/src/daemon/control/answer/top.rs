@@ -64,9 +64,9 @@ impl Responder {
     }
 
     pub(super) fn top_by_open(&self, ranking: &Ranking) -> Result<TopByOpen> {
-        let (rules, caps) = (self.totals(ranking)?, &self.monitor.caps);
-        let mut holdings = caps.holdings()?;
-        holdings.extend(self.holders.uncapped(caps, &self.monitor.current.policy())?);
+        let (rules, limits) = (self.totals(ranking)?, &self.monitor.conn_limits);
+        let mut holdings = limits.holdings()?;
+        holdings.extend(self.holders.without_limit(limits, &self.monitor.current.policy())?);
         holdings.retain(|holding| ranking.wants(&holding.rule));
         holdings.sort_by(|a, b| (b.open, &a.key, &a.rule).cmp(&(a.open, &b.key, &b.rule)));
         Ok(TopByOpen { rules, keys: holdings.into_iter().take(ranking.keys).map(holder).collect() })

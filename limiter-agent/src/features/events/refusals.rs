@@ -1,11 +1,13 @@
 //! Telling the event log when each key begins and stops being refused.
 //!
-//! The kernel's tables of heavy keys are read twice a second, so no packet pays for this. An allowance
-//! bounds how many keys are named. It goes to the heaviest, and the rest are summed up.
+//! The agent reads the kernel's tables of the most refused keys twice a second, so this adds no work
+//! for a packet. In a flood it names only the most refused keys, up to an allowance of events that
+//! refills like a token bucket. One `left_out` event sums up the other keys.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
+    convert::Infallible,
     sync::Arc,
     time::Duration,
 };
@@ -15,12 +17,12 @@ use jiff::{SignedDuration, Timestamp};
 use limiter_common::state::Key;
 use limiter_policy::text::{self, counted, listed, quoted};
 use parking_lot::Mutex;
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::time::sleep;
 
+use super::{Event, Log, Stream};
 use crate::{
-    daemon::monitor::Monitor,
-    datapath::{Buckets, Heavy},
-    features::events::{self, Event, Stream},
+    datapath::{Buckets, Counters, Heavy},
+    host::panics::blocking,
 };
 
 const TICK: Duration = Duration::from_millis(500);
@@ -29,12 +31,13 @@ const QUIET: SignedDuration = SignedDuration::from_secs(5);
 /// How often a flood's remainder is summed up, and how soon after it has ended.
 const SUMMARY_EVERY: SignedDuration = SignedDuration::from_secs(10);
 const SUMMARY_AFTER: SignedDuration = SignedDuration::from_secs(1);
-/// So that a crash loses little of a long episode.
+/// A long episode gets an event this often, so that a crash loses little of it.
 const PROGRESS_EVERY: SignedDuration = SignedDuration::from_secs(60);
 /// The allowance is full after this many ticks. Half of it is only for keys with [`HEAVY`] refusals.
 const REFILL_TICKS: f64 = 400.0;
 const HEAVY: u64 = 10;
 
+/// A period in which one rule keeps refusing one key.
 struct Episode {
     rule: String,
     key: String,
@@ -43,7 +46,7 @@ struct Episode {
     since: Timestamp,
     last: Timestamp,
     packets: u64,
-    /// When the log last heard of it.
+    /// When an event last named this key. `None` if none has.
     told: Option<Timestamp>,
     penalty_ends: Timestamp,
 }
@@ -80,8 +83,9 @@ struct Remainder {
 }
 
 pub struct Recorder {
-    monitor: Monitor,
+    counters: Counters,
     buckets: Buckets,
+    events: Log,
     by_rule: BTreeMap<String, u64>,
     by_key: HashMap<Key, u64>,
     episodes: HashMap<Key, Episode>,
@@ -90,23 +94,24 @@ pub struct Recorder {
     most_allowance: f64,
 }
 
-pub async fn record(recorder: Arc<Mutex<Recorder>>) {
+pub async fn record(recorder: Arc<Mutex<Recorder>>) -> Result<Infallible> {
     loop {
         sleep(TICK).await;
         let recorder = recorder.clone();
         // The summary logs a failure to read the counters.
-        let _ = spawn_blocking(move || recorder.lock().tick(false)).await;
+        blocking(move || recorder.lock().tick(false)).await.ok();
     }
 }
 
 impl Recorder {
-    pub fn new(monitor: Monitor, buckets: Buckets) -> Self {
+    pub fn new(counters: Counters, buckets: Buckets, events: Log) -> Self {
         // One burst of events takes an eighth of a small log.
-        let allowance = (monitor.events.share(Stream::Refusals) / 4096).min(200) as f64;
+        let allowance = (events.share(Stream::Refusals) / 4096).min(200) as f64;
         let (by_rule, by_key, episodes, remainder) = Default::default();
         Self {
-            monitor,
+            counters,
             buckets,
+            events,
             by_rule,
             by_key,
             episodes,
@@ -116,12 +121,12 @@ impl Recorder {
         }
     }
 
-    /// The last one ends every episode.
+    /// Writes the events that are due. At a stop, pass `is_last` to end every episode.
     pub fn tick(&mut self, is_last: bool) -> Result<()> {
         if self.most_allowance == 0.0 {
             return Ok(());
         }
-        let now = events::now();
+        let now = super::now();
         self.allowance =
             self.most_allowance.min(self.allowance + self.most_allowance / REFILL_TICKS);
         if self.count_by_rule(now)? {
@@ -137,7 +142,7 @@ impl Recorder {
                 "refusal_ended",
                 &format!("stopped refusing it, after {}", episode.totals()),
             );
-            self.monitor.events.add(Stream::Refusals, Event { until: Some(episode.last), ..event });
+            self.events.add(Stream::Refusals, Event { until: Some(episode.last), ..event });
         }
         let is_due = |it: &mut Remainder| {
             is_last
@@ -149,7 +154,7 @@ impl Recorder {
 
     /// False if nothing has been refused.
     fn count_by_rule(&mut self, now: Timestamp) -> Result<bool> {
-        let totals = self.monitor.counters.stats()?.rules.into_iter();
+        let totals = self.counters.stats()?.rules.into_iter();
         let totals: BTreeMap<_, _> =
             totals.map(|rule| (rule.name.clone(), rule.refused())).collect();
         let before = std::mem::replace(&mut self.by_rule, totals);
@@ -168,7 +173,7 @@ impl Recorder {
     }
 
     fn count_by_key(&mut self, now: Timestamp) -> Result<()> {
-        let heaviest = self.monitor.counters.heaviest(Heavy::Refused)?;
+        let heaviest = self.counters.heaviest(Heavy::Refused)?;
         let before = std::mem::replace(&mut self.by_key, heaviest.keys.iter().copied().collect());
         for &(key, total) in &heaviest.keys {
             let more = total.saturating_sub(before.get(&key).copied().unwrap_or(0));
@@ -202,7 +207,7 @@ impl Recorder {
                 let has_room = self.allowance >= kept_back + 1.0;
                 if has_room {
                     self.allowance -= 1.0;
-                    self.monitor.events.add(Stream::Refusals, event());
+                    self.events.add(Stream::Refusals, event());
                 }
                 has_room
             };
@@ -242,7 +247,7 @@ impl Recorder {
     }
 
     fn sum_up(&mut self, mut remainder: Remainder) -> Result<()> {
-        let outsiders = self.monitor.counters.take_outsiders()?;
+        let outsiders = self.counters.take_outsiders()?;
         remainder.packets.retain(|_, packets| *packets > 0);
         let packets = remainder.packets.values().sum::<i64>() as u64;
         if packets == 0 {
@@ -269,7 +274,7 @@ impl Recorder {
             left_out: Some(keys),
             ..Event::new("left_out", message)
         };
-        self.monitor.events.add(Stream::Refusals, event);
+        self.events.add(Stream::Refusals, event);
         Ok(())
     }
 }
