@@ -64,6 +64,9 @@ fn gather(agent: &Path, prefix: &Path) -> Result<()> {
     for name in ["LICENSE-APACHE", "LICENSE-MIT", "docs/.", "examples", "contrib"] {
         host::run(Command::new("cp").arg("-R").arg(host::workspace().join(name)).arg(&documents))?;
     }
+    // In a package, the manual's pages are beside the changelog.
+    let changelog = fs::read_to_string(host::workspace().join("CHANGELOG.md"))?;
+    fs::write(documents.join("CHANGELOG.md"), changelog.replace("](docs/", "]("))?;
     host::run(Command::new(agent).arg("manual").arg(prefix.join("share")))?;
     host::run(Command::new("gzip").arg("-9nr").arg(prefix.join("share/man")))
 }

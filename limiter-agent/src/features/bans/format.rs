@@ -1,10 +1,12 @@
 //! The lines of `lists.jsonl`: a version, and then a change on each.
 //!
-//! Version 2 adds `prefixes`, `by`, `ports` and `reason`. A file stays at version 1 while it needs none
-//! of them, so that the first release can still read it.
+//! The agent writes version 2, and also reads version 1. Version 2 only adds fields (`prefixes`, `by`,
+//! `ports` and `reason`), so each line of version 1 is a valid line of version 2.
 
 use std::{
+    fs::File,
     io::{self, BufRead, Write},
+    os::unix::fs::FileExt,
     sync::Arc,
 };
 
@@ -54,19 +56,21 @@ fn present<'a, D: Deserializer<'a>>(input: D) -> Result<Option<Option<u64>>, D::
     Option::deserialize(input).map(Some)
 }
 
-/// The first that can hold it.
-pub fn version_for(prefixes: &[IpNet], edit: &Edit) -> u32 {
-    let is_plain = match edit {
-        Edit::Add(OwnerEntry { terms, .. }) => {
-            terms.by == DEFAULT_OWNER && terms.ports.is_none() && terms.reason.is_none()
-        }
-        Edit::Remove(choice) => *choice == Choice::default(),
-    };
-    if is_plain && prefixes.len() == 1 { 1 } else { LATEST }
+pub fn write_header(to: impl Write) -> io::Result<()> {
+    write_line(to, &Header { limiter_lists_version: LATEST })
 }
 
-pub fn write_header(to: impl Write, version: u32) -> io::Result<()> {
-    write_line(to, &Header { limiter_lists_version: version })
+/// Turns a file of version 1 into version 2 by changing one byte, which needs no free disk. It fails
+/// if someone has reformatted the first line.
+pub fn upgrade_in_place(file: &File) -> io::Result<()> {
+    const OLD: &[u8] = br#"{"limiter_lists_version":1}"#;
+    let mut header = [0; OLD.len()];
+    file.read_exact_at(&mut header, 0)?;
+    if header != OLD {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    file.write_all_at(b"2", OLD.len() as u64 - 2)?;
+    file.sync_data()
 }
 
 pub fn write_change(

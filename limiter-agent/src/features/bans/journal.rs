@@ -111,27 +111,23 @@ impl Journal {
         Self { path: folder.join(FILE_NAME), file: None, extent, is_behind: false, _lock: lock }
     }
 
-    /// `entries` have the change already. On failure the file is as it was.
+    /// `entries` have the change already. On failure the file holds the same entries as before.
     pub fn record(&mut self, change: &Change, entries: &Entries) -> Result<()> {
-        let Extent { version, changes, .. } = self.extent;
-        let needed = format::version_for(&change.prefixes, &change.edit);
-        // A new version is a new file, so that a crash leaves one or the other.
-        let (is_small, is_removal) =
-            (change.prefixes.len() <= MOST_IN_A_LINE, matches!(change.edit, Edit::Remove(_)));
-        let can_append = needed <= version && is_small && (is_removal || !self.is_behind);
-        let written = if can_append && changes <= 2 * entries.len() + SLACK {
-            self.append(change, false)
+        if self.extent.version == 1
+            && self.open().and_then(|file| format::upgrade_in_place(&file)).is_ok()
+        {
+            self.extent.version = format::LATEST;
+        }
+        let is_removal = matches!(change.edit, Edit::Remove(_));
+        let can_append = self.extent.version == format::LATEST
+            && change.prefixes.len() <= MOST_IN_A_LINE
+            && (is_removal || !self.is_behind);
+        let written = if can_append && self.extent.changes <= 2 * entries.len() + SLACK {
+            self.append(change)
         } else {
             // Without room to rewrite the file, there may still be room for some more lines.
-            match self.rewrite(entries, if is_small && !is_removal { needed } else { 1 }) {
-                Err(_) if can_append => self.append(change, false),
-                Err(_)
-                    if is_removal
-                        && is_small
-                        && format::version_for(&change.prefixes[..1], &change.edit) <= version =>
-                {
-                    self.append(change, true)
-                }
+            match self.rewrite(entries) {
+                Err(_) if can_append => self.append(change),
                 rewritten => rewritten,
             }
         };
@@ -144,19 +140,19 @@ impl Journal {
         if disk.f_bfree * disk.f_frsize < self.extent.length.min(100 * entries.len() as u64) {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        self.rewrite(entries, 1)
+        self.rewrite(entries)
     }
 
-    fn append(
-        &mut self,
-        Change { kind, prefixes, edit }: &Change,
-        one_a_line: bool,
-    ) -> io::Result<()> {
+    fn open(&self) -> io::Result<File> {
+        File::options().read(true).write(true).open(&self.path)
+    }
+
+    fn append(&mut self, Change { kind, prefixes, edit }: &Change) -> io::Result<()> {
         let (mut line, length) = (Vec::new(), self.extent.length);
         let file = match self.file.take() {
             Some(file) => file,
             None => {
-                let file = File::options().read(true).write(true).open(&self.path)?;
+                let file = self.open()?;
                 // Truncating gives up the reserve, even at the same length.
                 if file.metadata()?.len() != length {
                     file.set_len(length)?;
@@ -168,9 +164,7 @@ impl Journal {
                 file
             }
         };
-        for some in prefixes.chunks(if one_a_line { 1 } else { MOST_IN_A_LINE }) {
-            format::write_change(&mut line, *kind, some, edit)?;
-        }
+        format::write_change(&mut line, *kind, prefixes, edit)?;
         if let Edit::Add(_) = edit {
             reserve(&file, length + line.len() as u64)?;
         }
@@ -183,10 +177,9 @@ impl Journal {
         Ok(())
     }
 
-    fn rewrite(&mut self, entries: &Entries, least_version: u32) -> io::Result<()> {
+    fn rewrite(&mut self, entries: &Entries) -> io::Result<()> {
         let draft = self.path.with_extension("new");
-        let extent = write_whole(&draft, entries, least_version)
-            .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        let extent = write_whole(&draft, entries).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(&draft, &self.path)?;
         (self.file, self.extent, self.is_behind) = (None, extent, false);
         File::open(self.path.with_file_name("."))?.sync_all()
@@ -201,25 +194,20 @@ fn reserve(file: &File, end: u64) -> io::Result<()> {
     }
 }
 
-fn write_whole(path: &Path, entries: &Entries, least_version: u32) -> io::Result<Extent> {
-    let lines = || {
-        entries.iter().flat_map(|(&(kind, prefix), held)| {
-            held.iter().map(move |entry| (kind, [prefix], Edit::Add(entry.clone())))
-        })
-    };
-    let versions = lines().map(|(_, prefix, edit)| format::version_for(&prefix, &edit));
-    let version = versions.fold(least_version, u32::max);
+fn write_whole(path: &Path, entries: &Entries) -> io::Result<Extent> {
     let mut file = BufWriter::new(open_private(path, File::options().write(true).truncate(true))?);
-    format::write_header(&mut file, version)?;
-    lines().try_for_each(|(kind, prefix, edit)| {
-        format::write_change(&mut file, kind, &prefix, &edit)
-    })?;
+    format::write_header(&mut file)?;
+    for (&(kind, prefix), held) in entries {
+        for entry in held {
+            format::write_change(&mut file, kind, &[prefix], &Edit::Add(entry.clone()))?;
+        }
+    }
     let file = file.into_inner()?;
     let length = file.metadata()?.len();
     // It must not keep a removal from being stored.
     reserve(&file, length).ok();
     file.sync_all()?;
-    Ok(Extent { version, length, changes: entries.len(), is_torn: false })
+    Ok(Extent { version: format::LATEST, length, changes: entries.len(), is_torn: false })
 }
 
 #[cfg(test)]
@@ -230,7 +218,7 @@ mod tests {
     use super::*;
     use crate::features::bans::entries::{End, OwnerEntry, Terms};
 
-    /// As version 1 is written. Every later release must read it.
+    /// As the first release wrote it. Every later release must read it.
     const VERSION_1: &str = r#"{"limiter_lists_version":1}
 {"change":"add","list":"ban","prefix":"192.0.2.0/24","ends_unix_ms":null}
 {"change":"add","list":"allowance","prefix":"2001:db8::1/128","ends_unix_ms":1800000000000}
@@ -293,13 +281,12 @@ mod tests {
     }
 
     #[test]
-    fn a_file_goes_to_version_2_when_it_first_needs_to_and_loses_nothing() {
-        let folder = folder_with(VERSION_1);
-        for (by, version, count) in [("cli", 1, 3), ("ann", 2, 4), ("cli", 2, 4)] {
-            let expected =
-                record(folder.path(), [(1, Terms { by: by.into(), ..Terms::default() })]);
+    fn a_file_of_version_1_goes_to_version_2_at_its_first_change_and_loses_nothing() {
+        for text in [VERSION_1.to_owned(), VERSION_1.replacen(":1}", ": 1}", 1)] {
+            let folder = folder_with(text);
+            let expected = record(folder.path(), [(1, Terms::default())]);
             let (entries, extent) = read(folder.path()).unwrap();
-            assert_eq!((extent.version, in_words(&entries).len()), (version, count));
+            assert_eq!((extent.version, in_words(&entries).len()), (2, 3));
             assert_eq!(entries, expected);
         }
     }
