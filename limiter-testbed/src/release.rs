@@ -2,15 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
     /// In full, since `git fetch` takes no abbreviation.
     pub commit: &'static str,
 }
 
 impl Release {
-    /// `cargo xtask test` builds each of these, and runs every upgrade test against it.
-    pub const ALL: &[Self] = &[Self { commit: "d078c432d575d81171abec2aedfec1804d8064a3" }];
+    pub const V0_1: Self = Self { commit: "d078c432d575d81171abec2aedfec1804d8064a3" };
+    /// Adds SYN cookies, `max_open`, owners of bans and the event log.
+    pub const V0_2: Self = Self { commit: "b9705fcce92fa80803d07ab67b1a633db28c7bc8" };
+
+    /// Oldest first. `cargo xtask test` builds each of these for the upgrade tests.
+    pub const ALL: &[Self] = &[Self::V0_1, Self::V0_2];
 
     /// Where its agent is kept, under Cargo's target folder.
     pub fn binary(self, target: &Path) -> PathBuf {

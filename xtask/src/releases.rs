@@ -18,9 +18,13 @@ const PROFILES: [&str; 3] = ["debug", "kernel/bpf", "kernel/bpfel-unknown-none/b
 
 pub fn build_missing() -> Result<()> {
     let target = host::target_folder()?;
-    for release in Release::ALL.iter().filter(|release| !release.binary(&target).exists()) {
+    let is_missing = |release: &&Release| !release.binary(&target).exists();
+    let missing: Vec<_> = Release::ALL.iter().filter(is_missing).collect();
+    if !missing.is_empty() {
         // The tests need this anyway, and it leaves the dependencies to copy.
         host::run(&mut host::cargo("test --workspace --no-run"))?;
+    }
+    for release in missing {
         // The other tests can still run, and those that need it fail.
         if let Err(error) = build(*release, &target) {
             eprintln!("warning: cannot build release {}: {error:#}", release.commit);
