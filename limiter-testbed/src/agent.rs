@@ -96,7 +96,7 @@ impl Agent {
 
     /// Runs a command against the agent, and returns its JSON.
     pub fn report(&self, command: &str) -> Result<serde_json::Value> {
-        Ok(serde_json::from_str(&self.sandbox.run(&format!("{command} --json"))?.success()?)?)
+        self.sandbox.report(command)
     }
 
     /// Fetches `path` from the metrics port, and returns the status and the body.

@@ -18,6 +18,7 @@ impl Family {
 }
 
 /// Two namespaces and a link between them, whose ends are `client0` and `server0`.
+#[derive(Clone)]
 pub struct Pair {
     pub client: Namespace,
     pub server: Namespace,
@@ -58,6 +59,22 @@ impl Pair {
         Ok(far)
     }
 
+    /// Makes the client drop the packets that fit `what`, an nftables match, at its `hook`: `input`
+    /// or `output`.
+    pub fn lose(&self, hook: &str, what: &str) -> Result<()> {
+        self.client.nft(&format!(
+            "add table inet loss
+             add chain inet loss {hook} {{ type filter hook {hook} priority 0; }}
+             add rule inet loss {hook} {what} drop"
+        ))?;
+        Ok(())
+    }
+
+    /// Undoes every [`Pair::lose`].
+    pub fn lose_nothing(&self) -> Result<()> {
+        self.client.nft("delete table inet loss").map(drop)
+    }
+
     /// Sends `count` small datagrams from the client's address number `client` to the server.
     pub fn send_udp(&self, family: Family, client: u8, port: u16, count: u64) -> Result<()> {
         let (from, to) = (self.link.client_ip(family, client), self.link.server(family, port));
@@ -81,6 +98,17 @@ impl Link {
     /// Joins two namespaces. `number` tells apart the names and subnets of a namespace's links.
     pub fn connect(client: &Namespace, server: &Namespace, number: u8) -> Result<Self> {
         let (near, far) = (format!("client{number}"), format!("server{number}"));
+        Self::named(client, &near, server, &far, number)
+    }
+
+    /// Joins two namespaces with a veth whose ends are `near` in the client and `far` in the server.
+    pub fn named(
+        client: &Namespace,
+        near: &str,
+        server: &Namespace,
+        far: &str,
+        number: u8,
+    ) -> Result<Self> {
         // When both ends have the same index, the kernel takes up to a second to notice carrier.
         let index = 1000 + 2 * u32::from(number);
         client.ip(&format!(
@@ -91,7 +119,7 @@ impl Link {
             mac_text(SERVER_MAC),
             server.path(),
         ))?;
-        Self::over(client, &near, server, &far, number)
+        Self::over(client, near, server, far, number)
     }
 
     /// Gives addresses to two Ethernet devices that already reach each other. They must have

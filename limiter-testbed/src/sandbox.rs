@@ -50,6 +50,11 @@ impl Sandbox {
         self.files.path().join(path.trim_start_matches('/'))
     }
 
+    /// Writes a file that is under `/run` or `/var/lib` in the sandbox.
+    pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        fs::write(self.host_path(path), contents).with_context(|| format!("writing {path}"))
+    }
+
     /// A command for the binary. `args` is split at whitespace.
     pub fn command(&self, args: &str) -> Command {
         self.command_for(&self.binary, args)
@@ -71,6 +76,11 @@ impl Sandbox {
     /// Runs the binary to its end.
     pub fn run(&self, args: &str) -> Result<Outcome> {
         Process::spawn(self.command(args))?.wait()
+    }
+
+    /// Runs one of the binary's commands with `--json`. It must succeed.
+    pub fn report(&self, command: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.run(&format!("{command} --json"))?.success()?)?)
     }
 
     /// Runs the binary to its end as the user `nobody`.

@@ -4,9 +4,10 @@ use std::io::{ErrorKind, Read, Write};
 
 use anyhow::Result;
 use aya::programs::{SchedClassifier, TcAttachType};
-use limiter_testbed::{Family, Family::V4, Pair, Signal, wait_until, xdp::Mode};
+use limiter_testbed::{Family, Family::V4, Listener, Pair, Signal, wait_until, xdp::Mode};
 
-use crate::scene::{self, ALWAYS, PIN, SOME_BYTES, Scene, pair};
+use crate::common::{CONFIG, Host, PORT, WITH_PIN};
+use crate::scene::{self, ALWAYS, SOME_BYTES, Scene, pair};
 
 in_every_mode!(
     a_connection_outlives_its_rule,
@@ -22,7 +23,7 @@ fn a_connection_outlives_its_rule(mode: Mode) -> Result<()> {
     let scene = Scene::new(mode, "rate = '1000/s'")?;
     let sandbox = scene.agent.sandbox();
     let reload = |rule| {
-        scene::write_rule(sandbox, rule)?;
+        sandbox.write(CONFIG, scene::config(rule))?;
         sandbox.run("reload")?.success()
     };
     let plain = scene.connect(V4, 0)?;
@@ -44,34 +45,35 @@ fn a_connection_outlives_its_rule(mode: Mode) -> Result<()> {
 }
 
 fn a_connection_outlives_crashes_and_upgrades_with_a_pin_until_detach(mode: Mode) -> Result<()> {
-    let Scene { agent, listener, pair } = Scene::on(pair()?, mode, ALWAYS, PIN)?;
+    let host = Host::on(pair()?)?.in_mode(mode).with_flags(WITH_PIN);
+    let (Host { pair, sandbox, .. }, always) = (&host, scene::config(ALWAYS));
+    let (listener, agent) = (Listener::bind(&pair.server, PORT)?, host.start_configured(&always)?);
     let connect = |family| {
         listener.connect(
             &pair.client,
             pair.link.client_ip(family, 0),
-            pair.link.server(family, scene::PORT),
+            pair.link.server(family, PORT),
         )
     };
-    let (sandbox, first) = (agent.sandbox().clone(), connect(V4)?);
+    let first = connect(V4)?;
     agent.stop(Signal::SIGKILL)?;
     // With no agent at all.
     let connections = [first, connect(Family::V6)?];
     let exchange = || connections.iter().try_for_each(|connection| connection.exchange(SOME_BYTES));
     exchange()?;
 
-    let agent = scene::start(&sandbox, "server0", mode, &format!("{PIN} --max-keys 1000"))?;
+    let agent = host.start_configured_with(&always, "--max-keys 1000")?;
     wait_until("the census", || Ok(agent.metric("limiter_splices")? == 2))?;
     exchange()?;
     agent.stop(Signal::SIGTERM)?.success()?;
-    scene::write_rule(&sandbox, "rate = 5")?;
-    scene::start(&sandbox, "server0", mode, PIN)?.stop(Signal::SIGTERM)?.success()?;
+    host.start_configured(&scene::config("rate = 5"))?.stop(Signal::SIGTERM)?.success()?;
     exchange()?;
 
-    let said = sandbox.run(&format!("detach {PIN}"))?.success()?;
+    let said = sandbox.run(&format!("detach {WITH_PIN}"))?.success()?;
     assert_eq!(said, "detached from server0; closed 2 spliced connections\n");
     connections.iter().try_for_each(|connection| connection.assert_reset())?;
     assert_eq!(
-        (egress_programs(&pair)?, &*sandbox.exec("find", "/sys/fs/bpf -path */limiter*")?),
+        (egress_programs(pair)?, &*sandbox.exec("find", "/sys/fs/bpf -path */limiter*")?),
         (0, "")
     );
     Ok(())
@@ -85,11 +87,7 @@ fn a_stop_without_a_pin_resets_both_ends(mode: Mode) -> Result<()> {
     connections[1].exchange(SOME_BYTES)?;
     scene.agent.sandbox().run(&format!("ban {}", scene.pair.link.client_ip(V4, 1)))?.success()?;
     // The last one's client is missing some of what the server has sent.
-    scene.pair.client.nft(
-        "add table inet loss
-         add chain inet loss input { type filter hook input priority 0; }
-         add rule inet loss input tcp flags & psh == psh drop",
-    )?;
+    scene.pair.lose("input", "tcp flags & psh == psh")?;
     connections[3].server.write_all(b"never arrives")?;
 
     let outcome = scene.agent.stop(Signal::SIGTERM)?;

@@ -1,21 +1,19 @@
 //! `dig` beside an abuser, with the shipped example and a real server.
 
-use std::fs;
-
 use anyhow::Result;
-use limiter_testbed::{DnsServer, Family, Sandbox, wait_until, xdp::Mode};
+use limiter_testbed::{DnsServer, Family, wait_until, xdp::Mode};
 
-use crate::scene::{self, BINARY, CONFIG, pair};
+use crate::common::Host;
+use crate::scene::pair;
 
 in_every_mode!(a_client_that_shares_its_network_with_an_abuser_gets_every_answer);
 
 fn a_client_that_shares_its_network_with_an_abuser_gets_every_answer(mode: Mode) -> Result<()> {
-    let pair = pair()?;
-    let (_server, sandbox) = (DnsServer::start(&pair.server)?, Sandbox::new(BINARY, &pair.server)?);
+    let host = Host::on(pair()?)?.in_mode(mode);
+    let (pair, _server) = (&host.pair, DnsServer::start(&host.pair.server)?);
     // The bucket stays empty, so that no query gets through by luck.
     let example = include_str!("../../../examples/dns.toml").replace("200/s", "200/day");
-    fs::write(sandbox.host_path(CONFIG), example)?;
-    let agent = scene::start(&sandbox, "server0", mode, "--max-keys 1000")?;
+    let agent = host.start_configured_with(&example, "--max-keys 1000")?;
     for (round, family) in (1..).zip(Family::BOTH) {
         (0..5).try_for_each(|lot| {
             pair.send_udp(family, 1, 53, 100)?;

@@ -25,7 +25,8 @@ use limiter_testbed::{
 };
 use socket2::SockRef;
 
-use crate::scene::{self, ALWAYS, PIN, PORT, SOME_BYTES, Scene, failures, pair};
+use crate::common::{PORT, WITH_PIN};
+use crate::scene::{self, ALWAYS, SOME_BYTES, Scene, failures, pair};
 
 fn abort(end: std::net::TcpStream) -> Result<()> {
     Ok(SockRef::from(&end).set_linger(Some(Duration::ZERO))?)
@@ -233,7 +234,7 @@ fn a_socket_that_ends_unheard_after_its_fin_is_asked_before_conntrack_forgets_it
 #[ignore = "needs root: run `cargo xtask test`"]
 fn with_a_pin_and_no_agent_connections_that_end_make_room() -> Result<()> {
     let Scene { agent, listener, pair } =
-        Scene::on(pair()?, Mode::Generic, ALWAYS, &format!("--max-keys 16 {PIN}"))?;
+        Scene::on(pair()?, Mode::Generic, ALWAYS, &format!("--max-keys 16 {WITH_PIN}"))?;
     let (sandbox, stopped) = (agent.sandbox().clone(), Instant::now());
     agent.stop(Signal::SIGKILL)?;
     const LEASE: Duration = Duration::from_secs(6);
@@ -249,5 +250,5 @@ fn with_a_pin_and_no_agent_connections_that_end_make_room() -> Result<()> {
             .iter()
             .try_for_each(|end| end.shutdown(Shutdown::Write))?;
     }
-    sandbox.run(&format!("detach {PIN}"))?.success().map(drop)
+    sandbox.run(&format!("detach {WITH_PIN}"))?.success().map(drop)
 }

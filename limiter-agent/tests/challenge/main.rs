@@ -1,8 +1,8 @@
 //! SYN cookies, truncated DNS replies and repeated SYNs: the real binary, with real sockets and servers.
 
 #[macro_use]
-#[path = "../common/modes.rs"]
-mod each_mode;
+#[path = "../common/mod.rs"]
+mod common;
 
 mod agents;
 mod clients;

@@ -11,7 +11,8 @@ use limiter_testbed::{
 };
 use socket2::SockRef;
 
-use crate::scene::{self, ALWAYS, BINARY, PORT, SOME_BYTES, Scene, handshakes, pair};
+use crate::common::{BINARY, PORT};
+use crate::scene::{self, ALWAYS, SOME_BYTES, Scene, handshakes, pair};
 
 in_every_mode!(
     a_refused_key_gets_no_cookie_and_only_a_handshake_earns_a_penalty,

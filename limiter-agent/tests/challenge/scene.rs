@@ -1,18 +1,15 @@
 //! A client, and an agent in front of a listener.
 
 use std::{
-    fs,
     io::{self, ErrorKind, Read},
     net::SocketAddr,
 };
 
 use anyhow::Result;
-use limiter_testbed::{Agent, Connection, Family, Listener, Pair, Sandbox, xdp::Mode};
+use limiter_testbed::{Agent, Connection, Family, Listener, Pair, xdp::Mode};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
-pub const PORT: u16 = 8080;
-pub const CONFIG: &str = "/run/limiter.toml";
-pub const PIN: &str = "--pin /sys/fs/bpf/limiter";
+use crate::common::{Host, PORT};
+
 /// The rest of a rule that refuses nobody in these tests.
 pub const ALWAYS: &str = "rate = '1000/s'\nchallenge = 'always'";
 /// Enough for several segments, and for the windows to matter.
@@ -33,21 +30,13 @@ pub fn pair() -> Result<Pair> {
 }
 
 /// `rest` follows the start of a rule for connections to [`PORT`].
-pub fn write_rule(sandbox: &Sandbox, rest: &str) -> Result<()> {
-    let start = format!("[[rule]]\nname = 'web'\nport = {PORT}\nunit = 'connections'\n");
-    Ok(fs::write(sandbox.host_path(CONFIG), start + rest)?)
-}
-
-pub fn start(sandbox: &Sandbox, iface: &str, mode: Mode, flags: &str) -> Result<Agent> {
-    Agent::start_in(sandbox, &format!("--iface {iface} --mode {mode} --config {CONFIG} {flags}"))
+pub fn config(rest: &str) -> String {
+    format!("[[rule]]\nname = 'web'\nport = {PORT}\nunit = 'connections'\n{rest}")
 }
 
 /// On the server's end of `pair`.
 pub fn agent(pair: &Pair, mode: Mode, rule: &str, flags: &str) -> Result<Agent> {
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
-    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
-    write_rule(&sandbox, rule)?;
-    start(&sandbox, &pair.link.server_iface, mode, flags)
+    Host::on(pair.clone())?.in_mode(mode).start_configured_with(&config(rule), flags)
 }
 
 /// How a connection to [`PORT`] fails. A reset may come before `connect` has returned, or after.
@@ -92,11 +81,6 @@ impl Scene {
 
     /// Drops the next packet that fits `what` on its way into the client, or out of it.
     pub fn lose_one(&self, hook: &str, what: &str) -> Result<()> {
-        self.pair.client.nft(&format!(
-            "add table inet loss
-             add chain inet loss {hook} {{ type filter hook {hook} priority 0; }}
-             add rule inet loss {hook} {what} limit rate 1/day burst 1 packets drop"
-        ))?;
-        Ok(())
+        self.pair.lose(hook, &format!("{what} limit rate 1/day burst 1 packets"))
     }
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use limiter_testbed::{Family, Family::V4, Link, Listener, Namespace, Nginx, xdp::Mode};
 use socket2::Protocol;
 
-use crate::scene::{self, ALWAYS, PORT, SOME_BYTES, Scene, handshakes, pair};
+use crate::common::PORT;
+use crate::scene::{self, ALWAYS, SOME_BYTES, Scene, handshakes, pair};
 
 in_every_mode!(
     curl_reaches_nginx_with_and_without_tls,

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use limiter_testbed::{Family, Listener, Namespace, xdp::Mode};
 
-use crate::scene::{self, ALWAYS, PORT, handshakes, pair};
+use crate::common::PORT;
+use crate::scene::{self, ALWAYS, handshakes, pair};
 
 in_every_mode!(fifty_megabytes_each_way_survive_loss_and_a_smaller_path_mtu);
 

@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Connection, Family, Listener, Namespace, Pair, Sandbox, Signal};
+use limiter_testbed::{Agent, Connection, Family, Listener, Namespace, Pair, Signal};
 
-use crate::checks::BINARY;
+use crate::common::{BINARY, Host, PORT, WITH_PIN};
 
-const PORT: u16 = 8080;
 const RULE: &str = "--port 8080 --unit connections --rate 100 --max-keys 1024";
 
 fn connect_in_each_family(pair: &Pair, listener: &Listener) -> Result<Vec<Connection>> {
@@ -41,19 +40,19 @@ pub fn assert_challenges(pair: &Pair, iface: &str, mode: Mode) -> Result<()> {
 
 #[test]
 fn a_connection_outlives_a_crash_and_its_rule_with_a_pin_until_detach() -> Result<()> {
-    const PIN: &str = "--pin /sys/fs/bpf/limiter";
-    let pair = Pair::new()?;
-    let (sandbox, listener) =
-        (Sandbox::new(BINARY, &pair.server)?, Listener::bind(&pair.server, PORT)?);
-    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
+    let Host { pair, sandbox, .. } = Host::new()?;
+    let listener = Listener::bind(&pair.server, PORT)?;
     let start = |challenge| {
-        Agent::start_in(&sandbox, &format!("--iface server0 {RULE} {PIN} --challenge {challenge}"))
+        Agent::start_in(
+            &sandbox,
+            &format!("--iface server0 {RULE} {WITH_PIN} --challenge {challenge}"),
+        )
     };
     start("always")?.stop(Signal::SIGKILL)?;
     let connections = connect_in_each_family(&pair, &listener)?;
     start("off")?.stop(Signal::SIGTERM)?.success()?;
     connections.iter().try_for_each(|connection| connection.exchange(100_000))?;
-    assert!(sandbox.run(&format!("detach {PIN}"))?.success()?.contains("closed 2"));
+    assert!(sandbox.run(&format!("detach {WITH_PIN}"))?.success()?.contains("closed 2"));
     assert_eq!(filters(&pair.server, "server0")?, "");
     connections.iter().try_for_each(Connection::assert_reset)
 }

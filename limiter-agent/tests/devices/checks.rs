@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, Family, PATIENCE, Pair, UdpSink, wait_until};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
+use crate::common::{BINARY, PORT};
+
 pub const RULE: &str = "--port 8080 --rate 10/hour --max-keys 1024";
-const PORT: u16 = 8080;
 
 /// Asserts that auto mode takes `mode` on the pair's link, and limits datagrams of `size` bytes.
 pub fn assert_limits(pair: &Pair, mode: Mode, size: usize) -> Result<()> {

@@ -2,6 +2,9 @@
 //!
 //! An agent takes seconds to start under emulation, so each test starts as few as it can.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod challenge;
 mod checks;
 mod doctor;

@@ -6,9 +6,9 @@ use limiter_testbed::{Agent, Link, Pair};
 
 use crate::challenge::assert_challenges;
 use crate::checks::{
-    BINARY, RULE, assert_delays_and_rejects, assert_limits, assert_responds, available,
-    in_the_stack,
+    RULE, assert_delays_and_rejects, assert_limits, assert_responds, available, in_the_stack,
 };
+use crate::common::BINARY;
 
 fn vlan() -> Result<Pair> {
     let Pair { client, server, .. } = Pair::new()?;

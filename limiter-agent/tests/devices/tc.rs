@@ -4,7 +4,8 @@ use anyhow::Result;
 use limiter_testbed::xdp::{self, Mode, Program};
 use limiter_testbed::{Pair, Sandbox};
 
-use crate::checks::{BINARY, RULE, assert_limits, kernel};
+use crate::checks::{RULE, assert_limits, kernel};
+use crate::common::BINARY;
 
 #[test]
 fn tc_mode_limits_from_linux_6_6_and_is_refused_before_leaving_nothing() -> Result<()> {

@@ -1,11 +1,10 @@
 //! The ways to reach Redis.
 
-use std::fs;
-
 use anyhow::Result;
 use limiter_testbed::{Fleet, Process, Redis, Signal, wait_until};
 use tempfile::TempDir;
 
+use crate::common::CONFIG;
 use crate::scene::{self, Scene, TEN};
 
 const HUB: &str = Fleet::HUB;
@@ -166,7 +165,7 @@ fn a_mistake_in_the_settings_is_named_and_shows_no_password() -> Result<()> {
         (format!("redis_prefix = '{{a}}'\n{rule}"), "braces"),
         (rule.replace("cluster = true", "on_redis_failure = 'pass'"), "only a cluster rule"),
     ] {
-        fs::write(sandbox.host_path("/run/limiter.toml"), &config)?;
+        sandbox.write(CONFIG, &config)?;
         let outcome = sandbox.run("check --config /run/limiter.toml")?;
         assert_eq!(outcome.status.code(), Some(2), "{config}");
         assert!(

@@ -1,5 +1,8 @@
 //! Three agents and a real Redis.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod connecting;
 mod load;
 mod outages;

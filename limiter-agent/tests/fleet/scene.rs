@@ -8,7 +8,8 @@ use std::{
 use anyhow::{Result, ensure};
 use limiter_testbed::{Agent, Fleet, Redis, wait_until};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
+use crate::common::BINARY;
+
 pub const NODES: usize = 3;
 pub const REDIS: &str = "--redis redis://10.200.0.1";
 /// Nothing is won back while a test runs.

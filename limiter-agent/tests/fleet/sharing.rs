@@ -5,6 +5,7 @@ use std::{fs, thread::sleep, time::Instant};
 use anyhow::Result;
 use limiter_testbed::{Fleet, Redis, Signal, wait_until};
 
+use crate::common::CONFIG;
 use crate::scene::{self, NODES, REDIS, Scene, TEN, milliseconds};
 
 const ALL: &[usize] = &[0, 1, 2];
@@ -176,7 +177,7 @@ fn nodes_say_when_they_disagree_and_a_reload_keeps_what_was_spent() -> Result<()
     let fleet = scene::fleet()?;
     let write = |fleet: &Fleet, node: usize, rate: &str| {
         let rule = format!("[[rule]]\nname = 'api'\nport = 8080\ncluster = true\nrate = '{rate}'");
-        fs::write(fleet.nodes[node].sandbox.host_path("/run/limiter.toml"), rule)
+        fs::write(fleet.nodes[node].sandbox.host_path(CONFIG), rule)
     };
     (0..NODES).try_for_each(|node| write(&fleet, node, "10/hour"))?;
     let redis = Redis::start(&fleet.hub, "")?;

@@ -10,9 +10,9 @@ fn denying(list: &str) -> String {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_reload_does_not_cut_off_its_own_session_unless_forced() -> Result<()> {
     let host = Host::new()?;
-    let (_private, agent) = (host.plug(1)?, host.start(&denying(""))?);
+    let (_private, agent) = (host.plug(1)?, host.start_configured(&denying(""))?);
     let reload = |config: &str, client, flags| {
-        host.write(CONFIG, config)?;
+        host.sandbox.write(CONFIG, config)?;
         host.run_from(client, &format!("reload {flags}"))?.wait()
     };
     let refused = reload(&denying("10.0.1.0/24"), "10.0.1.1", "")?;
@@ -43,7 +43,7 @@ fn a_reload_does_not_cut_off_its_own_session_unless_forced() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_interface_that_comes_late_gets_its_warnings() -> Result<()> {
     let host = Host::new()?;
-    let agent = host.start(&denying("10.1.0.0/16").replace("server0", "server*"))?;
+    let agent = host.start_configured(&denying("10.1.0.0/16").replace("server0", "server*"))?;
     host.plug(1)?;
     agent.wait_for_log("this host's own subnet on server1")
 }
@@ -58,7 +58,7 @@ fn start_check_and_reload_warn_of_the_gateway_the_subnets_and_link_local_address
         .ip("route add default via 10.0.2.1\nroute add default via fe80::1 dev server0")?;
     let config = denying("10.0.0.0/8, 169.254.0.0/16, 8000::/1");
     let said = [host.check(&config)?, {
-        let agent = host.start(&config)?;
+        let agent = host.start_configured(&config)?;
         assert_eq!(warnings(&host.reload(&config)?.success()?), host.check(&config)?);
         agent.log()?
     }];
@@ -79,7 +79,7 @@ fn start_check_and_reload_warn_of_the_gateway_the_subnets_and_link_local_address
     for harmless in [allowed, denying("198.51.100.0/24, 10.0.1.1, 10.1.0.0/16")] {
         assert_eq!(host.check(&harmless)?, "");
     }
-    let _agent = host.start(&denying(""))?;
+    let _agent = host.start_configured(&denying(""))?;
     assert_mentions(&host.sandbox.run("ban 10.0.2.1")?.success()?, &["warning", "gateway"]);
     Ok(())
 }
@@ -107,10 +107,10 @@ fn a_rule_over_the_session_gets_a_warning() -> Result<()> {
 fn a_reload_says_what_became_of_each_list() -> Result<()> {
     let host = Host::new()?;
     let whole = "198.51.100.0/25\n203.0.113.1\n203.0.113.2\n203.0.113.3\n192.0.2.128/25\n";
-    host.write("/run/feed.txt", whole)?;
-    let agent = host.start(&denying("@feed.txt"))?;
+    host.sandbox.write("/run/feed.txt", whole)?;
+    let agent = host.start_configured(&denying("@feed.txt"))?;
     let reload = |feed: &str| {
-        host.write("/run/feed.txt", feed)?;
+        host.sandbox.write("/run/feed.txt", feed)?;
         host.sandbox.run("reload")?.success()
     };
     assert_eq!(reload(whole)?, "reloaded 1 rule\n/run/feed.txt: 5 prefixes, as before\n");
@@ -139,8 +139,8 @@ fn the_manuals_script_takes_only_a_sound_download() -> Result<()> {
     let script =
         script.replace("https://lists.example", "file:///run").replace("/drop.txt", "/feed");
     let host = Host::new()?;
-    host.write("/run/drop.txt", "")?;
-    let _agent = host.start(&denying("@drop.txt"))?;
+    host.sandbox.write("/run/drop.txt", "")?;
+    let _agent = host.start_configured(&denying("@drop.txt"))?;
     let good = "198.51.100.1\n198.51.100.2\n198.51.100.3\n10.0.1.1\n";
     for feed in [
         good,
@@ -150,7 +150,7 @@ fn the_manuals_script_takes_only_a_sound_download() -> Result<()> {
         &format!("{good}192.0.2.128/2"),
         &format!("{good}10.0.0.0/8\n"),
     ] {
-        host.write("/run/feed", feed)?;
+        host.sandbox.write("/run/feed", feed)?;
         let mut shell = host.sandbox.command_for("sh", "-c");
         shell.arg(script.replace("limiter-agent", BINARY));
         let outcome = Process::spawn(shell)?.wait()?;

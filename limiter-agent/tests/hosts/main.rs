@@ -1,8 +1,8 @@
 //! The real binary, on hosts as people have them: with late interfaces, containers, gateways and stalled logs.
 
 #[macro_use]
-#[path = "../common/modes.rs"]
-mod each_mode;
+#[path = "../common/mod.rs"]
+mod common;
 
 mod interfaces;
 mod lockout;
@@ -13,43 +13,17 @@ mod resources;
 use std::fs;
 
 use anyhow::Result;
-use limiter_testbed::{Agent, Family::V4, Link, Outcome, Pair, Process, Sandbox, wait_until};
+use limiter_testbed::{Agent, Family::V4, Link, Pair, Process, wait_until};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
-const CONFIG: &str = "/run/limiter.toml";
+use crate::common::{BINARY, CONFIG, Host, assert_mentions};
+
 const RULE: &str = "[[rule]]\nname = 'default'\nport = 8080\nrate = '10/day'\n";
 
-struct Host {
-    pair: Pair,
-    sandbox: Sandbox,
-}
-
 impl Host {
-    fn new() -> Result<Self> {
-        let pair = Pair::new()?;
-        let sandbox = Sandbox::new(BINARY, &pair.server)?;
-        sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
-        Ok(Self { pair, sandbox })
-    }
-
-    fn write(&self, path: &str, contents: &str) -> Result<()> {
-        Ok(fs::write(self.sandbox.host_path(path), contents)?)
-    }
-
-    fn start(&self, config: &str) -> Result<Agent> {
-        self.write(CONFIG, config)?;
-        Agent::start_in(&self.sandbox, &format!("--config {CONFIG}"))
-    }
-
-    fn reload(&self, config: &str) -> Result<Outcome> {
-        self.write(CONFIG, config)?;
-        self.sandbox.run("reload")
-    }
-
-    /// The warnings.
+    /// The warnings that `check` gives for `config`.
     fn check(&self, config: &str) -> Result<String> {
-        self.write(CONFIG, config)?;
-        Ok(warnings(&self.sandbox.run(&format!("check --config {CONFIG}"))?.success()?))
+        self.sandbox.write(CONFIG, config)?;
+        Ok(warnings(&self.output(&format!("check --config {CONFIG}"))?))
     }
 
     /// Adds `server{number}`.
@@ -78,11 +52,4 @@ fn warnings(output: &str) -> String {
 
 fn wait_for_health(agent: &Agent, status: u16) -> Result<()> {
     wait_until(&format!("/healthz to be {status}"), || Ok(agent.health()? == status))
-}
-
-#[track_caller]
-fn assert_mentions(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
-    }
 }

@@ -16,7 +16,7 @@ fn wait_for_misplaced(agent: &Agent, count: u64) -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_inner_port_is_noticed_even_if_its_container_starts_later() -> Result<()> {
     let host = Host::new()?;
-    let agent = host.start(&on("server0", 80))?;
+    let agent = host.start_configured(&on("server0", 80))?;
     assert_eq!(agent.metric("limiter_misplaced")?, 0);
     let container = Container::start(&host.pair.server, 2)?;
     container.publish(8080, 80)?;
@@ -81,7 +81,7 @@ fn the_containers_side_of_the_host_is_not_the_way_in() -> Result<()> {
     let container = Container::start(&host.pair.server, 2)?;
     container.publish(8080, 80)?;
     for iface in ["docker0", "bridge0", "veth2"] {
-        let agent = host.start(&on(iface, 8080))?;
+        let agent = host.start_configured(&on(iface, 8080))?;
         assert_mentions(&agent.log()?, &[&format!("{iface} faces containers"), "--iface server0,"]);
         assert_eq!(agent.metric("limiter_misplaced")?, 1);
     }
@@ -110,7 +110,8 @@ fn a_mirred_past_the_limiter_is_named_and_each_remedy_works() -> Result<()> {
         ("server1", "tc", false),
         ("server0", "native", false),
     ] {
-        let agent = host.start(&format!("iface = '{iface}'\nmode = '{mode}'\n{RULE}"))?;
+        let agent =
+            host.start_configured(&format!("iface = '{iface}'\nmode = '{mode}'\n{RULE}"))?;
         assert_eq!(passing(&host.pair, 0)? == 25, is_bypassed, "{iface} {mode}");
         assert_eq!(agent.log()?.contains("use --iface server0, or --mode tc"), is_bypassed);
         agent.stop(limiter_testbed::Signal::SIGTERM)?;
@@ -128,7 +129,7 @@ fn packets_that_another_namespace_hands_past_the_limiter_are_noticed() -> Result
     outside.ip(&format!("route add 10.0.0.1 via {}", far.server_ip(V4)))?;
     let _program = limiter_testbed::xdp::redirect_to_peer(router, "server1", "client0")?;
     let (agent, mut sink) = (
-        host.start(&format!("iface = 'server0'\n{RULE}"))?,
+        host.start_configured(&format!("iface = 'server0'\n{RULE}"))?,
         UdpSink::bind(&host.pair.server, 8080)?,
     );
     wait_until("the bypass to be noticed", || {
@@ -138,7 +139,7 @@ fn packets_that_another_namespace_hands_past_the_limiter_are_noticed() -> Result
     assert_mentions(&agent.log()?, &["bpf_redirect_peer", "server0", "--mode tc"]);
     agent.stop(limiter_testbed::Signal::SIGTERM)?;
 
-    let agent = host.start(&format!("iface = 'server0'\nmode = 'tc'\n{RULE}"))?;
+    let agent = host.start_configured(&format!("iface = 'server0'\nmode = 'tc'\n{RULE}"))?;
     outside.send_udp(far.client_ip(V4, 0), host.pair.link.server(V4, 8080), 25, 32)?;
     wait_until("the remedy to work", || Ok(agent.packets("default", "dropped")? == 15))
 }

@@ -9,7 +9,7 @@ use crate::*;
 fn its_own_device_is_repaired() -> Result<()> {
     let host = Host::new()?;
     let leaky = "[[rule]]\nname = 'default'\nport = 8080\nrate = 5\nalgorithm = 'leaky-bucket'";
-    let agent = host.start(&format!("iface = 'server0'\n{leaky}"))?;
+    let agent = host.start_configured(&format!("iface = 'server0'\n{leaky}"))?;
     let mut sink = UdpSink::bind(&host.pair.server, 8080)?;
     for (client, (harm, repair)) in
         (0..).zip([("link delete limiter0", "had gone"), ("link set limiter0 down", "was down")])
@@ -35,7 +35,7 @@ fn a_lack_of_descriptors_is_called_that_and_ends_nothing() -> Result<()> {
 
 fn lack_descriptors(iface: &str) -> Result<()> {
     let host = Host::new()?;
-    let agent = host.start(&format!("iface = '{iface}'\n{RULE}"))?;
+    let agent = host.start_configured(&format!("iface = '{iface}'\n{RULE}"))?;
     let limit =
         |most| host.sandbox.exec("prlimit", &format!("--pid {} --nofile={most}:", agent.id()));
     let mut asker = {

@@ -1,7 +1,7 @@
 //! During and after an attack: who sends, bans and their owners, and `events`.
 
-#[path = "../common/page.rs"]
-mod page;
+#[path = "../common/mod.rs"]
+mod common;
 
 mod events;
 mod offline;
@@ -12,48 +12,28 @@ mod walkthrough;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
-use limiter_testbed::{Agent, Family::V4, PacketSender, Pair, Process, Sandbox, frames};
+use limiter_testbed::{Family::V4, PacketSender, Process, frames, xdp::Mode};
 use serde_json::Value;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
-const PORT: u16 = 8080;
+use crate::common::{Host, PORT};
+
 const FOLDER: &str = "--state-dir /var/lib/limiter";
 
-struct Host {
-    pair: Pair,
-    sandbox: Sandbox,
+/// In generic mode, a packet has been judged by the time that it is sent.
+fn new_host() -> Result<Host> {
+    Ok(Host::new()?.in_mode(Mode::Generic).with_flags(&format!("--port {PORT} --max-keys 65536")))
 }
 
 impl Host {
-    fn new() -> Result<Self> {
-        let pair = Pair::new()?;
-        Ok(Self { sandbox: Sandbox::new(BINARY, &pair.server)?, pair })
-    }
-
-    /// In generic mode, a packet has been judged by the time that it is sent.
-    fn start(&self, flags: &str) -> Result<Agent> {
-        let flags =
-            format!("--iface server0 --mode generic --port {PORT} --max-keys 65536 {flags}");
-        Agent::start_in(&self.sandbox, &flags)
-    }
-
-    fn say(&self, command: &str) -> Result<String> {
-        self.sandbox.run(command)?.success()
-    }
-
     /// With one more argument, which may have spaces in it.
-    fn say_with(&self, command: &str, last: &str) -> Result<String> {
+    fn output_with(&self, command: &str, last: &str) -> Result<String> {
         let mut command = self.sandbox.command(command);
         command.arg(last);
         Process::spawn(command)?.wait()?.success()
     }
 
-    fn json(&self, command: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.say(&format!("{command} --json"))?)?)
-    }
-
     fn events(&self, flags: &str) -> Result<Vec<Value>> {
-        self.json(&format!("events {flags}"))?["events"].as_array().cloned().context("no events")
+        self.report(&format!("events {flags}"))?["events"].as_array().cloned().context("no events")
     }
 
     fn kinds(&self, flags: &str) -> Result<Vec<String>> {
@@ -70,12 +50,5 @@ impl Host {
         let frames =
             sources.into_iter().map(|from| frames::udp(SocketAddr::from((from, 4000)), to, &[]));
         PacketSender::open(&self.pair.client, "client0")?.send(&Vec::from_iter(frames))
-    }
-}
-
-#[track_caller]
-fn assert_mentions(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
     }
 }

@@ -8,33 +8,34 @@ use limiter_testbed::{
     Listener, Process, Signal, wait_until,
 };
 
-use crate::{BINARY, Host, PORT, assert_mentions};
+use crate::common::{BINARY, PORT, assert_mentions};
+use crate::new_host;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_address_is_banned_while_any_owners_ban_holds() -> Result<()> {
-    let host = Host::new()?;
+    let host = new_host()?;
     let agent = host.start("--rate 1000")?;
     let arriving =
         || anyhow::Ok([host.pair.arriving(V4, 0, PORT, 1)?, host.pair.arriving(V6, 0, PORT, 1)?]);
-    host.say("ban 10.0.1.1 fd00:0:0:1::1 --by long --for 1h")?;
-    host.say("ban 10.0.1.1 fd00:0:0:1::1 --by short --for 100ms")?;
-    host.say("ban 10.0.1.1")?;
-    wait_until("the short bans to end", || Ok(!host.say("list")?.contains("short")))?;
+    host.output("ban 10.0.1.1 fd00:0:0:1::1 --by long --for 1h")?;
+    host.output("ban 10.0.1.1 fd00:0:0:1::1 --by short --for 100ms")?;
+    host.output("ban 10.0.1.1")?;
+    wait_until("the short bans to end", || Ok(!host.output("list")?.contains("short")))?;
     assert_eq!(arriving()?, [0, 0]);
-    let answer = host.say("unban 10.0.1.1 fd00:0:0:1::1 --by long")?;
+    let answer = host.output("unban 10.0.1.1 fd00:0:0:1::1 --by long")?;
     assert!(
         answer.starts_with("10.0.1.1 is still banned: the ban of 10.0.1.1 by \"cli\""),
         "{answer}"
     );
     assert_eq!(arriving()?, [0, 1]);
 
-    host.say("ban 10.0.1.1 --by other")?;
+    host.output("ban 10.0.1.1 --by other")?;
     agent.stop(Signal::SIGKILL)?;
     let _agent = host.start("--rate 1000")?;
-    host.say("unban 10.0.1.1 --by cli")?;
+    host.output("unban 10.0.1.1 --by cli")?;
     assert_eq!(arriving()?, [0, 1]);
-    host.say("unban 10.0.1.1")?;
+    host.output("unban 10.0.1.1")?;
     assert_eq!(arriving()?, [1, 1]);
     Ok(())
 }
@@ -42,7 +43,7 @@ fn an_address_is_banned_while_any_owners_ban_holds() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_ban_from_some_ports_leaves_the_others_alone() -> Result<()> {
-    let host = Host::new()?;
+    let host = new_host()?;
     let agent = host.start("--rate 1000")?;
     let arriving = |family, client| -> Result<Vec<_>> {
         [22, 80, 85, 9000]
@@ -50,9 +51,9 @@ fn a_ban_from_some_ports_leaves_the_others_alone() -> Result<()> {
             .map(|port| host.pair.arriving(family, client, port, 1))
             .collect()
     };
-    host.say("ban 10.0.1.0/24 fd00:0:0:1::/64 --port 80-89")?;
-    host.say("ban 10.0.1.1 --port 22 --port 80 --by ann")?;
-    host.say("allow fd00:0:0:1::2")?;
+    host.output("ban 10.0.1.0/24 fd00:0:0:1::/64 --port 80-89")?;
+    host.output("ban 10.0.1.1 --port 22 --port 80 --by ann")?;
+    host.output("allow fd00:0:0:1::2")?;
     agent.stop(Signal::SIGKILL)?;
     let _agent = host.start("--rate 1000")?;
     assert_eq!(
@@ -60,28 +61,30 @@ fn a_ban_from_some_ports_leaves_the_others_alone() -> Result<()> {
         [[0, 0, 0, 1], [1, 0, 0, 1], [1; 4]]
     );
     assert_eq!([arriving(V6, 0)?, arriving(V6, 1)?], [[1, 0, 0, 1], [1; 4]]);
-    assert!(host.say("explain 10.0.1.2")?.starts_with("10.0.1.2: banned from ports 80-89 until"));
+    assert!(
+        host.output("explain 10.0.1.2")?.starts_with("10.0.1.2: banned from ports 80-89 until")
+    );
 
-    host.say("unban 10.0.1.0/24 --port 85")?;
-    host.say("unban 10.0.1.1")?;
+    host.output("unban 10.0.1.0/24 --port 85")?;
+    host.output("unban 10.0.1.1")?;
     assert_eq!(arriving(V4, 0)?, [1, 0, 1, 1]);
-    assert_mentions(&host.say("list")?, &["from ports 80-84 and 86-89"]);
+    assert_mentions(&host.output("list")?, &["from ports 80-84 and 86-89"]);
     Ok(())
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn lists_of_ports_are_limited_and_one_that_is_unused_makes_room() -> Result<()> {
-    let host = Host::new()?;
+    let host = new_host()?;
     let _agent = host.start("--rate 1000")?;
     (1001..=1064)
-        .try_for_each(|port| host.say(&format!("ban 10.0.1.1 --port {port}")).map(drop))?;
+        .try_for_each(|port| host.output(&format!("ban 10.0.1.1 --port {port}")).map(drop))?;
     assert_mentions(
         &host.sandbox.run("ban 10.0.1.2 --port 99")?.stderr,
         &["64 different lists of ports"],
     );
-    host.say("unban 10.0.1.1 --port 1001")?;
-    host.say("ban 10.0.1.2 --port 99")?;
+    host.output("unban 10.0.1.1 --port 1001")?;
+    host.output("ban 10.0.1.2 --port 99")?;
     for (client, port, expected) in
         [(0, 1064, 0), (0, 1001, 1), (0, 99, 1), (1, 99, 0), (1, 1001, 1)]
     {
@@ -93,7 +96,7 @@ fn lists_of_ports_are_limited_and_one_that_is_unused_makes_room() -> Result<()> 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn close_and_the_guard_of_ones_session_go_by_the_ports() -> Result<()> {
-    let host = Host::new()?;
+    let host = new_host()?;
     let _agent = host.start("--rate 1000")?;
     let client = host.pair.link.client_ip(V4, 0);
     let connect = |port| {
@@ -115,7 +118,7 @@ fn close_and_the_guard_of_ones_session_go_by_the_ports() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_list_on_standard_input_is_one_change_and_is_listed_across_pages() -> Result<()> {
-    let host = Host::new()?;
+    let host = new_host()?;
     let _agent = host.start("--rate 1000 --allow 192.0.2.9")?;
     let ban = |text: &str| {
         let path = host.sandbox.host_path("/run/input");
@@ -137,12 +140,15 @@ fn a_list_on_standard_input_is_one_change_and_is_listed_across_pages() -> Result
             outcome.status.code() == Some(status) && outcome.stderr.contains(cause),
             "{outcome:?}"
         );
-        assert_eq!(host.say("list")?, "no bans or allowances\n");
+        assert_eq!(host.output("list")?, "no bans or allowances\n");
     }
     assert_eq!(ban(&list)?.success()?, "banned 10001 prefixes, by \"feed\"\n");
     assert_eq!(host.pair.arriving(V4, 0, PORT, 1)?, 0);
     assert_eq!(
-        [host.json("list")?["bans"].as_array().unwrap().len(), host.say("list")?.lines().count()],
+        [
+            host.report("list")?["bans"].as_array().unwrap().len(),
+            host.output("list")?.lines().count()
+        ],
         [10_001; 2]
     );
     assert_eq!(host.events("")?[1]["left_out"], 9001);

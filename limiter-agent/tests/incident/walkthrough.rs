@@ -9,12 +9,13 @@ use std::{
 use anyhow::Result;
 use limiter_testbed::{Family::V4, PacketSender, Signal, frames, wait_until};
 
-use crate::{BINARY, Host, page::Page};
+use crate::common::{BINARY, page::Page};
+use crate::new_host;
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn during_and_after_an_attack_works_as_written() -> Result<()> {
-    let host = Host::new()?;
+    let host = new_host()?;
     host.pair.server.ip("link set server0 down\nlink set server0 name eth0 up")?;
     host.pair.client.offload("client0", "tso off")?;
     let query =
@@ -41,12 +42,12 @@ fn during_and_after_an_attack_works_as_written() -> Result<()> {
     let mut agent = page.start("--config")?;
     sender.send(&clients)?;
     sender.repeat(&attack, 3000)?;
-    wait_until("the refusals", || Ok(host.say("events")?.contains("began to refuse")))?;
+    wait_until("the refusals", || Ok(host.output("events")?.contains("began to refuse")))?;
     page.run("top")?;
     page.run("--by passed")?;
     page.run("ban")?;
     page.run("explain")?;
-    wait_until("the episode to end", || Ok(host.say("events")?.contains("stopped refusing")))?;
+    wait_until("the episode to end", || Ok(host.output("events")?.contains("stopped refusing")))?;
     agent.signal(Signal::SIGKILL)?;
     agent.wait()?;
     page.run("events")?;

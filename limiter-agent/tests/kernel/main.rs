@@ -1,5 +1,8 @@
 //! The shipped kernel program under `BPF_PROG_TEST_RUN`, on an injected clock.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod cookies;
 mod crowds;
 mod exactness;
@@ -31,15 +34,12 @@ mod verifier;
 use std::time::Duration;
 
 use limiter_agent::datapath::{Options, Outcome, Simulator};
-use limiter_policy::{Config, Flags, Policy};
+
+use crate::common::policy::{file_policy, policy};
 
 /// The clock's reading when a test starts.
 const START: Duration = Duration::from_secs(1000);
 const MAX_KEYS: u32 = 1024;
-
-fn policy(flags: &str) -> Policy {
-    Config::load(&Flags::from_words(flags.split_whitespace()).unwrap()).unwrap().policy
-}
 
 fn limiter(flags: &str) -> Simulator {
     Simulator::new(policy(flags), Options::new(MAX_KEYS)).unwrap()
@@ -51,12 +51,6 @@ fn passed(limiter: &Simulator, frame: &[u8], count: usize, offset: Duration) -> 
     let padded = [frame, &vec![0; 68usize.saturating_sub(frame.len())]].concat();
     let copies = [frame, &padded].into_iter().cycle().take(count);
     copies.filter(|copy| limiter.judge(copy, START + offset).unwrap() == Outcome::Passed).count()
-}
-
-fn file_policy(contents: &str) -> Policy {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, contents).unwrap();
-    policy(&format!("--config {}", file.path().display()))
 }
 
 fn configured(contents: &str) -> Simulator {

@@ -14,10 +14,11 @@ use limiter_agent::{
     features::bans::{Bans, Choice, ListKind, Terms},
     host::interfaces::Interface,
 };
-use limiter_policy::{Config, Flags, Mode, Policy};
+use limiter_policy::{Config, Mode, Policy};
 use limiter_testbed::{Family::V4, Link, Pair, UdpSink, wait_until, with_fault, xdp};
 
-const PIN: &str = "/sys/fs/bpf/limiter";
+use crate::common::{PIN, policy::config_from_toml, policy::file_policy};
+
 const MAX_KEYS: u32 = 1024;
 /// Every policy limits `KEPT`. The old one limits `OLD` as well, and the new one `NEW`.
 const KEPT: u16 = 7000;
@@ -29,16 +30,8 @@ const MARKER: u16 = 7003;
 fn policy(port: u16, counts_requests: bool) -> Result<Arc<Policy>> {
     let rule = |port| format!("[[rule]]\nname = 'r{port}'\nport = {port}\nrate = '1/day'\n");
     let requests = "[[rule]]\nname = 'http'\nport = 80\nunit = 'requests'\nrate = 1\n";
-    Ok(Arc::new(
-        configured(&(rule(KEPT) + &rule(port) + if counts_requests { requests } else { "" }))?
-            .policy,
-    ))
-}
-
-fn configured(text: &str) -> Result<Config> {
-    let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, text)?;
-    Ok(Config::load(&Flags::from_words(["--config", &file.path().to_string_lossy()])?)?)
+    let text = rule(KEPT) + &rule(port) + if counts_requests { requests } else { "" };
+    Ok(Arc::new(file_policy(&text)))
 }
 
 /// Three links between a client and a server. The methods run on a thread in the server.
@@ -256,7 +249,7 @@ fn a_failed_adoption_leaves_no_debt_by_its_own_limits() -> Result<()> {
     Scene::run(|scene| {
         let load = |rate| {
             let rule = format!("[[rule]]\nport = {KEPT}\nkey = 'all'\nrate = '{rate}'");
-            let policy = Arc::new(configured(&rule)?.policy);
+            let policy = Arc::new(config_from_toml(&rule).policy);
             Datapath::load(policy, Options::new(MAX_KEYS), Some(Path::new(PIN)))
         };
         scene.start(&mut load("1000/s")?, &[0])?;
@@ -283,7 +276,7 @@ fn a_failed_adoption_leaves_no_debt_by_its_own_limits() -> Result<()> {
 fn a_ban_or_unban_that_the_kernel_refuses_is_neither_listed_nor_stored() -> Result<()> {
     Scene::run(|scene| {
         let folder = tempfile::tempdir()?;
-        let Config { agent, .. } = configured(&format!("state_dir = {:?}", folder.path()))?;
+        let Config { agent, .. } = config_from_toml(&format!("state_dir = {:?}", folder.path()));
         let mut datapath = load(OLD, false, MAX_KEYS)?;
         scene.start(&mut datapath, &[0])?;
         let (mut bans, source) =

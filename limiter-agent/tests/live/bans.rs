@@ -9,17 +9,18 @@ use anyhow::Result;
 use limiter_testbed::{
     Agent,
     Family::{V4, V6},
-    Pair, Process, Sandbox, Signal, UdpSink, wait_until,
+    Process, Signal, UdpSink, wait_until,
     xdp::Mode,
 };
 
-use crate::scene::{BINARY, PORT, Scene, TEN_AN_HOUR, assert_mentions, failure, report};
+use crate::common::{BINARY, Host, PORT, assert_mentions, failure};
+use crate::scene::{Scene, TEN_AN_HOUR};
 
 const FILE: &str = "/var/lib/limiter/lists.jsonl";
 const BANNED: &str = "limiter_list_packets_total{list=\"ban\"}";
 
 fn bans(agent: &Agent) -> Result<Vec<String>> {
-    let list = report(agent, "list")?;
+    let list = agent.report("list")?;
     Ok(list["bans"]
         .as_array()
         .unwrap()
@@ -41,7 +42,7 @@ fn a_ban_covers_every_port_and_survives_reload_and_sigkill() -> Result<()> {
     for command in
         ["ban 10.0.1.9/24", "ban 10.0.1.0/24", "allow 10.0.1.2", "ban fd00:0:0:2::1", "reload"]
     {
-        report(&agent, command)?;
+        agent.report(command)?;
     }
     send_from_all()?;
     assert_eq!((sink.wait_for(6)?, agent.metric(BANNED)?), (6, 2));
@@ -54,7 +55,7 @@ fn a_ban_covers_every_port_and_survives_reload_and_sigkill() -> Result<()> {
     for command in
         ["unallow 10.0.1.2", "unban 10.0.1.0/24", "unban 10.0.1.0/24", "unban fd00:0:0:2::1"]
     {
-        report(&agent, command)?;
+        agent.report(command)?;
     }
     send_from_all()?;
     assert_eq!(sink.wait_for(20)?, 20);
@@ -69,7 +70,7 @@ fn the_kernel_ends_a_timed_ban_and_still_sees_the_wider_one() -> Result<()> {
     let lasts = Duration::from_secs(2);
     let started = Instant::now();
     for command in ["ban 10.0.1.0/24", "ban 10.0.1.1 --for 2s", "ban 10.0.2.1 --for 2s"] {
-        report(&scene.agent, command)?;
+        scene.agent.report(command)?;
     }
     scene.agent.signal(Signal::SIGSTOP)?;
     wait_until("the ban to end", || {
@@ -89,7 +90,7 @@ fn an_allowed_address_and_ones_own_ssh_client_are_guarded() -> Result<()> {
     let Scene { agent, pair: _pair, .. } =
         Scene::new(Mode::Native, "--rate 1 --allow 192.0.2.0/24")?;
     let sandbox = agent.sandbox();
-    report(&agent, "allow 2001:db8::/32 --for 1hour")?;
+    agent.report("allow 2001:db8::/32 --for 1hour")?;
     for address in ["192.0.2.5", "2001:db8::1"] {
         assert_mentions(&failure(sandbox, &format!("ban {address}"), 1)?, &["is allowed"]);
     }
@@ -111,8 +112,8 @@ fn an_allowed_address_and_ones_own_ssh_client_are_guarded() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn every_acknowledged_ban_survives_sigkill_at_any_moment() -> Result<()> {
-    let pair = Pair::new()?;
-    let (sandbox, mut acknowledged) = (Sandbox::new(BINARY, &pair.server)?, Vec::new());
+    let Host { pair: _pair, sandbox, .. } = Host::new()?;
+    let mut acknowledged = Vec::new();
     for round in 0..8 {
         let agent = Agent::start_in(&sandbox, TEN_AN_HOUR)?;
         thread::scope(|scope| {
@@ -134,12 +135,11 @@ fn every_acknowledged_ban_survives_sigkill_at_any_moment() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_full_disk_is_an_error_that_loses_nothing() -> Result<()> {
-    let pair = Pair::new()?;
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
+    let Host { pair: _pair, sandbox, .. } = Host::new()?;
     sandbox.exec("mount", "-t tmpfs -o size=4k tmpfs /var/lib")?;
     let agent = Agent::start_in(&sandbox, TEN_AN_HOUR)?;
     let stored =
-        (0..200).take_while(|host| report(&agent, &format!("ban 11.0.0.{host}")).is_ok()).count();
+        (0..200).take_while(|host| agent.report(&format!("ban 11.0.0.{host}")).is_ok()).count();
     assert_mentions(
         &failure(&sandbox, "ban 10.0.100.100", 1)?,
         &["No space left", FILE, "nothing was changed"],
@@ -158,10 +158,10 @@ fn a_damaged_file_is_named_and_kept() -> Result<()> {
     let sandbox = agent.sandbox().clone();
     ["ban 11.0.0.1", "ban 11.0.0.2"]
         .iter()
-        .try_for_each(|command| report(&agent, command).map(drop))?;
+        .try_for_each(|command| agent.report(command).map(drop))?;
     agent.stop(Signal::SIGTERM)?;
     let damaged = fs::read_to_string(sandbox.host_path(FILE))?.replace("11.0.0.1", "11.0\0\0.1");
-    fs::write(sandbox.host_path(FILE), &damaged)?;
+    sandbox.write(FILE, &damaged)?;
     let refusal = failure(&sandbox, &format!("--iface server0 --port {PORT} --rate 1"), 1)?;
     assert_mentions(&refusal, &[FILE, "line 2"]);
     assert_eq!(fs::read_to_string(sandbox.host_path(FILE))?, damaged);

@@ -3,10 +3,11 @@
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
-use limiter_testbed::{Agent, Family::V4, Family::V6, Link, Pair, Sandbox, Signal, xdp::Mode};
+use limiter_testbed::{Agent, Family::V4, Family::V6, Link, Signal, xdp::Mode};
 use serde_json::json;
 
-use crate::scene::{BINARY, CONFIG, Scene, TEN_AN_HOUR, assert_mentions, failure, report};
+use crate::common::{CONFIG, Host, assert_mentions, failure};
+use crate::scene::{Scene, TEN_AN_HOUR};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
@@ -14,7 +15,7 @@ fn status_shows_interfaces_rules_and_counts() -> Result<()> {
     let mut scene = Scene::new(Mode::Native, "--rate 2/hour")?;
     scene.send(V4, 0, 5)?;
     scene.assert_totals(2, 3)?;
-    let status = report(&scene.agent, "status")?;
+    let status = scene.agent.report("status")?;
     assert_eq!(
         status["interfaces"],
         json!([{"name": "server0", "mode": "native", "attached": true}])
@@ -54,9 +55,9 @@ fn explain_names_every_list_and_only_the_rules_that_apply() -> Result<()> {
         [[rule]]\nport = 1\nrate = 5\nkey = 'group'\n[[rule]]\nport = 2\nrate = 5\nexcept = 'lan'";
     let Scene { agent, pair: _pair, .. } = Scene::configured(config, &[])?;
     for command in ["ban 10.1.0.0/24", "ban 10.2.0.0/24", "allow 10.1.0.1"] {
-        report(&agent, command)?;
+        agent.report(command)?;
     }
-    let found = report(&agent, "explain 10.1.0.1")?;
+    let found = agent.report("explain 10.1.0.1")?;
     assert_eq!((&found["deny"], &found["groups"]), (&json!(["10.0.0.0/8"]), &json!(["lan"])));
     assert_eq!(
         found["bans"],
@@ -71,19 +72,18 @@ fn explain_names_every_list_and_only_the_rules_that_apply() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn reload_reports_a_bad_file_to_its_caller() -> Result<()> {
     let Scene { agent, pair: _pair, .. } = Scene::configured("[[rule]]\nport = 1\nrate = 5", &[])?;
-    assert_eq!(report(&agent, "reload")?["message"], "reloaded 1 rule");
-    std::fs::write(agent.sandbox().host_path(CONFIG), "[[rule]]\nport = 1\nrtae = 5")?;
+    assert_eq!(agent.report("reload")?["message"], "reloaded 1 rule");
+    agent.sandbox().write(CONFIG, "[[rule]]\nport = 1\nrtae = 5")?;
     assert_mentions(&failure(agent.sandbox(), "reload", 2)?, &["limiter.toml:3", "old rules stay"]);
-    assert_eq!(report(&agent, "status")?["reload_ok"], false);
+    assert_eq!(agent.report("status")?["reload_ok"], false);
     Ok(())
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn the_socket_is_for_root_and_for_one_agent_at_a_time() -> Result<()> {
-    let pair = Pair::new()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     Link::connect(&pair.client, &pair.server, 1)?;
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
     assert_mentions(&failure(&sandbox, "status", 1)?, &["no agent is running"]);
 
     Agent::start_in(&sandbox, TEN_AN_HOUR)?.stop(Signal::SIGKILL)?;
@@ -100,6 +100,6 @@ fn the_socket_is_for_root_and_for_one_agent_at_a_time() -> Result<()> {
         &Agent::start_in(&sandbox, second)?.log()?,
         &["another agent", "--control", "--state-dir"],
     );
-    assert_eq!(report(&first, "status")?["interfaces"][0]["name"], "server0");
+    assert_eq!(first.report("status")?["interfaces"][0]["name"], "server0");
     Ok(())
 }

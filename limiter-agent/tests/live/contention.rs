@@ -9,7 +9,8 @@ use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, PacketSender, Pair, cpus, frames};
 
-use crate::scene::{PORT, Scene, verdicts};
+use crate::common::PORT;
+use crate::scene::{Scene, verdicts};
 
 in_every_mode!(two_cpus_share_one_burst_exactly, two_cpus_share_one_rate);
 

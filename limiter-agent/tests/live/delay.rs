@@ -12,7 +12,8 @@ use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Namespace, PATIENCE, Pair, UdpSink};
 use socket2::SockRef;
 
-use crate::scene::{PORT, Scene};
+use crate::common::PORT;
+use crate::scene::Scene;
 
 in_every_mode!(
     a_burst_arrives_spaced_out_and_unchanged,

@@ -9,8 +9,9 @@ use limiter_testbed::Family::{V4, V6};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, PATIENCE, Pair, Signal, wait_until};
 
+use crate::common::PORT;
 use crate::delay::LEAKY;
-use crate::scene::{PORT, Scene};
+use crate::scene::Scene;
 
 in_every_mode!(a_packet_with_no_agent_to_hold_it_counts_as_passed);
 

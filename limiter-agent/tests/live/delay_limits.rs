@@ -5,10 +5,11 @@ use std::net::UdpSocket;
 use anyhow::Result;
 use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Pair, Sandbox, Signal, UdpSink, wait_until};
+use limiter_testbed::{Agent, Sandbox, Signal, UdpSink, wait_until};
 
+use crate::common::{BINARY, CONFIG, Host, PORT, assert_mentions, failure};
 use crate::delay::{LEAKY, with_receiver};
-use crate::scene::{BINARY, CONFIG, PORT, Scene, assert_mentions, failure};
+use crate::scene::Scene;
 
 in_every_mode!(sigterm_delivers_what_is_held);
 
@@ -68,10 +69,8 @@ fn a_late_agent_keeps_a_key_in_order() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn pinned_without_an_agent_it_is_a_token_bucket() -> Result<()> {
-    let pair = Pair::new()?;
-    let (sandbox, mut sink) =
-        (Sandbox::new(BINARY, &pair.server)?, UdpSink::bind(&pair.server, PORT)?);
-    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
+    let Host { pair, sandbox, .. } = Host::new()?;
+    let mut sink = UdpSink::bind(&pair.server, PORT)?;
     let flags =
         format!("--iface server0 --port {PORT} {LEAKY} --rate 11/hour --pin /sys/fs/bpf/limiter");
     Agent::start_in(&sandbox, &flags)?.stop(Signal::SIGKILL)?;
@@ -93,7 +92,7 @@ fn a_reload_can_begin_and_end_delays() -> Result<()> {
     let mut scene = Scene::configured(&config("rate = 10"), &[])?;
     let sandbox = scene.agent.sandbox().clone();
     let reload = |rule| {
-        std::fs::write(sandbox.host_path(CONFIG), config(rule))?;
+        sandbox.write(CONFIG, config(rule))?;
         sandbox.run("reload")?.success()
     };
     reload("rate = 2\nburst = 4\nalgorithm = 'leaky-bucket'")?;

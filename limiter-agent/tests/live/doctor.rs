@@ -2,18 +2,13 @@
 
 use anyhow::{Context, Result};
 use limiter_testbed::{
-    Agent, Pair, Sandbox,
+    Agent, Sandbox,
     xdp::{self, Mode, Program},
 };
 use serde_json::Value;
 
-use crate::scene::{BINARY, TEN_AN_HOUR, assert_mentions, attached, failure};
-
-fn server() -> Result<(Pair, Sandbox)> {
-    let pair = Pair::new()?;
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
-    Ok((pair, sandbox))
-}
+use crate::common::{BINARY, Host, assert_mentions, failure};
+use crate::scene::{TEN_AN_HOUR, attached};
 
 fn doctor(sandbox: &Sandbox, flags: &str, status: i32) -> Result<Value> {
     let outcome = sandbox.run(&format!("doctor --json {flags}"))?;
@@ -36,7 +31,7 @@ fn assert_refused_alike(sandbox: &Sandbox, flags: &str) -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn it_foretells_the_mode_of_each_kind_of_interface() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     pair.server
         .ip("tuntap add tun0 mode tun\ntuntap add tap0 mode tap\nlink add br0 type bridge")?;
     for (name, mode) in [
@@ -59,7 +54,7 @@ fn it_foretells_the_mode_of_each_kind_of_interface() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn it_foretells_the_mode_of_rules_that_send_replies() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     let flags = format!("{TEN_AN_HOUR} --action reject");
     assert_eq!(doctor(&sandbox, &flags, 0)?["interfaces"][0]["mode"], "tc");
     let without_rules = doctor(&sandbox, "--iface server0 lo", 0)?;
@@ -72,7 +67,7 @@ fn it_foretells_the_mode_of_rules_that_send_replies() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_failed_attach_gives_the_same_remedy() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     pair.server.ip("link add br0 type bridge")?;
     assert_refused_alike(&sandbox, "--iface lo --mode native")?;
     assert_refused_alike(&sandbox, "--iface br0 --mode native")?;
@@ -82,7 +77,7 @@ fn a_failed_attach_gives_the_same_remedy() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn another_program_is_named_and_left_alone() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     let _theirs = Program::pass_all()?.attach(&pair.server, "server0", Mode::Native)?;
     let before = xdp::attached(&pair.server, "server0")?.context("nothing is attached")?;
     let report = doctor(&sandbox, "--iface server0", 0)?;
@@ -97,7 +92,7 @@ fn another_program_is_named_and_left_alone() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_limiter_is_recognised() -> Result<()> {
     for (mode, program) in [("native", "limiter_xdp"), ("tc", "limiter_tc")] {
-        let (_pair, sandbox) = server()?;
+        let Host { pair: _pair, sandbox, .. } = Host::new()?;
         let _agent = Agent::start_in(&sandbox, &format!("{TEN_AN_HOUR} --mode {mode}"))?;
         let report = doctor(&sandbox, "--iface server0", 0)?;
         assert_mentions(&report.to_string(), &["has a limiter", program, "detach --pin"]);
@@ -108,7 +103,7 @@ fn a_limiter_is_recognised() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn without_root_it_still_reports_the_rest() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     pair.server.ip("link add br0 type bridge\nlink set server0 mtu 1400 master br0")?;
     let outcome = sandbox.run_unprivileged("doctor --iface server0")?;
     assert_eq!(outcome.status.code(), Some(1));
@@ -122,7 +117,7 @@ fn without_root_it_still_reports_the_rest() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_unknown_interface_is_a_mistake_of_usage() -> Result<()> {
-    let (_pair, sandbox) = server()?;
+    let Host { pair: _pair, sandbox, .. } = Host::new()?;
     assert_mentions(&failure(&sandbox, "doctor --iface absent0", 2)?, &["absent0", "server0"]);
     Ok(())
 }

@@ -7,8 +7,9 @@ use limiter_testbed::Family::{V4, V6};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{UdpSink, frames, wait_until};
 
+use crate::common::PORT;
 use crate::injector::Injector;
-use crate::scene::{PORT, Scene};
+use crate::scene::Scene;
 
 in_every_mode!(
     a_banned_sources_path_mtu_errors_are_bounded_and_counted,

@@ -5,7 +5,8 @@ use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Namespace, UdpSink};
 
-use crate::scene::{PORT, Scene};
+use crate::common::PORT;
+use crate::scene::Scene;
 
 in_every_mode!(a_rule_names_the_port_before_dnat);
 

@@ -9,8 +9,9 @@ use limiter_testbed::Family::{self, V6};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{UdpSink, frames};
 
+use crate::common::PORT;
 use crate::injector::Injector;
-use crate::scene::{PORT, Scene, verdicts};
+use crate::scene::{Scene, verdicts};
 
 in_every_mode!(
     a_flood_in_order_is_dropped_whole,

@@ -4,7 +4,8 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Family, Pair, UdpSink};
 
-use crate::scene::{PORT, Scene};
+use crate::common::PORT;
+use crate::scene::Scene;
 
 in_every_mode!(a_fragmented_datagram_is_judged_once, jumbo_frames_are_limited);
 

@@ -7,7 +7,8 @@ use limiter_testbed::Family::{self, V4, V6};
 use limiter_testbed::{PacketSender, UdpSink, cpus, frames};
 use nix::sched::sched_getcpu;
 
-use crate::scene::{PORT, Scene, report};
+use crate::common::PORT;
+use crate::scene::Scene;
 
 const FENCE_PORT: u16 = 9;
 /// No test may list this address of the client's.
@@ -61,7 +62,7 @@ impl Injector {
     }
 
     pub fn command(&self, command: &str) -> Result<serde_json::Value> {
-        report(&self.scene.agent, command)
+        self.scene.agent.report(command)
     }
 
     /// As the metric has it, with which `status` must agree.

@@ -5,7 +5,8 @@ use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, Family, Link, Namespace, Pair, UdpSink, frames};
 use tun_tap::Iface;
 
-use crate::scene::{BINARY, PORT, Scene, attached};
+use crate::common::{BINARY, PORT};
+use crate::scene::{Scene, attached};
 
 in_modes!([generic Generic, tc Tc] tun_is_limited, a_bridge_is_limited, loopback_is_limited);
 

@@ -5,7 +5,8 @@ use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, Signal, wait_until};
 
-use crate::scene::{PORT, Scene, TEN_AN_HOUR, assert_mentions, attached, verdicts};
+use crate::common::{PORT, assert_mentions};
+use crate::scene::{Scene, TEN_AN_HOUR, attached, verdicts};
 
 in_every_mode!(
     sigterm_prints_totals_and_detaches,

@@ -10,7 +10,8 @@ use limiter_testbed::Family::{V4, V6};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, Family, Link, PacketSender, Pair, UdpSink, frames};
 
-use crate::scene::{BINARY, PORT, Scene, verdicts};
+use crate::common::{BINARY, PORT};
+use crate::scene::{Scene, verdicts};
 
 in_every_mode!(
     an_abuser_is_limited_and_a_polite_client_loses_nothing,

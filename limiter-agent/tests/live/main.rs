@@ -3,8 +3,8 @@
 //! Most rules here refill so slowly that counts are exact however slow the machine is.
 
 #[macro_use]
-#[path = "../common/modes.rs"]
-mod each_mode;
+#[path = "../common/mod.rs"]
+mod common;
 
 mod atomicity;
 mod bans;

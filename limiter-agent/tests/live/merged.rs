@@ -9,7 +9,8 @@ use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Family, Namespace, Pair};
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
-use crate::scene::{PORT, Scene, verdicts};
+use crate::common::PORT;
+use crate::scene::{Scene, verdicts};
 
 in_modes!([generic Generic, tc Tc] full_udp_segments_each_pay, full_tcp_segments_each_pay);
 

@@ -7,10 +7,8 @@ use limiter_agent::datapath::{Options, Outcome, Simulator};
 use limiter_policy::{Config, Flags};
 use limiter_testbed::{Agent, Family::V4, Nginx, Pair, UdpSink, frames};
 
-use crate::{
-    scene::{BINARY, PORT},
-    web::get,
-};
+use crate::common::{BINARY, PORT};
+use crate::web::get;
 
 /// Between two refills of a bucket that gains two a second.
 const PAUSE: Duration = Duration::from_millis(1250);

@@ -4,9 +4,10 @@ use std::net::TcpListener;
 
 use anyhow::Result;
 use limiter_testbed::xdp::{self, Mode, Program};
-use limiter_testbed::{Link, Outcome, Pair, Sandbox};
+use limiter_testbed::{Link, Outcome, Pair};
 
-use crate::scene::{BINARY, TEN_AN_HOUR, assert_mentions};
+use crate::common::{Host, assert_mentions};
+use crate::scene::TEN_AN_HOUR;
 
 const FAILED: i32 = 1;
 const BAD_USAGE: i32 = 2;
@@ -14,7 +15,7 @@ const BAD_USAGE: i32 = 2;
 in_modes!([native Native, generic Generic] someone_elses_program_is_never_replaced);
 
 fn someone_elses_program_is_never_replaced(their_mode: Mode) -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     Link::connect(&pair.client, &pair.server, 1)?;
     let _theirs = Program::pass_all()?.attach(&pair.server, "server1", their_mode)?;
     let before = xdp::attached(&pair.server, "server1")?;
@@ -32,14 +33,14 @@ fn someone_elses_program_is_never_replaced(their_mode: Mode) -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn without_root_it_suggests_sudo() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     assert_refused(&pair, &sandbox.run_unprivileged(TEN_AN_HOUR)?, FAILED, &["sudo"])
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_unknown_interface_lists_the_known_ones() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     let outcome = sandbox.run("--iface nosuch0 --port 8080 --rate 10")?;
     assert_refused(&pair, &outcome, BAD_USAGE, &["nosuch0", "lo", "server0"])
 }
@@ -47,7 +48,7 @@ fn an_unknown_interface_lists_the_known_ones() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_nonsense_value_is_bad_usage_and_its_flag_is_named() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     for (flags, phrases) in [
         ("--port 8080 --rate fast", ["rate", "fast"]),
         ("--port 8080 --rate 0", ["rate", "0"]),
@@ -68,7 +69,7 @@ fn a_nonsense_value_is_bad_usage_and_its_flag_is_named() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_explicit_metrics_port_that_is_taken_is_an_error() -> Result<()> {
-    let (pair, sandbox) = server()?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     // Naming the default address makes it explicit too.
     for address in ["127.0.0.1:9000", "127.0.0.1:9747"] {
         let _holder = pair.server.run(|| Ok(TcpListener::bind(address)?))?;
@@ -76,12 +77,6 @@ fn an_explicit_metrics_port_that_is_taken_is_an_error() -> Result<()> {
         assert_refused(&pair, &outcome, FAILED, &[address, "--metrics"])?;
     }
     Ok(())
-}
-
-fn server() -> Result<(Pair, Sandbox)> {
-    let pair = Pair::new()?;
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
-    Ok((pair, sandbox))
 }
 
 fn assert_refused(pair: &Pair, outcome: &Outcome, status: i32, phrases: &[&str]) -> Result<()> {

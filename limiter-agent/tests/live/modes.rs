@@ -5,8 +5,9 @@ use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::{self, Mode, Program};
 use limiter_testbed::{Agent, Pair, Signal, UdpSink, wait_until};
 
+use crate::common::{BINARY, PORT, assert_mentions};
 use crate::interfaces::tun;
-use crate::scene::{BINARY, PORT, Scene, TEN_AN_HOUR, assert_mentions, attached};
+use crate::scene::{Scene, TEN_AN_HOUR, attached};
 
 in_modes!([native Native, generic Generic] beside_another_xdp_program_auto_takes_tc);
 

@@ -6,8 +6,9 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use serde_json::json;
 
+use crate::common::PORT;
 use crate::injector::Injector;
-use crate::scene::{PORT, Scene};
+use crate::scene::Scene;
 
 in_every_mode!(one_abuser_costs_the_others_nothing);
 
@@ -60,7 +61,7 @@ fn replay_keys_translated_sources_as_the_agent_does() -> Result<()> {
     let mut injector = Injector::new(Scene::new(Mode::Native, "--rate 5/hour")?)?;
     let frames =
         injector.datagrams(&[translated(1), translated(2), translated(3), ipv4(1)], PORT, 8);
-    std::fs::write(injector.scene.agent.sandbox().host_path(CAPTURE), capture(&frames))?;
+    injector.scene.agent.sandbox().write(CAPTURE, capture(&frames))?;
     let report = injector.command(&format!("replay {CAPTURE} --port {PORT} --rate 5/hour"))?;
     let rule = &report["rules"][0];
     assert_eq!((&rule["keys"], &rule["packets"]["passed"]), (&json!(3), &json!(15)));

@@ -4,14 +4,14 @@ use anyhow::Result;
 use limiter_testbed::{Agent, Pair, Sandbox};
 use serde_json::Value;
 
-use crate::scene::{BINARY, TEN_AN_HOUR, assert_mentions, attached, failure};
+use crate::common::{Host, assert_mentions, failure};
+use crate::scene::{TEN_AN_HOUR, attached};
 
 /// A host whose kernel says that it was built with `preemption`.
 fn host(preemption: &str) -> Result<(Pair, Sandbox)> {
-    let pair = Pair::new()?;
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
+    let Host { pair, sandbox, .. } = Host::new()?;
     let version = format!("#1 SMP {preemption} Debian 6.1.140-1 (2025-05-22)\n");
-    std::fs::write(sandbox.host_path("/run/version"), version)?;
+    sandbox.write("/run/version", version)?;
     sandbox.exec("mount", "--bind /run/version /proc/sys/kernel/version")?;
     assert_mentions(&sandbox.exec("cat", "/proc/sys/kernel/version")?, &[preemption]);
     Ok((pair, sandbox))
@@ -22,7 +22,6 @@ fn host(preemption: &str) -> Result<(Pair, Sandbox)> {
 fn the_agent_says_why_and_attaches_nothing() -> Result<()> {
     let (pair, sandbox) = host("PREEMPT_RT")?;
     // With a pin, whatever it attached would outlive it.
-    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
     for flags in ["", "--pin /sys/fs/bpf/limiter", "--pin /sys/fs/bpf/limiter --mode tc"] {
         assert_mentions(&failure(&sandbox, &format!("{TEN_AN_HOUR} {flags}"), 1)?, &["PREEMPT_RT"]);
         assert_eq!(attached(&pair.server, "server0")?, []);

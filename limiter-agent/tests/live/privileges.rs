@@ -8,7 +8,8 @@ use std::{
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Pair, Sandbox, xdp::Mode};
 
-use crate::scene::{BINARY, CONFIG, PORT, Scene, TEN_AN_HOUR, report, verdicts};
+use crate::common::{BINARY, CONFIG, Host, PORT};
+use crate::scene::{Scene, TEN_AN_HOUR, verdicts};
 
 const NOBODY: u32 = 65534;
 const NET_ADMIN_PERFMON_BPF: u64 = 1 << 12 | 1 << 38 | 1 << 39;
@@ -31,7 +32,7 @@ fn capabilities(agent: &Agent) -> Result<u64> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn root_keeps_only_what_it_needs() -> Result<()> {
     let scene = Scene::new(Mode::Native, "--rate 1")?;
-    report(&scene.agent, "reload")?;
+    scene.agent.report("reload")?;
     assert_eq!(capabilities(&scene.agent)?, NET_ADMIN_PERFMON_BPF);
     Ok(())
 }
@@ -39,14 +40,13 @@ fn root_keeps_only_what_it_needs() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn root_can_still_reload_a_users_private_file() -> Result<()> {
-    let pair = Pair::new()?;
-    let sandbox = Sandbox::new(BINARY, &pair.server)?;
+    let Host { pair: _pair, sandbox, .. } = Host::new()?;
     let config = sandbox.host_path(CONFIG);
     fs::write(&config, "iface = 'server0'")?;
     fs::set_permissions(&config, Permissions::from_mode(0o600))?;
     chown(&config, Some(NOBODY), None)?;
     let agent = Agent::start_in(&sandbox, &format!("--config {CONFIG}"))?;
-    report(&agent, "reload")?;
+    agent.report("reload")?;
     assert_eq!(capabilities(&agent)?, NET_ADMIN_PERFMON_BPF | DAC_READ_SEARCH);
     Ok(())
 }

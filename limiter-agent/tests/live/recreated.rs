@@ -5,8 +5,9 @@ use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Link, Pair, wait_until};
 
+use crate::common::PORT;
 use crate::reload::reload;
-use crate::scene::{PORT, Scene, attached};
+use crate::scene::{Scene, attached};
 
 in_every_mode!(
     with_the_same_index_it_is_protected_and_keeps_its_buckets,

@@ -6,8 +6,9 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Family, UdpSink, frames};
 
+use crate::common::{CONFIG, PORT};
 use crate::injector::Injector;
-use crate::scene::{CONFIG, PORT, Scene};
+use crate::scene::Scene;
 
 in_every_mode!(
     a_command_frees_the_very_next_packet,
@@ -34,7 +35,7 @@ fn start(mode: Mode) -> Result<Injector> {
 }
 
 fn reload(injector: &Injector, config: &str) -> Result<()> {
-    std::fs::write(injector.scene.agent.sandbox().host_path(CONFIG), config)?;
+    injector.scene.agent.sandbox().write(CONFIG, config)?;
     injector.command("reload").map(drop)
 }
 

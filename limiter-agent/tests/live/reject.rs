@@ -7,7 +7,8 @@ use anyhow::Result;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, Family, PATIENCE, Pair};
 
-use crate::scene::{BINARY, PORT, Scene, assert_mentions};
+use crate::common::{BINARY, PORT, assert_mentions};
+use crate::scene::Scene;
 
 in_every_mode!(connects_and_datagrams_are_refused);
 

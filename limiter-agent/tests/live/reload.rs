@@ -5,7 +5,8 @@ use std::time::Instant;
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Signal, wait_until};
 
-use crate::scene::{CONFIG, PORT, Scene, assert_mentions, verdicts};
+use crate::common::{CONFIG, PORT, assert_mentions};
+use crate::scene::{Scene, verdicts};
 
 const OTHER_RULE: &str = "[[rule]]\nport = 53\nrate = 1\n";
 
@@ -17,7 +18,7 @@ pub fn reload(agent: &mut Agent, config: &str) -> Result<()> {
     let outcomes =
         |log: String| log.matches("] reloaded").count() + log.matches("reload failed").count();
     let before = outcomes(agent.log()?);
-    std::fs::write(agent.sandbox().host_path(CONFIG), config)?;
+    agent.sandbox().write(CONFIG, config)?;
     agent.signal(Signal::SIGHUP)?;
     wait_until("the reload", || Ok(outcomes(agent.log()?) > before))
 }

@@ -9,7 +9,8 @@ use limiter_testbed::Family::V4;
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{Agent, Pair, Signal, wait_until};
 
-use crate::scene::{Scene, assert_mentions};
+use crate::common::assert_mentions;
+use crate::scene::Scene;
 
 in_every_mode!(metrics_start_at_zero_and_follow_the_traffic);
 

@@ -13,10 +13,8 @@ use limiter_testbed::{
     xdp::Mode,
 };
 
-use crate::{
-    scene::assert_mentions,
-    web::{Site, TWO_LOGINS, curl, get, send},
-};
+use crate::common::assert_mentions;
+use crate::web::{Site, TWO_LOGINS, curl, get, send};
 
 in_every_mode!(
     curl_gets_a_readable_429_that_nginx_never_sees,

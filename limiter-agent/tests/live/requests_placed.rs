@@ -10,8 +10,9 @@ use limiter_testbed::{
     xdp::Mode,
 };
 
+use crate::common::{BINARY, CONFIG, Host, assert_mentions};
 use crate::{
-    scene::{BINARY, CONFIG, assert_mentions, attached},
+    scene::attached,
     web::{Site, TWO_LOGINS, curl, get},
 };
 
@@ -146,12 +147,10 @@ fn a_fleet_shares_a_limit_on_a_header() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn the_program_is_there_only_while_a_rule_counts_requests() -> Result<()> {
     for mode in [Mode::Native, Mode::Tc] {
-        let pair = Pair::new()?;
-        let (nginx, sandbox) =
-            (Nginx::start(&pair.server, "", "")?, Sandbox::new(BINARY, &pair.server)?);
-        let write = |more: &str| {
-            fs::write(sandbox.host_path(CONFIG), format!("[[rule]]\nport = 1\nrate = 1\n{more}"))
-        };
+        let Host { pair, sandbox, .. } = Host::new()?;
+        let nginx = Nginx::start(&pair.server, "", "")?;
+        let write =
+            |more: &str| sandbox.write(CONFIG, format!("[[rule]]\nport = 1\nrate = 1\n{more}"));
         let requests =
             "[[rule]]\nport = 8080\nrate = '2/h'\nunit = 'requests'\naction = 'respond'\n";
         write("")?;
@@ -177,9 +176,8 @@ fn the_program_is_there_only_while_a_rule_counts_requests() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_pin_keeps_responding_without_the_agent() -> Result<()> {
-    let pair = Pair::new()?;
-    let (nginx, sandbox) =
-        (Nginx::start(&pair.server, "", "")?, Sandbox::new(BINARY, &pair.server)?);
+    let Host { pair, sandbox, .. } = Host::new()?;
+    let nginx = Nginx::start(&pair.server, "", "")?;
     fs::create_dir(sandbox.host_path("/run/bpf"))?;
     sandbox.exec("mount", "-t bpf bpf /run/bpf")?;
     let start = || {

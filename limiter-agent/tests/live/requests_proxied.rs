@@ -5,10 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use limiter_testbed::{Agent, Family::V4, Nginx, Pair, xdp::Mode};
 
-use crate::{
-    scene::BINARY,
-    web::{Site, TWO_LOGINS, get, send},
-};
+use crate::common::BINARY;
+use crate::web::{Site, TWO_LOGINS, get, send};
 
 in_every_mode!(clients_with_long_heads_each_have_their_own_bucket);
 

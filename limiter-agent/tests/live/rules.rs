@@ -9,7 +9,8 @@ use std::{
 use anyhow::Result;
 use limiter_testbed::{Family::V4, PacketSender, frames, xdp::Mode};
 
-use crate::scene::{PORT, Scene, assert_mentions, verdicts};
+use crate::common::{PORT, assert_mentions};
+use crate::scene::{Scene, verdicts};
 
 in_every_mode!(an_upload_loses_nothing_under_a_limit_on_connections);
 

@@ -3,11 +3,10 @@
 use anyhow::{Context, Result};
 use aya::programs::{SchedClassifier, TcAttachType};
 use limiter_testbed::xdp::{self, Mode};
-use limiter_testbed::{Agent, Family, Namespace, Pair, Sandbox, UdpSink, wait_until};
+use limiter_testbed::{Agent, Family, Namespace, Pair, UdpSink, wait_until};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
-pub const PORT: u16 = 8080;
-pub const CONFIG: &str = "/run/limiter.toml";
+use crate::common::{Host, PORT};
+
 /// A whole command line, for tests that start the agent themselves.
 pub const TEN_AN_HOUR: &str = "--iface server0 --port 8080 --rate 10/hour";
 
@@ -25,20 +24,16 @@ impl Scene {
 
     pub fn on(pair: Pair, mode: Mode, flags: &str) -> Result<Self> {
         let sink = UdpSink::bind(&pair.server, PORT)?;
-        let args = format!("--iface server0 --mode {mode} --port {PORT} {flags}");
-        let agent = Agent::start(BINARY, &pair.server, &args)?;
-        Ok(Self { pair, agent, sink })
+        let host = Host::on(pair)?.in_mode(mode);
+        Ok(Self { agent: host.start(&format!("--port {PORT} {flags}"))?, pair: host.pair, sink })
     }
 
-    /// With `config` at [`CONFIG`], and other files at their paths under `/run`.
+    /// With `config` as its file, and other files at their paths under `/run`.
     pub fn configured(config: &str, files: &[(&str, &str)]) -> Result<Self> {
-        let pair = Pair::new()?;
-        let sandbox = Sandbox::new(BINARY, &pair.server)?;
-        for (path, contents) in files.iter().chain([&(CONFIG, config)]) {
-            std::fs::write(sandbox.host_path(path), contents)?;
-        }
-        let agent = Agent::start_in(&sandbox, &format!("--iface server0 --config {CONFIG}"))?;
-        Ok(Self { sink: UdpSink::bind(&pair.server, PORT)?, pair, agent })
+        let host = Host::new()?;
+        files.iter().try_for_each(|(path, contents)| host.sandbox.write(path, contents))?;
+        let agent = host.start_configured_with(config, "--iface server0")?;
+        Ok(Self { sink: UdpSink::bind(&host.pair.server, PORT)?, pair: host.pair, agent })
     }
 
     pub fn send(&self, family: Family, client: u8, count: u64) -> Result<()> {
@@ -70,23 +65,4 @@ pub fn attached(namespace: &Namespace, iface: &str) -> Result<Vec<Mode>> {
         namespace.run(|| Ok(SchedClassifier::query_tcx(iface, TcAttachType::Ingress)?))?;
     let xdp = xdp::attached(namespace, iface)?.map(|found| found.mode);
     Ok(xdp.into_iter().chain(tcx.iter().map(|_| Mode::Tc)).collect())
-}
-
-#[track_caller]
-pub fn assert_mentions(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
-    }
-}
-
-/// Runs a command against the agent, and returns its JSON.
-pub fn report(agent: &Agent, command: &str) -> Result<serde_json::Value> {
-    agent.report(command)
-}
-
-/// Runs a command that must exit with `status`, and returns its message.
-pub fn failure(sandbox: &Sandbox, command: &str, status: i32) -> Result<String> {
-    let outcome = sandbox.run(command)?;
-    assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(status), ""), "{}", outcome.stderr);
-    Ok(outcome.stderr)
 }

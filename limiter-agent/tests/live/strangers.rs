@@ -10,12 +10,13 @@ use anyhow::{Context, Result, ensure};
 use limiter_testbed::Family::{self, V4, V6};
 use limiter_testbed::xdp::Mode;
 use limiter_testbed::{
-    Agent, Link, PATIENCE, PacketSender, Pair, Sandbox, Signal, UdpSink, cpus, wait_until,
+    Agent, Link, PATIENCE, PacketSender, Pair, Signal, UdpSink, cpus, wait_until,
 };
 
+use crate::common::{Host, PORT};
 use crate::injector::Injector;
 use crate::reload::reload;
-use crate::scene::{BINARY, PORT, Scene, verdicts};
+use crate::scene::{Scene, verdicts};
 
 in_every_mode!(
     drained_keys_outlast_strangers,
@@ -191,9 +192,8 @@ fn a_key_new_to_a_full_table_keeps_its_bucket_over_a_reload() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_key_new_to_a_full_table_keeps_its_bucket_over_a_restart_with_a_pin() -> Result<()> {
-    let pair = Pair::new()?;
-    let (sandbox, sink) = (Sandbox::new(BINARY, &pair.server)?, UdpSink::bind(&pair.server, PORT)?);
-    sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
+    let Host { pair, sandbox, .. } = Host::new()?;
+    let sink = UdpSink::bind(&pair.server, PORT)?;
     let flags = format!(
         "--iface server0 --port {PORT},{FLOOD_PORT} {SMALL_TABLE} --pin /sys/fs/bpf/limiter"
     );

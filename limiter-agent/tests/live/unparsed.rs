@@ -5,8 +5,9 @@ use limiter_testbed::Family::{V4, V6};
 use limiter_testbed::frames;
 use limiter_testbed::xdp::Mode;
 
+use crate::common::PORT;
 use crate::injector::Injector;
-use crate::scene::{PORT, Scene};
+use crate::scene::Scene;
 
 in_every_mode!(
     an_unread_source_is_dropped_while_anyone_is_banned,

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use limiter_testbed::{Agent, Family, Namespace, Nginx, PATIENCE, Pair, xdp::Mode};
 
-use crate::scene::{BINARY, PORT};
+use crate::common::{Host, PORT};
 
 pub const TWO_LOGINS: &str =
     "--port 8080 --unit requests --path /login --rate 2/hour --action respond";
@@ -21,11 +21,9 @@ pub struct Site {
 
 impl Site {
     pub fn new(mode: Mode, flags: &str) -> Result<Self> {
-        let pair = Pair::new()?;
-        let nginx = Nginx::start(&pair.server, "", "")?;
-        let agent =
-            Agent::start(BINARY, &pair.server, &format!("--iface server0 --mode {mode} {flags}"))?;
-        Ok(Self { agent, nginx, pair })
+        let host = Host::new()?.in_mode(mode);
+        let nginx = Nginx::start(&host.pair.server, "", "")?;
+        Ok(Self { agent: host.start(flags)?, nginx, pair: host.pair })
     }
 
     pub fn address(&self, family: Family) -> SocketAddr {

@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Context, Result};
 use limiter_testbed::{Agent, Family, Family::V4, Process, Sandbox, Signal, UdpSink, wait_until};
 
-use crate::{BINARY, CONTRIB, ONE_RULE, PORT, start};
+use crate::common::{BINARY, PORT};
+use crate::{CONTRIB, ONE_RULE, start};
 
 const SERVER: &str = "[Definition]
 loglevel = INFO

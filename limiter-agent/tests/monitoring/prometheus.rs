@@ -20,7 +20,7 @@ fn a_scrape_passes_promtool_and_an_odd_name_stays_text() -> Result<()> {
     let (pair, agent) = start(&format!("rule = [{{ name = \"{NAME}\", port = 80, rate = 1 }}]"))?;
     pair.server.exec_with_input("promtool", "check metrics", &agent.metrics()?)?;
     assert_eq!(agent.packets(NAME, "passed")?, 0);
-    let top: Value = serde_json::from_str(&agent.sandbox().run("top --json")?.success()?)?;
+    let top = agent.report("top")?;
     assert_eq!(top["rules"][0]["name"], "a \"b\" \\ c\nд 門");
     Ok(())
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use limiter_testbed::{Family::V4, PacketSender, Process, frames, wait_until};
 use serde_json::{Value, json};
 
-use crate::{ONE_RULE, PORT, start};
+use crate::common::PORT;
+use crate::{ONE_RULE, start};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]

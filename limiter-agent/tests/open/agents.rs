@@ -3,9 +3,8 @@
 use anyhow::Result;
 use limiter_testbed::Signal;
 
+use crate::common::WITH_PIN;
 use crate::scene::{CAP, RULE, Stage, abort};
-
-const PIN: &str = "--pin /sys/fs/bpf/limiter";
 
 at_each_home!(
     a_reload_adds_raises_rekeys_and_removes_a_cap,
@@ -33,7 +32,7 @@ fn a_reload_adds_raises_rekeys_and_removes_a_cap(stage: Stage) -> Result<()> {
 fn a_pinned_cap_refuses_and_frees_with_no_agent_and_the_next_takes_it_over(
     stage: Stage,
 ) -> Result<()> {
-    let agent = stage.start_with(RULE, PIN)?;
+    let agent = stage.start_with(RULE, WITH_PIN)?;
     let mut held = stage.fill(0, CAP)?;
     limiter_testbed::wait_until("the server to be seen", || Ok(!crate::scene::is_blind(&agent)?))?;
     agent.stop(Signal::SIGKILL)?;
@@ -43,10 +42,10 @@ fn a_pinned_cap_refuses_and_frees_with_no_agent_and_the_next_takes_it_over(
     held.extend(stage.fill(0, 1)?);
     let _others = stage.fill(2, CAP)?;
 
-    let agent = stage.start_with(RULE, PIN)?;
+    let agent = stage.start_with(RULE, WITH_PIN)?;
     assert_eq!(agent.metric(r#"limiter_open_connections{rule="web"}"#)?, 2 * CAP as u64);
     stage.assert_full(0)?;
-    stage.sandbox.run(&format!("detach {PIN}"))?.success()?;
-    assert!(!stage.sandbox.exec("ls", "/sys/fs/bpf")?.contains("limiter"));
+    stage.host.sandbox.run(&format!("detach {WITH_PIN}"))?.success()?;
+    assert!(!stage.host.sandbox.exec("ls", "/sys/fs/bpf")?.contains("limiter"));
     stage.open(0, 1).map(drop)
 }

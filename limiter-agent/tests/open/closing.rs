@@ -6,7 +6,8 @@ use anyhow::Result;
 use limiter_testbed::{Family, Link, Namespace, wait_until, xdp::Mode};
 use serde_json::json;
 
-use crate::scene::{CAP, Home, PORT, RULE, Stage};
+use crate::common::PORT;
+use crate::scene::{CAP, Home, RULE, Stage};
 
 const NO_CAP: &str = "unit = 'connections'\nrate = 1000";
 
@@ -49,7 +50,7 @@ fn it_ends_both_sides_of_each_connection_of_the_address_and_no_other(mode: Mode)
 #[ignore = "needs root: run `cargo xtask test`"]
 fn it_spares_what_the_ban_does_not_cut_off() -> Result<()> {
     let stage = Stage::on_the_host(Mode::Generic)?;
-    let (host, own) = (&stage.pair.server, [127, 0, 0, 1].into());
+    let (host, own) = (&stage.host.pair.server, [127, 0, 0, 1].into());
     let agent = stage.start_with(NO_CAP, &format!("--allow {}", stage.client(1)))?;
     agent.report(&format!("allow {}", stage.client(2)))?;
     let mut spared = vec![stage.listener.connect(host, own, (own, PORT).into())?];
@@ -86,9 +87,9 @@ fn a_dry_run_closes_nothing() -> Result<()> {
 fn it_finds_a_counted_connection_that_conntrack_has_forgotten() -> Result<()> {
     let stage = Stage::new(Home::Container, Family::V4, Mode::Generic)?;
     let agent = stage.start(RULE)?;
-    stage.pair.server.sysctl("net/netfilter/nf_conntrack_tcp_timeout_established", "1")?;
+    stage.host.pair.server.sysctl("net/netfilter/nf_conntrack_tcp_timeout_established", "1")?;
     let _held = stage.fill(0, CAP)?;
-    let flows = || stage.pair.server.exec("cat", "/proc/net/nf_conntrack");
+    let flows = || stage.host.pair.server.exec("cat", "/proc/net/nf_conntrack");
     wait_until("conntrack to forget", || Ok(!flows()?.contains("dport=8080")))?;
     assert_eq!(agent.report(&format!("ban {} --close", stage.client(0)))?["closed"], CAP);
     assert_eq!(stage.sockets("established")?, 0);

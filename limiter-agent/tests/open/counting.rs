@@ -90,7 +90,7 @@ fn a_reset_or_a_fin_that_is_out_of_order_frees_nothing(stage: Stage) -> Result<(
          add rule inet loss input tcp flags & psh == psh drop",
     )?;
     // The client would answer a challenge ACK with a reset that counts.
-    stage.lose("input", "tcp flags & (syn | rst) == 0")?;
+    stage.host.pair.lose("input", "tcp flags & (syn | rst) == 0")?;
     let (mut reset, mut finished) = (held.remove(0), held.remove(0));
     reset.client.write_all(b"lost")?;
     abort(reset.client)?;
@@ -108,7 +108,7 @@ fn a_slot_frees_when_the_server_times_out_in_silence(stage: Stage) -> Result<()>
     let _agent = stage.start(RULE)?;
     let mut held = stage.fill(0, CAP)?;
     let Connection { client, server } = &mut held[2];
-    stage.lose("input", &format!("tcp dport {}", client.local_addr()?.port()))?;
+    stage.host.pair.lose("input", &format!("tcp dport {}", client.local_addr()?.port()))?;
     SockRef::from(&*server).set_tcp_user_timeout(Some(Duration::from_millis(100)))?;
     server.write_all(b"anybody?")?;
     assert!(server.read(&mut [0]).is_err());
@@ -118,7 +118,7 @@ fn a_slot_frees_when_the_server_times_out_in_silence(stage: Stage) -> Result<()>
 
 fn half_open_connections_count_until_they_expire(stage: Stage) -> Result<()> {
     let _agent = stage.start(RULE)?;
-    stage.lose("input", "tcp dport 1-1023")?;
+    stage.host.pair.lose("input", "tcp dport 1-1023")?;
     let syn = |port| frames::tcp_syn(SocketAddr::new(stage.client(0), port), stage.server());
     stage.send(&Vec::from_iter((1..=CAP as u16).map(syn)))?;
     // By now they count for their sockets, and not for being new.
@@ -179,7 +179,7 @@ fn handshakes_that_finish_late_through_the_kernels_cookies_stay_within_the_cap(
 ) -> Result<()> {
     let agent = stage.start(RULE)?;
     stage.home().sysctl("net/ipv4/tcp_syncookies", "2")?;
-    stage.lose("output", "tcp flags & syn == 0")?;
+    stage.host.pair.lose("output", "tcp flags & syn == 0")?;
     let mut clients = Vec::new();
     for _ in 0..2 {
         for _ in 0..CAP {
@@ -187,7 +187,7 @@ fn handshakes_that_finish_late_through_the_kernels_cookies_stay_within_the_cap(
         }
         wait_until("the slots to lapse", || Ok(held_by(&agent, stage.client(0))? == 0))?;
     }
-    stage.lose_nothing()?;
+    stage.host.pair.lose_nothing()?;
     clients.iter().try_for_each(|mut client| client.write_all(b"late"))?;
     wait_until("the refusals", || Ok(agent.packets("web", "rejected")? == CAP as u64))?;
     stage.wait_for_sockets("established", CAP)?;

@@ -47,7 +47,7 @@ fn two_cpus_at_once_get_exactly_the_cap_between_them() -> Result<()> {
     for round in 0..scaled(40) {
         let barrier = Barrier::new(2);
         let race = |cpu| {
-            let sockets = (0..CAP).map(|_| stage.pair.client.tcp_socket(stage.client(0)));
+            let sockets = (0..CAP).map(|_| stage.host.pair.client.tcp_socket(stage.client(0)));
             let sockets: Vec<_> = sockets.collect::<Result<_>>()?;
             cpus::pin(cpu)?;
             barrier.wait();
@@ -132,7 +132,7 @@ fn a_flood_that_fills_the_table_frees_no_holder_and_hides_no_new_one() -> Result
 fn a_repeat_of_an_admitted_syn_passes_while_others_are_refused() -> Result<()> {
     let stage = Stage::on_the_host(Mode::Generic)?;
     let agent = stage.start("max_open = 1")?;
-    stage.lose("input", "tcp dport 1-1023")?;
+    stage.host.pair.lose("input", "tcp dport 1-1023")?;
     let syn = |port| frames::tcp_syn(SocketAddr::new(stage.client(0), port), stage.server());
     stage.send(&[1, 2, 1, 2, 1].map(syn))?;
     assert_eq!([agent.packets("web", "passed")?, agent.packets("web", "dropped")?], [3, 2]);

@@ -1,10 +1,8 @@
 //! `max_open` and `ban --close`: the real binary, with real sockets, on the host and in a container.
 
 #[macro_use]
-#[path = "../common/modes.rs"]
-mod each_mode;
-#[path = "../common/page.rs"]
-mod page;
+#[path = "../common/mod.rs"]
+mod common;
 #[macro_use]
 mod scene;
 

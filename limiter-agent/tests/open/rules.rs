@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use limiter_testbed::{Family, Listener, frames, wait_until, xdp::Mode};
 
-use crate::scene::{CAP, Home, PORT, RULE, Stage, abort, held_by};
+use crate::common::PORT;
+use crate::scene::{CAP, Home, RULE, Stage, abort, held_by};
 
 in_every_mode!(forged_syns_fill_a_clients_slots_unless_they_are_challenged);
 
@@ -13,7 +14,7 @@ fn forged_syns_fill_a_clients_slots_unless_they_are_challenged(mode: Mode) -> Re
     let stage = Stage::new(Home::Container, Family::V4, mode)?;
     let agent = stage.start(&format!("{RULE}\nchallenge = 'always'"))?;
     // As a firewall at the victim's would, so that no reset frees the slots.
-    stage.lose("input", "tcp dport 1-1023")?;
+    stage.host.pair.lose("input", "tcp dport 1-1023")?;
     let forge = |client| {
         let syn =
             |port| frames::tcp_syn(SocketAddr::new(stage.client(client), port), stage.server());
@@ -59,8 +60,8 @@ fn keys_share_their_slots_from_before_the_start_and_after() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn sources_that_the_rule_leaves_out_and_the_hosts_own_connections_take_no_slot() -> Result<()> {
     let stage = Stage::on_the_host(Mode::Generic)?;
-    let (host, link) = (&stage.pair.server, &stage.pair.link);
-    let elsewhere = Listener::bind(&stage.pair.client, 9000)?;
+    let (host, link) = (&stage.host.pair.server, &stage.host.pair.link);
+    let elsewhere = Listener::bind(&stage.host.pair.client, 9000)?;
     let outbound =
         || elsewhere.connect(host, link.server_ip(Family::V4), (stage.client(0), 9000).into());
     let others = || anyhow::Ok([stage.open(1, 1)?, stage.open(2, 1)?, vec![outbound()?]]);
@@ -73,7 +74,7 @@ fn sources_that_the_rule_leaves_out_and_the_hosts_own_connections_take_no_slot()
         stage.client(1),
         stage.client(2)
     );
-    let _agent = limiter_testbed::Agent::start_in(&stage.sandbox, &flags)?;
+    let _agent = limiter_testbed::Agent::start_in(&stage.host.sandbox, &flags)?;
     let later = others()?;
     earlier.iter().chain(&later).flatten().try_for_each(|connection| connection.exchange(100))?;
     stage.fill(0, CAP).map(drop)
@@ -113,7 +114,7 @@ fn a_delayed_syn_keeps_its_slot_while_it_waits() -> Result<()> {
     let stage = Stage::on_the_host(Mode::Generic)?;
     let leaky = "unit = 'connections'\nrate = '1/hour'\nburst = 9\nalgorithm = 'leaky-bucket'";
     let agent = stage.start(&format!("max_open = 3\n{leaky}"))?;
-    stage.lose("input", "tcp dport 1-1023")?;
+    stage.host.pair.lose("input", "tcp dport 1-1023")?;
     let syn = |port| frames::tcp_syn(SocketAddr::new(stage.client(0), port), stage.server());
     stage.send(&[1, 2, 3].map(syn))?;
     wait_until("over a second to pass", || Ok(stage.home().counter("TcpExtTCPSynRetrans")? > 1))?;
@@ -134,7 +135,7 @@ fn going_over_the_cap_starts_a_penalty_that_spares_open_connections() -> Result<
         stage.wait_until_held(CAP - 1)?;
         stage.assert_full(0)?;
         held.iter().try_for_each(|connection| connection.exchange(100))?;
-        let explained = stage.sandbox.run(&format!("explain {client}"))?.success()?;
+        let explained = stage.host.sandbox.run(&format!("explain {client}"))?.success()?;
         assert!(explained.contains("3 of 4 open connections"), "{explained}");
         assert!(explained.contains("under a penalty for"), "{explained}");
         assert_eq!(explained.contains("tokens"), rate.contains("rate"), "{explained}");
@@ -169,7 +170,7 @@ fn top_ranks_holders_with_a_cap_and_without() -> Result<()> {
             agent.report("top --by open")?["keys"],
             serde_json::json!([holder(2, 3), holder(0, 2)])
         );
-        let text = stage.sandbox.run("top --by open --once")?.success()?;
+        let text = stage.host.sandbox.run("top --by open --once")?.success()?;
         assert!(text.contains(shown), "{text}");
         stage.reload(RULE)?;
     }

@@ -1,7 +1,6 @@
 //! A client, and an agent in front of a listener on its own host or in a container.
 
 use std::{
-    fs,
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr, TcpStream},
     thread::sleep,
@@ -10,18 +9,17 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use limiter_testbed::{
-    Agent, Connection, Container, Family, Listener, Namespace, PacketSender, Pair, Sandbox,
-    wait_until, xdp::Mode,
+    Agent, Connection, Container, Family, Listener, Namespace, PacketSender, Pair, wait_until,
+    xdp::Mode,
 };
 use socket2::SockRef;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
-pub const PORT: u16 = 8080;
+use crate::common::{Host, PORT};
+
 pub const INNER_PORT: u16 = 80;
 pub const CAP: usize = 4;
 /// A refusal then shows at once.
 pub const RULE: &str = "max_open = 4\naction = 'reject'";
-const CONFIG: &str = "/run/limiter.toml";
 
 /// Longer than any refusal stands.
 const REST: Duration = Duration::from_millis(110);
@@ -58,10 +56,8 @@ pub enum Home {
 pub struct Stage {
     pub listener: Listener,
     pub container: Option<Container>,
-    pub sandbox: Sandbox,
-    pub pair: Pair,
+    pub host: Host,
     pub family: Family,
-    mode: Mode,
 }
 
 impl Stage {
@@ -70,8 +66,6 @@ impl Stage {
         // So that it takes replies from native XDP.
         pair.client.offload("client0", "gro on tx off")?;
         pair.server.offload("server0", "tx off")?;
-        let sandbox = Sandbox::new(BINARY, &pair.server)?;
-        sandbox.exec("mount", "-t bpf bpf /sys/fs/bpf")?;
         let (listener, container) = match home {
             Home::Host => (Listener::bind(&pair.server, PORT)?, None),
             Home::Container => {
@@ -80,17 +74,11 @@ impl Stage {
                 (Listener::bind(&container.namespace, INNER_PORT)?, Some(container))
             }
         };
-        Ok(Self { listener, container, sandbox, pair, family, mode })
+        Ok(Self { listener, container, host: Host::on(pair)?.in_mode(mode), family })
     }
 
     pub fn on_the_host(mode: Mode) -> Result<Self> {
         Self::new(Home::Host, Family::V4, mode)
-    }
-
-    /// `rest` follows the start of a rule for [`PORT`].
-    pub fn write_rule(&self, rest: &str) -> Result<()> {
-        let start = format!("reply_rate = 1000000\n[[rule]]\nname = 'web'\nport = {PORT}\n");
-        Ok(fs::write(self.sandbox.host_path(CONFIG), start + rest)?)
     }
 
     pub fn start(&self, rule: &str) -> Result<Agent> {
@@ -98,33 +86,30 @@ impl Stage {
     }
 
     pub fn start_with(&self, rule: &str, flags: &str) -> Result<Agent> {
-        self.write_rule(rule)?;
-        let flags = format!("--iface server0 --mode {} --config {CONFIG} {flags}", self.mode);
-        Agent::start_in(&self.sandbox, &flags)
+        self.host.start_configured_with(&config(rule), flags)
     }
 
     pub fn reload(&self, rule: &str) -> Result<()> {
-        self.write_rule(rule)?;
-        self.sandbox.run("reload")?.success().map(drop)
+        self.host.reload(&config(rule))?.success().map(drop)
     }
 
     /// Where the listener is.
     pub fn home(&self) -> &Namespace {
-        self.container.as_ref().map_or(&self.pair.server, |container| &container.namespace)
+        self.container.as_ref().map_or(&self.host.pair.server, |container| &container.namespace)
     }
 
     pub fn client(&self, number: u8) -> IpAddr {
-        self.pair.link.client_ip(self.family, number)
+        self.host.pair.link.client_ip(self.family, number)
     }
 
     pub fn server(&self) -> SocketAddr {
-        self.pair.link.server(self.family, PORT)
+        self.host.pair.link.server(self.family, PORT)
     }
 
     /// The client's end, or `None` if it is rejected.
     pub fn dial(&self, client: u8) -> Result<Option<TcpStream>> {
         let is_refusal = |error: &io::Error| error.kind() == ErrorKind::ConnectionRefused;
-        match self.pair.client.connect(self.client(client), self.server()) {
+        match self.host.pair.client.connect(self.client(client), self.server()) {
             Err(error) if error.downcast_ref().is_some_and(is_refusal) => Ok(None),
             connected => connected.map(Some),
         }
@@ -170,22 +155,13 @@ impl Stage {
     }
 
     pub fn send(&self, frames: &[Vec<u8>]) -> Result<()> {
-        PacketSender::open(&self.pair.client, "client0")?.send(frames)
+        PacketSender::open(&self.host.pair.client, "client0")?.send(frames)
     }
+}
 
-    /// Drops what fits `what` at one of the client's hooks, until [`Stage::lose_nothing`].
-    pub fn lose(&self, hook: &str, what: &str) -> Result<()> {
-        self.pair.client.nft(&format!(
-            "add table inet loss
-             add chain inet loss {hook} {{ type filter hook {hook} priority 0; }}
-             add rule inet loss {hook} {what} drop"
-        ))?;
-        Ok(())
-    }
-
-    pub fn lose_nothing(&self) -> Result<()> {
-        self.pair.client.nft("delete table inet loss").map(drop)
-    }
+/// `rest` follows the start of a rule for [`PORT`].
+fn config(rest: &str) -> String {
+    format!("reply_rate = 1000000\n[[rule]]\nname = 'web'\nport = {PORT}\n{rest}")
 }
 
 /// Closes it with a reset.

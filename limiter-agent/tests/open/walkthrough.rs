@@ -11,10 +11,7 @@ use limiter_testbed::{
     wait_until,
 };
 
-use crate::{
-    page::Page,
-    scene::{BINARY, PORT},
-};
+use crate::common::{BINARY, PORT, page::Page};
 
 /// Starts a request on each of `count` connections, and returns those that were not refused.
 fn hold(pair: &Pair, from: IpAddr, port: u16, count: usize, request: &str) -> Vec<TcpStream> {

@@ -1,5 +1,8 @@
 //! `replay`, through the real binary.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 mod files;
 mod forms;
 #[path = "../traces/recorded.rs"]
@@ -17,7 +20,8 @@ use std::{
 use limiter_testbed::{Outcome, Process, frames};
 use serde_json::Value;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
+use crate::common::BINARY;
+
 const NOW_MS: u64 = 1_800_000_000_000;
 const ONE_A_SECOND: &str = "--port 80 --rate 1";
 

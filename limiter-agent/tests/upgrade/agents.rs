@@ -1,37 +1,48 @@
 //! The binaries under test, and what any of them says of a bucket.
 
-use std::{net::IpAddr, path::Path};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use limiter_testbed::{Agent, Release};
 
-const CURRENT: &str = env!("CARGO_BIN_EXE_limiter-agent");
+use crate::common::BINARY;
 
 /// Runs `test` with each release's binary and the current one, in that order.
 pub fn with_each_release(test: impl Fn(&Path, &Path) -> Result<()>) -> Result<()> {
-    let current = Path::new(CURRENT);
-    let target = current.ancestors().nth(2).context("the agent is not in a target folder")?;
-    for release in Release::ALL {
-        let released = release.binary(target);
-        ensure!(
-            released.exists(),
-            "{} is missing: run `cargo xtask test`, which builds it. {}",
-            released.display(),
-            release.how_to_fetch()
-        );
-        test(&released, current)?;
-    }
-    Ok(())
+    with_each_release_since(Release::ALL[0], test)
 }
 
-/// Runs `test` as an upgrade, and then as a rollback.
-pub fn in_both_directions(test: impl Fn(&Path, &Path) -> Result<()>) -> Result<()> {
+/// The same, for a feature that releases before `first` lack.
+pub fn with_each_release_since(
+    first: Release,
+    test: impl Fn(&Path, &Path) -> Result<()>,
+) -> Result<()> {
+    let mut releases = Release::ALL.iter().skip_while(|&&release| release != first);
+    releases.try_for_each(|&release| test(&binary_of(release)?, Path::new(BINARY)))
+}
+
+/// For a mixed fleet, in which either version may act first: runs `test` with each release's binary
+/// and the current one, in both orders.
+pub fn in_both_roles(test: impl Fn(&Path, &Path) -> Result<()>) -> Result<()> {
     with_each_release(|released, current| {
-        println!("upgrading from {}", released.display());
         test(released, current)?;
-        println!("rolling back to {}", released.display());
         test(current, released)
     })
+}
+
+fn binary_of(release: Release) -> Result<PathBuf> {
+    let target = Path::new(BINARY).ancestors().nth(2);
+    let binary = release.binary(target.context("the agent is not in a target folder")?);
+    ensure!(
+        binary.exists(),
+        "{} is missing: run `cargo xtask test`, which builds it. {}",
+        binary.display(),
+        release.how_to_fetch()
+    );
+    Ok(binary)
 }
 
 pub struct Bucket {

@@ -1,11 +1,12 @@
 //! A fleet in the middle of a rollout: two versions and one Redis.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use limiter_testbed::{Agent, Fleet, Redis, Signal, wait_until};
 
-use crate::agents::{Bucket, in_both_directions, with_each_release};
+use crate::agents::{Bucket, in_both_roles, with_each_release};
+use crate::common::CONFIG;
 
 const CLIENT: u8 = 1;
 const RULE: &str = "default";
@@ -61,7 +62,7 @@ impl Member {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn each_version_counts_what_the_other_admitted() -> Result<()> {
-    in_both_directions(|one, other| {
+    with_each_release(|one, other| {
         for kind in KINDS {
             let (mut rollout, flags) = (Rollout::new(one)?, format!("{TEN} {kind}"));
             let (one, other) = (rollout.start(0, one, &flags)?, rollout.start(1, other, &flags)?);
@@ -81,7 +82,7 @@ fn each_version_counts_what_the_other_admitted() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_penalty_from_one_version_holds_on_the_other_until_that_refills() -> Result<()> {
     let flags = "--port 8080 --cluster --rate 10 --burst 2 --penalty 1h";
-    in_both_directions(|one, other| {
+    in_both_roles(|one, other| {
         let mut rollout = Rollout::new(one)?;
         let (one, other) = (rollout.start(0, one, flags)?, rollout.start(1, other, flags)?);
         wait_until("a refusal", || Ok(rollout.burst(&one, 10)? < 10))?;
@@ -99,7 +100,7 @@ fn a_penalty_from_one_version_holds_on_the_other_until_that_refills() -> Result<
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_refill_on_one_version_reaches_the_other() -> Result<()> {
-    in_both_directions(|one, other| {
+    in_both_roles(|one, other| {
         for kind in ["", "--algorithm fixed-window"] {
             let (mut rollout, flags) = (Rollout::new(one)?, format!("{TEN} {kind}"));
             let (one, other) = (rollout.start(0, one, &flags)?, rollout.start(1, other, &flags)?);
@@ -116,7 +117,7 @@ fn a_refill_on_one_version_reaches_the_other() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_node_that_replaces_one_of_another_version_knows_what_was_spent() -> Result<()> {
-    in_both_directions(|from, to| {
+    with_each_release(|from, to| {
         for kind in KINDS {
             let (mut rollout, flags) = (Rollout::new(from)?, format!("{TEN} {kind}"));
             let old = rollout.start(0, from, &flags)?;
@@ -133,7 +134,6 @@ fn a_node_that_replaces_one_of_another_version_knows_what_was_spent() -> Result<
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn the_versions_agree_on_every_rule_that_is_written_alike() -> Result<()> {
-    const CONFIG: &str = "/run/limiter.toml";
     let alike = [
         "rate = '10/s'",
         "rate = '0.3/s', burst = 7, penalty = '90s'",
@@ -155,8 +155,9 @@ fn the_versions_agree_on_every_rule_that_is_written_alike() -> Result<()> {
         for (node, binary) in [released, current].into_iter().enumerate() {
             // Once a node names this rule, it has compared them all.
             let unlike = rule("unlike", &format!("rate = {}", node + 1));
-            let path = rollout.fleet.nodes[node].sandbox.host_path(CONFIG);
-            fs::write(path, format!("rule = [\n{alike}{unlike}]"))?;
+            rollout.fleet.nodes[node]
+                .sandbox
+                .write(CONFIG, format!("rule = [\n{alike}{unlike}]"))?;
             members.push(rollout.start(node, binary, &format!("--config {CONFIG}"))?);
         }
         for Member { agent, .. } in &members {

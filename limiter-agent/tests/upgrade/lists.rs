@@ -13,12 +13,9 @@ use limiter_testbed::{
     xdp::Mode,
 };
 
-use crate::{
-    agents::{in_both_directions, with_each_release},
-    host::Host,
-};
+use crate::agents::with_each_release;
+use crate::common::{Host, PORT};
 
-const PORT: u16 = 8080;
 const RULE: &str = "rule = [{ port = 8080, rate = '2/day' }]";
 
 /// The seconds that each prefix of a list has left, or `None` if it is permanent.
@@ -39,9 +36,9 @@ fn bans_and_allowances_stay_in_force_with_the_time_that_they_had_left() -> Resul
         ("allow {} --for 2h", V4, 1, 5),
         ("unban {}", V4, 2, 2),
     ];
-    in_both_directions(|from, to| {
-        let host = Host::new(from, Mode::Native, RULE)?;
-        let agent = host.start(from, "")?;
+    with_each_release(|from, to| {
+        let host = Host::with_rules(Mode::Native, RULE)?;
+        let agent = host.start_binary(from, "")?;
         agent.report(&format!("ban {}", host.pair.link.client_ip(V4, 2)))?;
         for (command, family, client, _) in cases {
             let address = host.pair.link.client_ip(family, client).to_string();
@@ -51,7 +48,7 @@ fn bans_and_allowances_stay_in_force_with_the_time_that_they_had_left() -> Resul
         let before = [entries(&agent, "bans")?, entries(&agent, "allowances")?];
         agent.stop(Signal::SIGTERM)?.success()?;
 
-        let agent = host.start(to, "")?;
+        let agent = host.start_binary(to, "")?;
         for (command, family, client, expected) in cases {
             assert_eq!(host.pair.arriving(family, client, PORT, 5)?, expected, "after {command}");
         }
@@ -80,13 +77,13 @@ fn bans_and_allowances_stay_in_force_with_the_time_that_they_had_left() -> Resul
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_timed_ban_ends_under_the_next_agent_and_no_sooner_than_it_should() -> Result<()> {
     const LASTS: Duration = Duration::from_secs(3);
-    in_both_directions(|from, to| {
-        let host = Host::new(from, Mode::Native, RULE)?;
-        let (agent, banned) = (host.start(from, "")?, Instant::now());
+    with_each_release(|from, to| {
+        let host = Host::with_rules(Mode::Native, RULE)?;
+        let (agent, banned) = (host.start_binary(from, "")?, Instant::now());
         agent.report(&format!("ban {} --for {LASTS:?}", host.pair.link.client_ip(V4, 0)))?;
         agent.stop(Signal::SIGKILL)?;
 
-        let agent = host.start(to, "")?;
+        let agent = host.start_binary(to, "")?;
         wait_until("the ban to end", || Ok(host.pair.arriving(V4, 0, PORT, 1)? == 1))?;
         assert!(banned.elapsed() >= LASTS, "it ended after {:?}", banned.elapsed());
         wait_until("the ban to leave the list", || Ok(entries(&agent, "bans")?.is_empty()))
@@ -97,16 +94,16 @@ fn a_timed_ban_ends_under_the_next_agent_and_no_sooner_than_it_should() -> Resul
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_releases_bans_belong_to_cli_and_outlast_the_change_of_format() -> Result<()> {
     with_each_release(|from, to| {
-        let host = Host::new(from, Mode::Native, RULE)?;
-        let (agent, client) = (host.start(from, "")?, host.pair.link.client_ip(V4, 0));
+        let host = Host::with_rules(Mode::Native, RULE)?;
+        let (agent, client) = (host.start_binary(from, "")?, host.pair.link.client_ip(V4, 0));
         agent.report(&format!("ban {client}"))?;
         agent.stop(Signal::SIGTERM)?.success()?;
-        let agent = host.start(to, "")?;
+        let agent = host.start_binary(to, "")?;
         assert_eq!(agent.report("list")?["bans"][0]["by"], "cli");
         agent.report(&format!("ban {client} --by ann"))?;
         agent.stop(Signal::SIGKILL)?;
-        host.start(to, "")?.report(&format!("unban {client} --by ann"))?;
-        let _agent = host.start(to, "")?;
+        host.start_binary(to, "")?.report(&format!("unban {client} --by ann"))?;
+        let _agent = host.start_binary(to, "")?;
         assert_eq!(host.pair.arriving(V4, 0, PORT, 1)?, 0);
         Ok(())
     })

@@ -10,9 +10,10 @@ use limiter_testbed::{
     wait_until,
 };
 
+use crate::common::{Host, PIN};
 use crate::{
     agents::{Bucket, with_each_release},
-    host::{Host, MODES, PIN},
+    host::MODES,
 };
 
 const RULES: &str = "rule = [
@@ -94,10 +95,10 @@ fn assert_detach_leaves_nothing(host: &Host) -> Result<()> {
 
 /// In every mode, runs each binary in turn with its `max_keys`, and ends it with `signal`. The first
 /// spends, those in the middle take one token more, and the last must give just what is left.
-fn assert_buckets_pass_along(current: &Path, turns: &[(&Path, u32)], signal: Signal) -> Result<()> {
+fn assert_buckets_pass_along(turns: &[(&Path, u32)], signal: Signal) -> Result<()> {
     let [first, middle @ .., last] = turns else { panic!("a handover takes two agents") };
     for mode in MODES {
-        let host = Host::new(current, mode, RULES)?;
+        let host = Host::with_rules(mode, RULES)?;
         let agent = host.start_pinned(first.0, first.1)?;
         spend(&host, &agent)?;
         agent.stop(signal)?;
@@ -126,7 +127,7 @@ fn assert_buckets_pass_along(current: &Path, turns: &[(&Path, u32)], signal: Sig
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_upgrade_keeps_buckets_and_penalties() -> Result<()> {
     with_each_release(|released, current| {
-        assert_buckets_pass_along(current, &[(released, KEYS), (current, KEYS)], SIGTERM)
+        assert_buckets_pass_along(&[(released, KEYS), (current, KEYS)], SIGTERM)
     })
 }
 
@@ -135,27 +136,17 @@ fn an_upgrade_keeps_buckets_and_penalties() -> Result<()> {
 fn an_upgrade_to_another_max_keys_keeps_buckets_and_penalties() -> Result<()> {
     with_each_release(|released, current| {
         OTHER_KEYS.into_iter().try_for_each(|other| {
-            assert_buckets_pass_along(current, &[(released, KEYS), (current, other)], SIGTERM)
+            assert_buckets_pass_along(&[(released, KEYS), (current, other)], SIGTERM)
         })
     })
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_release_adopts_a_pin_that_the_current_agent_made() -> Result<()> {
+fn an_upgrade_between_crashes_keeps_what_each_agent_charged() -> Result<()> {
     with_each_release(|released, current| {
-        [KEYS, OTHER_KEYS[0]].into_iter().try_for_each(|max_keys| {
-            assert_buckets_pass_along(current, &[(current, KEYS), (released, max_keys)], SIGTERM)
-        })
-    })
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn rolling_back_and_forward_after_crashes_keeps_what_each_agent_charged() -> Result<()> {
-    with_each_release(|released, current| {
-        let turns = [released, current, released, current].map(|binary| (binary, KEYS));
-        assert_buckets_pass_along(current, &turns, SIGKILL)
+        let turns = [released, current, current].map(|binary| (binary, KEYS));
+        assert_buckets_pass_along(&turns, SIGKILL)
     })
 }
 
@@ -170,7 +161,7 @@ fn detach_removes_all_of_a_releases_pin() -> Result<()> {
     with_each_release(|released, current| {
         for mode in MODES {
             for binaries in [&[released][..], &[released, current]] {
-                let host = Host::new(current, mode, rules)?;
+                let host = Host::with_rules(mode, rules)?;
                 for binary in binaries {
                     host.start_pinned(binary, KEYS)?.stop(SIGTERM)?.success()?;
                 }

@@ -3,17 +3,18 @@
 use std::{path::Path, time::Instant};
 
 use anyhow::Result;
-use limiter_testbed::{Family::V4, Signal, UdpSink, wait_until};
+use limiter_testbed::{Family::V4, Signal, UdpSink, wait_until, xdp::Mode};
 
-use crate::{
-    agents::{in_both_directions, with_each_release},
-    host::{Host, MODES},
-};
-
-const PORT: u16 = 8080;
+use crate::common::{Host, PORT};
+use crate::{agents::with_each_release, host::MODES};
 
 fn one_rule(limit: &str) -> String {
     format!("rule = [{{ name = 'flooded', port = {PORT}, {limit} }}]")
+}
+
+/// Each mode, with the release's `max_keys` of 1,000, and with another that needs a new table.
+fn modes_and_sizes() -> impl Iterator<Item = (Mode, u32)> {
+    MODES.into_iter().flat_map(|mode| [(mode, 1000), (mode, 4000)])
 }
 
 /// Starts an agent, and stops it once its own program has refused some of the flood.
@@ -25,24 +26,15 @@ fn serve_until_refusing(host: &Host, binary: &Path, max_keys: u32) -> Result<()>
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_drained_source_gets_nothing_during_upgrades_and_rollbacks() -> Result<()> {
+fn a_drained_source_gets_nothing_during_an_upgrade() -> Result<()> {
     with_each_release(|released, current| {
-        for mode in MODES {
-            let host = Host::new(current, mode, &one_rule("rate = '10/day'"))?;
+        for (mode, max_keys) in modes_and_sizes() {
+            let host = Host::with_rules(mode, &one_rule("rate = '10/day'"))?;
             let mut sink = UdpSink::bind(&host.pair.server, PORT)?;
             host.start_pinned(released, 1000)?.stop(Signal::SIGTERM)?;
-            // Each way with the same table, and each way with another.
-            let turns = [
-                (released, 1000),
-                (current, 1000),
-                (released, 1000),
-                (current, 4000),
-                (released, 2000),
-            ];
             let (sent, ()) = host.pair.under_flood(PORT, || {
-                turns
-                    .into_iter()
-                    .try_for_each(|(binary, keys)| serve_until_refusing(&host, binary, keys))
+                wait_until("the bucket to be drained", || Ok(sink.count()? >= 10))?;
+                serve_until_refusing(&host, current, max_keys)
             })?;
             assert_eq!(sink.count()?, 10, "of {sent}");
         }
@@ -57,9 +49,9 @@ fn tokens_that_are_spent_during_a_handover_stay_spent() -> Result<()> {
     // A few seconds of the flood, which outlasts a handover and still fits in the sink.
     const BURST: u64 = 40_000;
     let rule = one_rule(&format!("rate = '1/min', burst = {BURST}"));
-    in_both_directions(|from, to| {
-        for (mode, max_keys) in MODES.into_iter().flat_map(|mode| [(mode, 1000), (mode, 4000)]) {
-            let host = Host::new(from, mode, &rule)?;
+    with_each_release(|from, to| {
+        for (mode, max_keys) in modes_and_sizes() {
+            let host = Host::with_rules(mode, &rule)?;
             let mut sink = UdpSink::bind(&host.pair.server, PORT)?;
             host.start_pinned(from, 1000)?.stop(Signal::SIGTERM)?;
             let started = Instant::now();

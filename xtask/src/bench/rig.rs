@@ -1,7 +1,6 @@
 //! A server, and the veths on which it receives in batches.
 
 use anyhow::{Result, bail};
-use limiter_testbed::frames::{CLIENT_MAC, SERVER_MAC, mac_text};
 use limiter_testbed::{Link, Namespace, PacketSender, cpus};
 
 use super::napi::{NapiThread, UniqueName};
@@ -57,18 +56,7 @@ impl Rig {
 impl Queue {
     fn new(client: &Namespace, server: &Namespace, number: u8, cpu: usize) -> Result<Self> {
         let (near, name) = (format!("client{number}"), UniqueName::new());
-        let far = name.as_str();
-        // When both ends have the same index, the kernel takes up to a second to notice carrier.
-        let index = 1000 + 2 * u32::from(number);
-        client.ip(&format!(
-            "link add {near} index {index} address {} type veth \
-             peer name {far} index {} address {} netns {}",
-            mac_text(CLIENT_MAC),
-            index + 1,
-            mac_text(SERVER_MAC),
-            server.path(),
-        ))?;
-        let link = Link::over(client, &near, server, far, number)?;
+        let link = Link::named(client, &near, server, name.as_str(), number)?;
         // Frames from an end with TSO bypass the peer's NAPI, unless that has an XDP program.
         client.offload(&near, "tso off")?;
         let napi = NapiThread::start(server, &name, cpu)?;
