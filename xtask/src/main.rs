@@ -11,6 +11,7 @@ mod releases;
 mod services;
 mod setup;
 mod soak;
+mod stack;
 mod test;
 mod vm;
 
@@ -55,8 +56,10 @@ enum Task {
         #[command(flatten)]
         agent: AgentChoice,
     },
-    /// Check formatting and run clippy, on the kernel program too
+    /// Check formatting, run clippy, on the kernel program too, and check its use of the stack
     Lint,
+    /// Show the kernel programs' deepest chains of calls, as Linux 6.1 counts their stack
+    Stack,
     /// Show an abuser being limited while a polite client loses nothing
     Demo {
         #[command(flatten)]
@@ -134,6 +137,7 @@ fn main() -> Result<()> {
             debian::run(&agent.build_then_become_root(Purpose::Debian)?)
         }
         Task::Lint => lint::run(),
+        Task::Stack => stack::run(),
         Task::Demo { agent, options } => {
             let (purpose, scene) = options.scene();
             scene(&agent.build_then_become_root(purpose)?, &options)
