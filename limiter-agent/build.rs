@@ -37,6 +37,9 @@ fn build() -> Result<()> {
         "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
         // Without this, zeroing a struct calls a function that writes a byte at a time.
         "-Clink-arg=--disable-expand-memcpy-in-order",
+        // BPF keeps four registers across a call. Without this, a sum such as a field's address is
+        // worked out once and saved on the stack, although working it out again costs no more.
+        "-Clink-arg=--llvm-args=-disable-machine-cse",
     ];
     let build = Command::new(env::var("CARGO")?)
         .args(["rustc", "--package=limiter-ebpf", "--crate-type=cdylib", "--profile=bpf"])

@@ -24,6 +24,18 @@ pub struct Prefix {
     pub address: Address,
 }
 
+/// The words of a [`Prefix`] after its length, which is how aya wants a trie's key.
+pub type TrieKey = [u32; 5];
+
+/// Gives the whole key of a trie, as the `bpf` system call wants it.
+pub trait TrieData {
+    type WithLength;
+}
+
+impl TrieData for TrieKey {
+    type WithLength = Prefix;
+}
+
 impl Prefix {
     pub const FAMILY_BITS: u32 = 32;
 

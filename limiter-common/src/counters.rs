@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    heavy::{HeavyKeys, Sampler, Sketch},
+    heavy::{Sampler, Sketch, Tallies},
     rule::MAX_RULES,
 };
 
@@ -142,7 +142,8 @@ pub struct Counters {
     pub totals: Totals,
     /// By [`Slot`](crate::rule::Slot).
     pub rules: [RuleTraffic; MAX_RULES],
-    pub heavy: HeavyKeys,
+    /// Of the keys that are refused most.
+    pub heavy: Tallies,
     /// By slot: the cookies that came back.
     pub handshakes: [u64; MAX_RULES],
     pub outsiders: Sketch,
@@ -156,4 +157,4 @@ impl Counters {
 }
 
 /// How much of each CPU's context comes before its [`Counters`]. Only the kernel knows what it holds.
-pub const SCRATCH_BYTES: usize = 1216;
+pub const SCRATCH_BYTES: usize = 1224;

@@ -16,7 +16,7 @@ pub const SETS: usize = 128;
 pub const WAYS: usize = 4;
 
 /// Where a key's tally would be, and how it is known there.
-#[derive(Clone, Copy, Debug, Zeroable)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Spot {
     pub set: u32,
@@ -31,12 +31,6 @@ impl Spot {
         let tag = ((address >> 32) as u32).wrapping_add(key.rule.0);
         Self { set: place(address, SETS as u32), tag }
     }
-
-    /// With the set in the upper half.
-    #[inline(always)]
-    pub fn packed(self) -> u64 {
-        u64::from(self.set) << 32 | u64::from(self.tag)
-    }
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -48,22 +42,56 @@ pub struct Tally {
     pub packets: u64,
 }
 
+/// The counts of one table.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct HeavyKeys {
+pub struct Tallies {
     /// How many keys have tried to get in during one jiffy, and which jiffy that is.
     pub contenders: u32,
     pub jiffy: u32,
-    pub tallies: [[Tally; WAYS]; SETS],
-    /// Apart from the tallies, so that a refusal touches one cache line.
-    pub keys: [[Key; WAYS]; SETS],
+    pub sets: [[Tally; WAYS]; SETS],
 }
 
-impl HeavyKeys {
-    pub fn iter(&self) -> impl Iterator<Item = (Key, u64)> {
-        let entries = self.keys.as_flattened().iter().zip(self.tallies.as_flattened());
-        entries.map(|(key, tally)| (*key, tally.packets)).filter(|&(_, packets)| packets > 0)
+/// The [`Key`] of each [`Tally`] of one table. They are in a map of their own, because only a key that
+/// enters the table touches them.
+pub type HeavyKeys<Word> = [[[Word; 3]; WAYS]; SETS];
+
+impl Tallies {
+    /// Each key with its packets. The two maps are not read in one instant, so this leaves out a tally
+    /// whose key was replaced in between.
+    pub fn with_keys(
+        &self,
+        keys: &HeavyKeys<u64>,
+        seeds: &Seeds,
+    ) -> impl Iterator<Item = (Key, u64)> {
+        let keys = keys.as_flattened().iter().map(|&words| bytemuck::cast::<_, Key>(words));
+        keys.zip(self.sets.as_flattened())
+            .filter(|(key, tally)| tally.packets > 0 && Spot::of(key, seeds).tag == tally.tag)
+            .map(|(key, tally)| (key, tally.packets))
     }
+}
+
+/// One of each CPU's four tables. The first counts every packet, and the others a sample.
+#[derive(Clone, Copy)]
+pub enum HeavyTable {
+    Refused,
+    Passed,
+    /// The single addresses behind refused keys that stand for several, such as a /64.
+    RefusedHosts,
+    PassedHosts,
+}
+
+pub const SAMPLED_TABLES: u32 = HeavyTable::ALL.len() as u32 - 1;
+
+impl HeavyTable {
+    pub const ALL: [Self; 4] = [Self::Refused, Self::Passed, Self::RefusedHosts, Self::PassedHosts];
+}
+
+/// The place of [`HeavyTable`] number `table` among the sampled tables. `None` for the one whose counts
+/// are in the [`Counters`](crate::counters::Counters).
+#[inline(always)]
+pub fn sampled_index(table: u32) -> Option<u32> {
+    table.checked_sub(1)
 }
 
 /// Chooses packets for the sampled tables: every one while they are few, and then about one in 256.

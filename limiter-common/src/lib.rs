@@ -17,6 +17,7 @@ pub mod fleet;
 pub mod hash;
 pub mod heavy;
 pub mod http;
+pub mod maps;
 pub mod meter;
 pub mod open;
 pub mod queue;

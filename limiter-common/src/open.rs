@@ -118,6 +118,7 @@ impl ServerKey {
     }
 }
 
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Server<Word> {
     pub sight: Word,
@@ -133,7 +134,7 @@ pub struct ConnectionKey {
     pub padding: u32,
 }
 
-#[derive(Zeroable)]
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Connection<Word> {
     /// A [`Moment`]. It matters only while `backend` is not known.
@@ -151,7 +152,7 @@ pub const IS_PROMISED: u64 = 1;
 pub const IS_UNTRACED: u64 = 2;
 
 /// A key that has connections.
-#[derive(Zeroable)]
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Holder<Word> {
     /// The length of its list, which may include connections that are over.

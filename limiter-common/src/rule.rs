@@ -101,8 +101,14 @@ impl Slot {
 
     #[inline(always)]
     pub fn of_lowest_bit(bits: u64) -> Self {
+        Self::of_bit(bits & bits.wrapping_neg())
+    }
+
+    /// For a word in which exactly one bit is set.
+    #[inline(always)]
+    pub fn of_bit(bit: u64) -> Self {
         const DE_BRUIJN: u64 = 0x0218_a392_cd3d_5dbf;
-        Self((bits & bits.wrapping_neg()).wrapping_mul(DE_BRUIJN) >> 58)
+        Self(bit.wrapping_mul(DE_BRUIJN) >> 58)
     }
 
     #[inline(always)]

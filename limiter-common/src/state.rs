@@ -115,6 +115,12 @@ pub struct Key {
 impl Key {
     pub const NOBODY: Self = Self { address: Address([0; 2]), rule: RuleId(0), family: Family::V4 };
 
+    /// One address, whatever the rule.
+    #[inline(always)]
+    pub fn of_host(address: Address, family: Family) -> Self {
+        Self { address, family, ..Self::NOBODY }
+    }
+
     /// The key of an address under a rule whose prefix lengths are `masks`, by family.
     #[inline(always)]
     pub fn of_address(
@@ -152,10 +158,10 @@ impl Bucket {
 }
 
 /// A bucket that belongs to no key. It sits in an array, where nothing can evict it.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Zeroable)]
 #[repr(C)]
-pub struct Budget {
-    pub bucket: Bucket,
+pub struct Budget<LiveBucket = Bucket> {
+    pub bucket: LiveBucket,
     cache_line_padding: [u64; 5],
 }
 
@@ -213,6 +219,16 @@ pub fn latecomers(max_keys: u32) -> u32 {
 
 /// The keys in one set of the probation table.
 pub const PROBATION_WAYS: usize = 8;
+
+/// One set of the table for keys that find the main table full. It is pinned.
+#[repr(C)]
+pub struct ProbationSet<Word, LiveBucket> {
+    /// A keyed hash of each key, or zero for an empty way.
+    pub tags: [Word; PROBATION_WAYS],
+    /// A new key replaces the one with the lowest rank.
+    pub ranks: [Word; PROBATION_WAYS],
+    pub buckets: [LiveBucket; PROBATION_WAYS],
+}
 
 crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Occupancy<u64> = 96);
 

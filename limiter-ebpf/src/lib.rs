@@ -1,10 +1,19 @@
-//! The kernel programs. Start at [`pipeline`], which shows the whole way of a packet.
+//! The kernel programs. Start at [`pipeline::judge`], which shows the whole path of a packet.
 //!
-//! A module imports only those after it: [`hooks`] and [`control`] are the programs; [`http`] reads
-//! requests; [`splice`] joins challenged connections;
-//! [`pipeline`] judges packets; [`open`] counts connections; [`store`] keeps buckets;
-//! [`clock`], [`signals`] and
-//! [`policy`] are what the agent provides; [`wire`] knows the protocols; [`raw`] has the unsafe code.
+//! Each module imports only from those below it:
+//!
+//! | module | its job |
+//! |---|---|
+//! | [`programs`] | the entry points |
+//! | [`pipeline`] | the stages that every packet meets: cache, lists and rules |
+//! | [`features`] | what only some rules use: challenges, connection limits, HTTP, delays and more |
+//! | [`stats`] | counters, and the tables behind `top` |
+//! | [`store`] | the buckets |
+//! | [`matching`] | which rules fit a packet, and whose bucket pays |
+//! | [`facts`], [`verdict`] | what a stage is given, and what it returns |
+//! | [`shared`] | what the agent provides: the policy, the maps and the clock |
+//! | [`wire`] | reading and writing protocol headers |
+//! | [`raw`] | wrappers around pointers and helper calls |
 //!
 //! `limiter-agent`'s build script builds this crate; on any other target it is empty. Nothing in it
 //! may panic, because the verifier rejects a program that can.
@@ -13,15 +22,14 @@
 #![expect(internal_features, reason = "this target has no atomic compare-and-swap in `core`")]
 #![feature(core_intrinsics, asm_experimental_arch, stmt_expr_attributes)]
 
-mod clock;
-mod control;
-mod hooks;
-mod http;
-mod open;
+mod facts;
+mod features;
+mod matching;
 mod pipeline;
-mod policy;
+mod programs;
 mod raw;
-mod signals;
-mod splice;
+mod shared;
+mod stats;
 mod store;
+mod verdict;
 mod wire;

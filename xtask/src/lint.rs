@@ -4,13 +4,14 @@ use std::env::consts::ARCH;
 
 use anyhow::Result;
 
-use crate::{host, layers, setup};
+use crate::{host, layers, setup, stack};
 
 pub fn run() -> Result<()> {
     setup::install_toolchain()?;
     layers::check(host::workspace())?;
     host::run(&mut host::cargo("fmt --all --check"))?;
     host::run(&mut host::cargo("clippy --workspace --all-targets -- -D warnings"))?;
+    stack::check_built()?;
     // `--all-targets` leaves out a target with `test = false`.
     host::run(&mut host::cargo("clippy --workspace --test devices -- -D warnings"))?;
 

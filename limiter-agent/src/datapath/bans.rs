@@ -1,16 +1,11 @@
 //! Bans and allowances, in the kernel.
 
 use std::{
-    os::fd::AsFd,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use aya::{
-    maps::{LpmTrie, MapData, MapError, lpm_trie},
-    sys::SyscallError,
-};
 use ipnet::IpNet;
 use limiter_common::{
     bans::{FILTER_WORDS, PORT_SETS, Prefix, TrieValue, region, region_offset},
@@ -23,9 +18,10 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{
+    declared::{ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS, Maps},
     maps::SharedMaps,
     store::Store,
-    sys::{self, Table},
+    sys::Table,
 };
 
 #[derive(Clone, Copy, Debug, Deserialize, Display, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -58,10 +54,10 @@ pub struct BanMaps {
 impl BanMaps {
     pub(super) fn new(maps: &SharedMaps) -> Result<Self> {
         Ok(Self {
-            tries: [Table::new(maps.get("BANS")?)?, Table::new(maps.get("ALLOWANCES")?)?],
-            filter: Table::new(maps.get("BAN_FILTER")?)?,
+            tries: [maps.open(BANS)?, maps.open(ALLOWANCES)?],
+            filter: maps.open(BAN_FILTER)?,
             filter_words: vec![0; FILTER_WORDS as usize],
-            by_port: Table::new(maps.get("BANNED_PORTS")?)?,
+            by_port: maps.open(BANNED_PORTS)?,
             port_sets: [const { None }; PORT_SETS],
             store: maps.store.clone(),
         })
@@ -143,17 +139,8 @@ impl BanMaps {
 
     pub fn remove(&mut self, kind: ListKind, prefix: IpNet, ports: Option<&Ports>) -> Result<()> {
         let Some(key) = self.key(prefix, ports) else { return Ok(()) };
-        let [bits, rest @ ..]: [u32; 6] = bytemuck::cast(key);
-        let mut trie: LpmTrie<MapData, [u32; 5], [u64; 2]> =
-            sys::open_as(self.tries[kind as usize].as_fd())?;
-        match trie.remove(&lpm_trie::Key::new(bits, rest)) {
-            Err(MapError::SyscallError(SyscallError { io_error, .. }))
-                if io_error.kind() == std::io::ErrorKind::NotFound =>
-            {
-                Ok(())
-            }
-            removed => Ok(removed?),
-        }
+        self.tries[kind as usize].remove(&key)?;
+        Ok(())
     }
 
     pub fn note_no_bans(&mut self) {

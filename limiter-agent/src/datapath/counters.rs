@@ -1,5 +1,6 @@
 //! What every generation has counted.
 
+use limiter_common::heavy::HeavyTable;
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use limiter_common::{counters::Failure, heavy::Sketch};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    generation::{Generation, Heavy},
+    generation::Generation,
     heaviest::{Heaviest, Tallies},
     stats::Stats,
     store::Store,
@@ -21,8 +22,8 @@ struct State {
     draining: Option<Arc<Generation>>,
     /// What earlier generations and the sweeper counted.
     retired: Stats,
-    /// By [`Heavy`].
-    tallies: [Tallies; Heavy::ALL.len()],
+    /// By [`HeavyTable`].
+    tallies: [Tallies; HeavyTable::ALL.len()],
 }
 
 #[derive(Clone)]
@@ -52,7 +53,7 @@ impl Counters {
         Ok(stats)
     }
 
-    pub fn heaviest(&self, table: Heavy) -> Result<Heaviest> {
+    pub fn heaviest(&self, table: HeavyTable) -> Result<Heaviest> {
         let (generation, draining, mut tallies) = {
             let state = self.state();
             (state.current.clone(), state.draining.clone(), state.tallies[table as usize].clone())
@@ -80,7 +81,7 @@ impl Counters {
         let mut state = self.state();
         state.retired = Stats::sum(&current.policy, &[]).plus(&ended.stats()?).plus(&state.retired);
         state.draining = None;
-        for (tallies, table) in state.tallies.iter_mut().zip(Heavy::ALL) {
+        for (tallies, table) in state.tallies.iter_mut().zip(HeavyTable::ALL) {
             *tallies = tallies.plus(table, ended, current)?;
         }
         Ok(())

@@ -10,23 +10,24 @@ use std::{
 
 use anyhow::{Context, Result};
 use limiter_common::{
-    queue::{Queue, RING_BYTES, ROUTES, Route, TICKETS},
+    queue::{self, Held, Queue, Route},
     time::Moment,
 };
 use parking_lot::Mutex;
 
 use super::{
+    declared::{HELD, Maps, QUEUE, ROUTES, TICKETS},
     object::Object,
     sys::{Mapped, Ring},
 };
 use crate::host::interfaces::Tap;
 
-const SHARED: [&str; 3] = ["QUEUE", "HELD", "TICKETS"];
+const SHARED: [&str; 3] = [QUEUE.name, HELD.name, TICKETS.name];
 
 pub struct DelayQueue {
     object: Mutex<Object>,
     queue: Mapped<Queue<AtomicU64>>,
-    routes: Mapped<[[AtomicU64; 3]; ROUTES as usize]>,
+    routes: Mapped<[[AtomicU64; 3]; queue::ROUTES as usize]>,
     tap: Mutex<Tap>,
 }
 
@@ -43,12 +44,18 @@ fn make_tap(object: &mut Object) -> Result<Tap> {
 
 impl DelayQueue {
     pub(super) fn create() -> Result<Self> {
-        let mut object =
-            Object::load(&[("HELD", RING_BYTES), ("ROUTES", ROUTES), ("TICKETS", TICKETS)], &[])?;
+        let mut object = Object::load(
+            &[
+                (HELD.name, queue::RING_BYTES),
+                (ROUTES.name, queue::ROUTES),
+                (TICKETS.name, queue::TICKETS),
+            ],
+            &[],
+        )?;
         let tap = make_tap(&mut object)?;
-        let queue: Mapped<Queue<AtomicU64>> = Mapped::new(object.map("QUEUE")?)?;
+        let queue = object.mapped(QUEUE)?;
         queue.tap.store(tap.index.into(), SeqCst);
-        let routes = Mapped::new(object.map("ROUTES")?)?;
+        let routes = Mapped::new(object.map(ROUTES.name)?)?;
         Ok(Self { queue, routes, object: object.into(), tap: tap.into() })
     }
 
@@ -72,8 +79,8 @@ impl DelayQueue {
         SHARED.iter().try_for_each(|name| generation.share(name, object.map(name)?))
     }
 
-    pub fn ring(&self) -> Result<Ring> {
-        Ring::new(self.object.lock().map("HELD")?)
+    pub fn ring(&self) -> Result<Ring<Held>> {
+        self.object.lock().open(HELD)
     }
 
     pub fn lease_until(&self, end: Moment) {

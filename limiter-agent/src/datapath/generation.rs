@@ -3,19 +3,24 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use aya::maps::{MapData, PerCpuArray};
-use bytemuck::{Pod, bytes_of, cast_slice};
+use bytemuck::{bytes_of, cast_slice};
 use limiter_common::{
-    counters::{Counters, SCRATCH_BYTES},
-    heavy::HeavyKeys,
-    http::{HEADS, Response},
+    counters::Counters,
+    hash::Seeds,
+    heavy::{self, HeavyKeys, HeavyTable, Tallies},
+    http,
     settings::Settings,
-    tcp::RECENT_SYNS,
+    state::Key,
+    tcp,
 };
 use limiter_policy::{Policy, Rule};
 use tokio::sync::watch;
 
 use super::{
+    declared::{
+        CLASSES, CONTEXT, Context, FLOWS, HEADS, HEAVY_KEYS, Maps, PerCpu, RECENT_SYNS, RESPONSES,
+        SAMPLED_TALLIES, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
+    },
     encode::{ranges::RangeTables, requests, rules, settings},
     maps::SharedMaps,
     object::{Object, Programs},
@@ -23,28 +28,8 @@ use super::{
     rule_table::{RuleEntry, RuleTable},
     splices::Splices,
     stats::Stats,
-    sys,
+    sys::PerCpuArray,
 };
-
-const CONTEXT_BYTES: usize = SCRATCH_BYTES + size_of::<Counters>();
-/// In the order of [`Heavy`], whose first is in the context. Each has a word of its own in front.
-const SAMPLED: [&str; 3] = ["PASSED_KEYS", "REFUSED_HOSTS", "PASSED_HOSTS"];
-const SAMPLED_BYTES: usize = size_of::<u64>() + size_of::<HeavyKeys>();
-
-/// One of the kernel's tables of heavy keys. The first has lower bounds, and the others estimates.
-#[derive(Clone, Copy)]
-pub enum Heavy {
-    Refused,
-    Passed,
-    /// The single addresses behind keys that stand for several.
-    RefusedHosts,
-    PassedHosts,
-}
-
-impl Heavy {
-    pub(super) const ALL: [Self; 4] =
-        [Self::Refused, Self::Passed, Self::RefusedHosts, Self::PassedHosts];
-}
 
 pub struct Generation {
     pub policy: Arc<Policy>,
@@ -54,8 +39,10 @@ pub struct Generation {
     pub splices: Option<Arc<Splices>>,
     /// While a rule has a cap.
     pub open: Option<Arc<OpenTables>>,
-    contexts: PerCpuArray<MapData, [u8; CONTEXT_BYTES]>,
-    sampled: Vec<PerCpuArray<MapData, [u8; SAMPLED_BYTES]>>,
+    contexts: PerCpu<Context>,
+    sampled_tallies: PerCpu<Tallies>,
+    heavy_keys: PerCpuArray<HeavyKeys<u64>>,
+    seeds: Seeds,
 }
 
 impl Generation {
@@ -83,33 +70,33 @@ impl Generation {
         let patterns = requests::patterns(&policy);
         // These are made when a rule first needs them, and then kept.
         let on_demand = [
-            ("FLOWS", requests::FLOWS, policy.counts_requests()),
-            ("RECENT_SYNS", RECENT_SYNS, !settings.repeat_rules.is_empty()),
+            (FLOWS.name, requests::FLOWS, policy.counts_requests()),
+            (RECENT_SYNS.name, tcp::RECENT_SYNS, !settings.repeat_rules.is_empty()),
         ];
         let new_maps = on_demand
             .into_iter()
-            .filter(|(name, _, is_needed)| *is_needed && maps.get(name).is_err());
+            .filter(|(name, _, is_needed)| *is_needed && maps.map(name).is_err());
         let new_maps: Vec<_> = new_maps.map(|(name, entries, _)| (name, entries)).collect();
         let RangeTables { sources, destinations, classes } = &ranges;
         let sizes = [
-            ("SOURCES_V4", sources.v4.nodes.len() as u32),
-            ("SOURCES_V6", sources.v6.nodes.len() as u32),
-            ("TARGETS_V4", destinations.v4.nodes.len() as u32),
-            ("TARGETS_V6", destinations.v6.nodes.len() as u32),
-            ("CLASSES", classes.len() as u32),
-            ("HEADS", if patterns.by_header.is_empty() { 1 } else { HEADS }),
+            (SOURCES_V4.name, sources.v4.nodes.len() as u32),
+            (SOURCES_V6.name, sources.v6.nodes.len() as u32),
+            (TARGETS_V4.name, destinations.v4.nodes.len() as u32),
+            (TARGETS_V6.name, destinations.v6.nodes.len() as u32),
+            (CLASSES.name, classes.len() as u32),
+            (HEADS.name, if patterns.by_header.is_empty() { 1 } else { http::HEADS }),
         ];
         let mut object = Object::load(
             &[&sizes[..], &new_maps].concat(),
             &[bytes_of(&settings), cast_slice(&rules), cast_slice(&ports), bytes_of(&patterns)]
                 .concat(),
         )?;
-        fill(&object, "SOURCES_V4", &sources.v4.nodes)?;
-        fill(&object, "SOURCES_V6", &sources.v6.nodes)?;
-        fill(&object, "TARGETS_V4", &destinations.v4.nodes)?;
-        fill(&object, "TARGETS_V6", &destinations.v6.nodes)?;
-        fill(&object, "CLASSES", classes)?;
-        object.table::<u32, Response>("RESPONSES")?.set_all(requests::responses(&policy))?;
+        object.fill(SOURCES_V4, &sources.v4.nodes)?;
+        object.fill(SOURCES_V6, &sources.v6.nodes)?;
+        object.fill(TARGETS_V4, &destinations.v4.nodes)?;
+        object.fill(TARGETS_V6, &destinations.v6.nodes)?;
+        object.fill(CLASSES, classes)?;
+        object.open(RESPONSES)?.set_all(requests::responses(&policy))?;
         new_maps.iter().try_for_each(|(name, _)| maps.keep(name, object.map(name)?))?;
         let open = (!settings.cap_rules.is_empty()).then(|| maps.open_tables()).transpose()?;
         let of_splices = splices.iter().flat_map(|splices| splices.by_name());
@@ -117,10 +104,17 @@ impl Generation {
             object.share(name, map)?;
         }
         maps.share_with(&mut object)?;
-        let contexts = sys::open_as(object.map("CONTEXT")?)?;
-        let sampled =
-            SAMPLED.iter().map(|name| sys::open_as(object.map(name)?)).collect::<Result<_>>()?;
-        Ok(Self { policy, table, contexts, sampled, splices, open, programs: object.link()? })
+        Ok(Self {
+            contexts: object.open(CONTEXT)?,
+            sampled_tallies: object.open(SAMPLED_TALLIES)?,
+            heavy_keys: object.open(HEAVY_KEYS)?,
+            seeds: settings.seeds,
+            programs: object.link()?,
+            policy,
+            table,
+            splices,
+            open,
+        })
     }
 
     pub fn stats(&self) -> Result<Stats> {
@@ -128,32 +122,23 @@ impl Generation {
     }
 
     pub fn per_cpu(&self) -> Result<Vec<Counters>> {
-        let contexts = self.contexts.get(&0, 0)?;
-        Ok(contexts
-            .iter()
-            .map(|bytes| bytemuck::pod_read_unaligned(&bytes[SCRATCH_BYTES..]))
-            .collect())
+        Ok(self.contexts.get(0)?.iter().map(|context| context.value.counters).collect())
     }
 
-    /// Each CPU's.
-    pub fn heavy(&self, table: Heavy) -> Result<Vec<HeavyKeys>> {
-        let Some(sampled) = (table as usize).checked_sub(1) else {
-            return Ok(self.per_cpu()?.iter().map(|cpu| cpu.heavy).collect());
+    /// The keys in `table` with their packets. A key comes once for each CPU that counts it.
+    pub fn heavy_keys(&self, table: HeavyTable) -> Result<Vec<(Key, u64)>> {
+        let tallies: Vec<_> = match heavy::sampled_index(table as u32) {
+            None => self.per_cpu()?.iter().map(|counters| counters.heavy).collect(),
+            Some(index) => self.sampled_tallies.get(index)?.iter().map(|cpu| cpu.value).collect(),
         };
-        let tables = self.sampled[sampled].get(&0, 0)?;
-        Ok(tables
-            .iter()
-            .map(|bytes| bytemuck::pod_read_unaligned(&bytes[size_of::<u64>()..]))
-            .collect())
+        let keys = self.heavy_keys.get(table as u32)?;
+        let cpus = tallies.iter().zip(&keys);
+        Ok(cpus.flat_map(|(tallies, keys)| tallies.with_keys(keys, &self.seeds)).collect())
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &RuleEntry)> {
         self.policy.rules.iter().zip(&self.table.entries)
     }
-}
-
-fn fill<T: Pod>(object: &Object, array: &str, entries: &[T]) -> Result<()> {
-    Ok(object.table::<u32, T>(array)?.set_all((0..).zip(entries.iter().copied()))?)
 }
 
 /// The generation that is in force, for those who only read it. No reload holds them up.

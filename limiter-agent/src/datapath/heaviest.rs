@@ -1,5 +1,6 @@
 //! The keys and hosts that the kernel has counted most, over CPUs and generations.
 
+use limiter_common::heavy::HeavyTable;
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use limiter_policy::{KeyBy, Rule};
 
 use super::{
     encode::keys::{key_label, key_of},
-    generation::{Generation, Heavy},
+    generation::Generation,
 };
 
 /// How many of a table's counts are carried over a reload.
@@ -22,13 +23,13 @@ impl Tallies {
     /// Adds `generation`'s, and keeps the heaviest that `current` has a rule for.
     pub fn plus(
         &self,
-        table: Heavy,
+        table: HeavyTable,
         generation: &Generation,
         current: &Generation,
     ) -> Result<Self> {
         let mut sums: HashMap<_, _> = self.0.iter().copied().collect();
-        for cpu in generation.heavy(table)? {
-            cpu.iter().for_each(|(key, packets)| *sums.entry(key).or_default() += packets);
+        for (key, packets) in generation.heavy_keys(table)? {
+            *sums.entry(key).or_default() += packets;
         }
         let kept = sums.into_iter().filter(|(key, _)| current.table.entry(key.rule).is_some());
         let mut keys: Vec<_> = kept.collect();

@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{Map, MapError};
 use limiter_common::{
     cache::WAYS,
     fleet::DIRTY_RING_BYTES,
@@ -16,6 +15,10 @@ use limiter_common::{
 };
 
 use super::{
+    declared::{
+        ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS, BUCKETS, BUDGETS, CACHE, DIRTY_KEYS, FORMER,
+        KEY_FILTER, LATECOMERS, Maps, OCCUPANCY, PROBATION, SIGNALS, SIMULATION,
+    },
     delay_queue::DelayQueue,
     encode::settings,
     object::{Diagnostics, Object},
@@ -23,26 +26,26 @@ use super::{
     options::Options,
     pin::PinnedState,
     store::{KeyMaps, Signals, Store, filter},
-    sys::{self, Table},
+    sys::Table,
 };
 
-const SIGNALS: &str = ".data.signals";
 const SHARED: [&str; 15] = [
-    "ALLOWANCES",
-    "BANS",
-    "BAN_FILTER",
-    "BANNED_PORTS",
-    "BUCKETS",
-    "PROBATION",
-    "OCCUPANCY",
-    "BUDGETS",
-    "CACHE",
-    "KEY_FILTER",
-    "LATECOMERS",
-    "DIRTY_KEYS",
-    "SIMULATION",
+    ALLOWANCES.name,
+    BANS.name,
+    BAN_FILTER.name,
+    BANNED_PORTS.name,
+    BUCKETS.name,
+    PROBATION.name,
+    OCCUPANCY.name,
+    BUDGETS.name,
+    CACHE.name,
+    KEY_FILTER.name,
+    LATECOMERS.name,
+    DIRTY_KEYS.name,
+    SIMULATION.name,
+    // aya-log declares this one.
     "AYA_LOGS",
-    SIGNALS,
+    SIGNALS.name,
 ];
 
 pub struct SharedMaps {
@@ -64,31 +67,31 @@ impl SharedMaps {
         let kept = kept.filter(|maps| maps.table.capacity() == max_keys);
         let settings = settings::common(options, kept.map(KeyMaps::seeds).transpose()?)?;
         let mut sizes = vec![
-            ("CACHE", settings.cache_ways / WAYS as u32),
-            ("BANNED_PORTS", 1 << u16::BITS),
-            ("LATECOMERS", latecomers(max_keys)),
-            ("KEY_FILTER", filter::most_words(max_keys)),
+            (CACHE.name, settings.cache_ways / WAYS as u32),
+            (BANNED_PORTS.name, 1 << u16::BITS),
+            (LATECOMERS.name, latecomers(max_keys)),
+            (KEY_FILTER.name, filter::most_words(max_keys)),
         ];
         if kept.is_none() {
-            sizes.extend([("BUCKETS", max_keys), ("PROBATION", settings.probation_sets)]);
+            sizes.extend([(BUCKETS.name, max_keys), (PROBATION.name, settings.probation_sets)]);
         }
-        sizes.extend(options.fleet.then_some(("DIRTY_KEYS", DIRTY_RING_BYTES)));
+        sizes.extend(options.fleet.then_some((DIRTY_KEYS.name, DIRTY_RING_BYTES)));
         let mut object =
             Object::load(&sizes, bytemuck::bytes_of(&settings)).with_context(|| {
                 format!("cannot make room for {max_keys} keys; try a lower max_keys")
             })?;
         let signals = Signals::create()?;
-        object.share(SIGNALS, signals.as_fd())?;
+        object.share(SIGNALS.name, signals.as_fd())?;
         for (name, map) in kept.iter().flat_map(|maps| maps.by_name()) {
             object.share(name, map)?;
         }
-        pinned.map_or(Ok(()), |pinned| object.share("BUDGETS", pinned.budgets.as_fd()))?;
+        pinned.map_or(Ok(()), |pinned| object.share(BUDGETS.name, pinned.budgets.as_fd()))?;
         let former = pinned.filter(|_| kept.is_none()).map(|pinned| pinned.buckets.as_fd());
         let open = pinned.and_then(|pinned| pinned.open.as_ref()).map(OpenTables::adopt);
         let mut maps = Self {
             settings,
             store: Store::new(&object, &settings, signals)?.into(),
-            former: former.map(Table::new).transpose()?,
+            former: former.map(|map| FORMER.open(map)).transpose()?,
             by_name: BTreeMap::new(),
             delay_queue: None,
             open: open.transpose()?.map(Arc::new),
@@ -101,15 +104,6 @@ impl SharedMaps {
     pub fn keep(&mut self, name: &'static str, map: BorrowedFd) -> Result<()> {
         self.by_name.insert(name, map.try_clone_to_owned()?);
         Ok(())
-    }
-
-    pub fn get(&self, name: &str) -> Result<BorrowedFd<'_>> {
-        self.by_name.get(name).map(AsFd::as_fd).with_context(|| format!("{name} is not shared"))
-    }
-
-    /// As one of aya's types.
-    pub fn open<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
-        sys::open_as(self.get(name)?)
     }
 
     pub fn has_delay_queue(&self) -> bool {
@@ -133,8 +127,14 @@ impl SharedMaps {
     }
 
     pub fn share_with(&self, object: &mut Object) -> Result<()> {
-        self.former.iter().try_for_each(|former| object.share("FORMER", former.as_fd()))?;
+        self.former.iter().try_for_each(|former| object.share(FORMER.name, former.as_fd()))?;
         self.delay_queue.iter().try_for_each(|queue| queue.share_with(object))?;
         self.by_name.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
+    }
+}
+
+impl Maps for SharedMaps {
+    fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        self.by_name.get(name).map(AsFd::as_fd).with_context(|| format!("{name} is not shared"))
     }
 }

@@ -8,6 +8,7 @@ mod bans;
 mod buckets;
 mod clock;
 mod counters;
+mod declared;
 mod delay_queue;
 mod encode;
 mod generation;
@@ -44,7 +45,7 @@ pub use self::{
         keys::{key_label, key_of},
         rules::cap_id,
     },
-    generation::{Current, Heavy},
+    generation::Current,
     load::Datapath,
     object::Diagnostics,
     open::{OpenTables, Prober, ServerRecord},

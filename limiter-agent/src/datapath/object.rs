@@ -15,10 +15,12 @@ use aya::{
     maps::Map,
     programs::{SchedClassifier, TcAttachType, tc},
 };
-use bytemuck::Pod;
 use limiter_common::settings::Frozen;
 
-use super::sys::{self, Table};
+use super::{
+    declared::{Maps, POLICY},
+    sys,
+};
 use crate::host::kernel::Kernel;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/limiter.o"));
@@ -46,31 +48,9 @@ impl Object {
         for &(map, entries) in sizes {
             loader.map_max_entries(map, entries);
         }
-        loader.override_global("POLICY", &*policy, true);
+        loader.override_global(POLICY.symbol, &*policy, true);
         let own = loader.load(OBJECT).context("cannot create the kernel's maps")?;
         Ok(Self { own, shared: BTreeMap::new() })
-    }
-
-    pub fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
-        match (self.shared.get(name), self.own.map(name)) {
-            (Some(map), Some(_)) => Ok(map.as_fd()),
-            (
-                None,
-                Some(
-                    Map::Array(map)
-                    | Map::HashMap(map)
-                    | Map::LpmTrie(map)
-                    | Map::LruHashMap(map)
-                    | Map::PerCpuArray(map)
-                    | Map::RingBuf(map),
-                ),
-            ) => Ok(map.fd().as_fd()),
-            _ => bail!("the kernel program has no map {name}"),
-        }
-    }
-
-    pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
-        Table::new(self.map(name)?).with_context(|| format!("map {name}"))
     }
 
     /// Has the programs use `map` in place of the one that was created for them.
@@ -120,6 +100,26 @@ impl Object {
 
     pub fn take_logger(&mut self) -> Result<Diagnostics> {
         Ok(aya_log::EbpfLogger::init(&mut self.own)?)
+    }
+}
+
+impl Maps for Object {
+    fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        match (self.shared.get(name), self.own.map(name)) {
+            (Some(map), Some(_)) => Ok(map.as_fd()),
+            (
+                None,
+                Some(
+                    Map::Array(map)
+                    | Map::HashMap(map)
+                    | Map::LpmTrie(map)
+                    | Map::LruHashMap(map)
+                    | Map::PerCpuArray(map)
+                    | Map::RingBuf(map),
+                ),
+            ) => Ok(map.fd().as_fd()),
+            _ => bail!("the kernel program has no map {name}"),
+        }
     }
 }
 

@@ -28,12 +28,13 @@ use limiter_policy::Mode;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::{
+    declared::{self, BUCKETS},
     hook::{Extra, Extras, Hook},
     open::OpenMaps,
     rule_table::RuleTable,
     splices::{SpliceMaps, Splices},
     store::{KeyMaps, Store},
-    sys::{self, Table},
+    sys::{self, Open, Table},
     transaction::Transaction,
 };
 use crate::host::{interfaces::Filters, kernel::Kernel, lock::Lock};
@@ -142,8 +143,8 @@ impl Pin {
                 .with_context(|| format!("cannot open its {name}"))
         };
         if stands(&self.folder) {
-            let layout = sys::open_as::<Array<MapData, u64>>(open("layout")?.as_fd());
-            let layout = layout.and_then(|layout| Ok(layout.get(&0, 0)?));
+            let layout = Table::<u32, u64>::open(open("layout")?.as_fd());
+            let layout = layout.and_then(|layout| layout.get(&0)?.context("it is empty"));
             let layout = layout.context("its layout is unreadable")?;
             ensure!(
                 layout == LAYOUT,
@@ -157,16 +158,16 @@ impl Pin {
         open("layout")?;
         let mut json = Vec::new();
         let bytes =
-            Table::<u32, u8>::new(open(RULE_TABLE)?.as_fd()).context("its table of rules")?;
+            Table::<u32, u8>::open(open(RULE_TABLE)?.as_fd()).context("its table of rules")?;
         bytes.for_each(|_, byte| {
             json.push(byte);
             io::Result::Ok(())
         })?;
-        let buckets = Table::new(open("buckets")?.as_fd()).context("its buckets")?;
+        let buckets = BUCKETS.open(open("buckets")?.as_fd()).context("its buckets")?;
         let is_whole = BESIDE_BUCKETS.iter().all(|name| self.folder.join(name).exists());
         let key_maps = (is_whole && buckets.is_plain_hash()).then(|| {
             let [probation, occupancy] = BESIDE_BUCKETS.map(open);
-            let table = Table::new(buckets.as_fd())?;
+            let table = BUCKETS.open(buckets.as_fd())?;
             anyhow::Ok(KeyMaps { table, probation: probation?, occupancy: occupancy? })
         });
         let state = PinnedState {
@@ -176,7 +177,7 @@ impl Pin {
             rule_table: serde_json::from_slice(&json)
                 .context("its table of rules is unreadable")?,
             buckets,
-            budgets: Table::new(open("budgets")?.as_fd()).context("its budgets")?,
+            budgets: declared::BUDGETS.open(open("budgets")?.as_fd()).context("its budgets")?,
         };
         ensure!(state.budgets.capacity() == BUDGETS, "its budgets have another layout");
         Ok(Some(state))
@@ -254,7 +255,7 @@ pub fn stands(folder: &Path) -> bool {
 fn array_of<T: aya::Pod + bytemuck::Pod>(values: &[T]) -> Result<OwnedFd> {
     let array = Array::<MapData, T>::create(values.len() as u32, 0)?;
     let array = array.map().fd().as_fd();
-    Table::<u32, T>::new(array)?.set_all((0..).zip(values.iter().copied()))?;
+    Table::<u32, T>::open(array)?.set_all((0..).zip(values.iter().copied()))?;
     Ok(array.try_clone_to_owned()?)
 }
 

@@ -9,12 +9,14 @@ use std::{
 use anyhow::Result;
 use limiter_common::{
     command::{Command, Target},
+    fleet::DirtyKey,
     time::Moment,
 };
 use limiter_policy::Policy;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
+    declared::{DIRTY_KEYS, Maps},
     generation::{Current, Generation},
     maps::SharedMaps,
     shared_rule::{Digest, SharedRule},
@@ -50,7 +52,7 @@ fn shared_rules(generation: &Generation) -> Vec<SharedRule> {
 impl SharedBuckets {
     pub(super) fn new(store: Arc<Store>, current: Current, maps: &SharedMaps) -> Result<Self> {
         let active = Active { rules: shared_rules(&current.generation()), version: 0 };
-        let dirty_keys = maps.get("DIRTY_KEYS")?.try_clone_to_owned()?.into();
+        let dirty_keys = maps.map(DIRTY_KEYS.name)?.try_clone_to_owned()?.into();
         Ok(Self { store, current, active: Arc::new(active.into()), dirty_keys })
     }
 
@@ -74,8 +76,8 @@ impl SharedBuckets {
         active.rules = rules;
     }
 
-    pub fn dirty_keys(&self) -> Result<Ring> {
-        Ring::new(self.dirty_keys.as_fd())
+    pub fn dirty_keys(&self) -> Result<Ring<DirtyKey>> {
+        DIRTY_KEYS.open(self.dirty_keys.as_fd())
     }
 
     /// Until `end`, rules count as if Redis were within reach.

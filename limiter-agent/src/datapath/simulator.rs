@@ -26,6 +26,7 @@ use super::{
     bans::BanMaps,
     buckets::Buckets,
     counters::Counters,
+    declared::{Maps, SIMULATION},
     hook::Extra,
     load::Datapath,
     object::Program,
@@ -94,7 +95,7 @@ impl Simulator {
         let Datapath {
             rules, attachment, bans, sweeper, buckets, shared_buckets, counters, ..
         } = Datapath::load(Arc::new(policy), Options { simulated: true, ..options }, None)?;
-        let (sweeper, simulation) = (sweeper.into(), Mapped::new(rules.maps.get("SIMULATION")?)?);
+        let (sweeper, simulation) = (sweeper.into(), rules.maps.mapped(SIMULATION)?);
         let simulator = Self {
             bans,
             buckets,

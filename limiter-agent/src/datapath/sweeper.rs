@@ -21,6 +21,7 @@ use limiter_common::{
 use super::{
     clock::Clock,
     counters::Counters,
+    declared::{KEY_FILTER, Maps},
     generation::Current,
     maps::SharedMaps,
     rule_table::RuleTable,
@@ -60,7 +61,7 @@ impl Sweeper {
         Ok(Self {
             store: maps.store.clone(),
             filter: Filter::new(
-                maps.get("KEY_FILTER")?,
+                maps.map(KEY_FILTER.name)?,
                 maps.settings.max_keys,
                 maps.settings.seeds,
             )?,

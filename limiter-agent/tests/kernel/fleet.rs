@@ -23,8 +23,7 @@ pub fn node(configuration: &str) -> Simulator {
 /// The units that each rule has to report, of the keys that the kernel has named.
 pub fn sync(node: &Simulator) -> BTreeMap<String, u64> {
     let (shared, mut units) = (node.shared_buckets.lock(), BTreeMap::new());
-    node.shared_buckets.dirty_keys().unwrap().drain(usize::MAX, |bytes| {
-        let DirtyKey { target, .. } = bytemuck::pod_read_unaligned(bytes);
+    node.shared_buckets.dirty_keys().unwrap().drain(usize::MAX, |DirtyKey { target, .. }, _| {
         let rule = shared.owner_of(&target).unwrap();
         let mut collect = [rule.command(Operation::COLLECT, target)];
         shared.run(&mut collect).unwrap();

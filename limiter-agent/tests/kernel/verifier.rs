@@ -82,8 +82,9 @@ fn every_program_loads_with_no_option_and_with_each_alone() -> Result<()> {
         assert_cheap(&costs);
         anyhow::Ok(costs.iter().map(|(_, cost)| cost).sum::<u32>())
     };
-    let least = cost(plain, false)?;
-    assert!(cost(plain, true)? > least, "the verifier never saw the code that migrates");
-    assert!(cost(Options { diagnostics: true, ..plain }, false)? > least, "nor that which logs");
+    // More code can cost the verifier less, since it prunes other paths. The same cost means the same code.
+    let usual = cost(plain, false)?;
+    assert_ne!(cost(plain, true)?, usual, "the verifier never saw the code that migrates");
+    assert_ne!(cost(Options { diagnostics: true, ..plain }, false)?, usual, "nor that which logs");
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! one step and not every way through a request.
 
 mod fields;
+mod flow;
 mod head;
 mod path;
 mod patterns;
@@ -14,6 +15,7 @@ mod text;
 mod value;
 
 pub use self::{
+    flow::Flow,
     head::{HEADS, Head},
     path::LONGEST_PATH,
     patterns::{MAX_PATTERNS, Pattern, Patterns},

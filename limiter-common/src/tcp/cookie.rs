@@ -1,4 +1,5 @@
-//! The SYN cookie: our sequence number in a SYN-ACK, which only its receiver can acknowledge.
+//! The SYN cookie (RFC 4987, section 3.6): our sequence number in a SYN-ACK, which only its receiver
+//! can acknowledge.
 //!
 //! From the top: 23 bits of SipHash, the parity of the [`Epoch`], and the client's [`Terms`]. The hash
 //! covers the ends, the client's sequence number, the whole epoch and the terms.
@@ -18,7 +19,8 @@ pub const WINDOW_SCALE: u8 = 7;
 const SEGMENT_SIZES: [u16; 8] = [536, 1200, 1300, 1360, 1400, 1440, 1460, 8960];
 
 /// 69 seconds. A cookie is good in its own and the next.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
+#[repr(transparent)]
 pub struct Epoch(pub u64);
 
 impl Epoch {

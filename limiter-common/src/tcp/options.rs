@@ -1,4 +1,5 @@
-//! The options of a TCP header.
+//! The options of a TCP header: the MSS (RFC 9293, section 3.2), the window scale (RFC 7323, section 2.2)
+//! and SACK (RFC 2018).
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,6 +14,7 @@ const SACK: u8 = 5;
 const MOST_OPTIONS: usize = 12;
 /// A header has room for 40 bytes. This is the next power of two, so that an index needs only a mask.
 const ROOM: usize = 64;
+/// A larger one is taken as this (RFC 7323, section 2.3).
 const LARGEST_SCALE: u8 = 14;
 
 /// They are followed by zeros.
@@ -81,7 +83,8 @@ impl Options {
             if at >= ROOM {
                 break;
             }
-            // That byte is zero. The verifier cannot tell, so it forgets the way here, and merges them all.
+            // That byte is zero, but the verifier cannot tell. It thus forgets the value of `at`, and checks
+            // the next turn once instead of once for each path that leads here.
             at ^= usize::from(self.0[ROOM - 1]);
         }
     }

@@ -39,13 +39,13 @@ pub struct Shift {
     pub is_open: u8,
 }
 
-/// `window` in the scale `to`, rounded down.
+/// `window` in the scale `to`, rounded down (RFC 7323, section 2.3).
 #[inline(always)]
 pub fn rescale(window: u16, from: u8, to: u8) -> u16 {
     (u32::from(window) << (from % 16) >> (to % 16)).min(u16::MAX.into()) as u16
 }
 
-/// Whether `number` is from `first` to `last`, in numbers that wrap.
+/// Whether `number` is from `first` to `last`, in numbers that wrap (RFC 9293, section 3.4).
 #[inline(always)]
 pub fn is_between(first: u32, number: u32, last: u32) -> bool {
     number.wrapping_sub(first) <= last.wrapping_sub(first)
@@ -102,33 +102,9 @@ pub struct Splice<Word> {
     pub route: [Word; 6],
 }
 
-pub type SpliceWords = [u64; 19];
-crate::assert_size!(Splice<u64> = size_of::<SpliceWords>(), Route = 48);
+crate::assert_size!(Splice<u64> = 152, Route = 48);
 
 impl Splice<u64> {
-    pub fn from_words(words: SpliceWords) -> Self {
-        let [heard, shift, opened, pending, syns_sent, rest @ ..] = words;
-        let [server_next, server_acknowledged, client_next, client_acknowledged, rest @ ..] = rest;
-        let [has_server_finished, has_server_reset, has_client_reset, client_fin, route @ ..] =
-            rest;
-        Self {
-            heard,
-            shift,
-            opened,
-            pending,
-            syns_sent,
-            server_next,
-            server_acknowledged,
-            client_next,
-            client_acknowledged,
-            has_server_finished,
-            has_server_reset,
-            has_client_reset,
-            client_fin,
-            route,
-        }
-    }
-
     pub fn route(&self) -> Route {
         cast(self.route)
     }

@@ -1,64 +1,210 @@
 //! The refusal cache that [`limiter_common::cache`] describes. It comes before lists, bans and matching.
 //!
-//! An entry says that no list names a source, that a certain rule is the first to match it, and that
-//! the rule refuses it. Its tag covers everything about a packet on which those depend.
+//! An entry says three things: no list names a source, a certain rule is the first to match it, and that
+//! rule refuses it. The entry's tag covers everything about a packet on which those depend.
 
-use aya_ebpf::{macros::map, maps::Array};
+use bytemuck::Zeroable;
 use limiter_common::{
-    cache::{HORIZON, WAYS, entry, is_live},
-    counters::Verdict as RuleVerdict,
+    cache::{HORIZON, WAYS, WorkingSet, entry, is_live},
+    counters::{Counters, Verdict as RuleVerdict},
     hash::{SPREAD, place},
     heavy::Spot,
-    rule::{Action, Rule, RuleSet},
-    state::{Address, Family},
+    rule::{Action, RuleSet},
+    state::{Address, Family, Key},
     time::{Moment, Span},
 };
 
-use super::{
-    context::{Context, LastHit, Probe},
-    count, keys, matching,
-    verdict::Verdict,
-};
+use super::rules::Refusal;
 use crate::{
-    clock,
-    policy::{self, settings},
-    raw::{atomic::Word, bounds::opaque, maps::MAPPABLE},
-    signals::signals,
+    facts::Facts,
+    matching::{self, keys},
+    raw::{
+        bounds::{opaque, reread},
+        global::global_fn,
+    },
+    shared::{
+        clock,
+        maps::CACHE,
+        policy::{RuleRef, settings},
+        signals::signals,
+    },
+    stats::count,
+    verdict::Verdict,
     wire::packet::Packet,
 };
 
-#[map]
-static CACHE: Array<[Word; WAYS]> = Array::with_max_entries(1, MAPPABLE);
+/// What one CPU keeps of the cache for itself.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct CpuCache {
+    working_set: WorkingSet,
+    last_miss: Probe,
+    /// It spares a single source's flood the hashing.
+    last_hit: Hit,
+}
 
-#[inline(always)]
-pub fn look_up(packet: &Packet, context: &mut Context) -> Verdict {
-    let (epoch, last) = (signals().cache_epoch.get(), &context.last_hit);
-    let [first, second] = packet.source.0;
-    if last.source.0[0] == first
-        && (last.source.0[1], last.shape, last.epoch) == (second, shape(packet), epoch)
-        && !packet.is_fragment()
-        && read_clock(last.in_jiffies) < last.until
-    {
-        let key = (&last.key, Some(last.spot));
-        count::ruling(last.slot, RuleVerdict::Dropped, key, packet, &mut context.counters);
-        return Verdict::Refused;
+pub enum Lookup<'a> {
+    Hit(&'a Hit),
+    /// With the time, if the lookup had to read the fine clock. Otherwise [`Moment::UNSET`].
+    Miss(Moment),
+}
+
+/// An entry of the cache that a packet has matched, in plain form.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Hit {
+    source: Address,
+    /// See [`shape`].
+    shape: u64,
+    epoch: u64,
+    /// The reading of the rule's cache clock until which it may serve further packets.
+    until: u64,
+    rule: RuleRef,
+    in_jiffies: bool,
+    spot: Spot,
+    key: Key,
+}
+
+/// Where the refusal of a packet that missed would go in the cache. It is made before any list or bucket is read. So if
+/// one of those changes meanwhile, the entry has an old epoch in its tag, and is void from the start.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+struct Probe {
+    /// The one rule whose refusal may be cached, or none.
+    rule: RuleSet,
+    tag: u64,
+    /// A reading of that rule's cache clock.
+    reading: u64,
+    /// The entry's first choice of place, counted from the start of the cache.
+    way: u32,
+}
+
+impl CpuCache {
+    #[inline(always)]
+    pub fn look_up(&mut self, packet: &Packet) -> Lookup<'_> {
+        let (epoch, last) = (signals().cache_epoch.get(), &self.last_hit);
+        let [first, second] = packet.source.0;
+        if last.source.0[0] == first
+            && (last.source.0[1], last.shape, last.epoch) == (second, shape(packet), epoch)
+            && !packet.is_fragment()
+            && read_clock(last.in_jiffies) < last.until
+        {
+            return Lookup::Hit(&self.last_hit);
+        }
+        core::hint::cold_path();
+        self.search(reread(packet), epoch)
     }
-    core::hint::cold_path();
-    search(packet, epoch, context)
+
+    #[inline(always)]
+    fn search(&mut self, packet: &Packet, epoch: u64) -> Lookup<'_> {
+        let rules = matching::rules::by_kind_and_port(packet.kind, packet.port());
+        let rule = RuleRef::first_of(rules & settings().cached_rules);
+        let Some(rule) = rule.filter(|_| !packet.is_fragment() && packet.kind.shows_port()) else {
+            self.last_miss.rule = RuleSet::NONE;
+            return Lookup::Miss(Moment::UNSET);
+        };
+        let (source, units) = (hash_source(packet), keys::units(&rule, packet));
+        let tag = source.wrapping_add(epoch).wrapping_add(hash_the_rest(packet, rules, units));
+        let way = place(source, self.working_set.ways);
+        self.last_miss = Probe { rule: rule.as_set(), tag, reading: 0, way };
+        let Some(line) = CACHE.get(way / WAYS as u32) else { return Lookup::Miss(Moment::UNSET) };
+        // Load this before reading the clock, since the fine clock waits for every earlier load.
+        let own = line[way as usize % WAYS].get();
+        let in_jiffies = rule.cache_clock.in_jiffies;
+        let reading = read_clock(in_jiffies);
+        let step = rule.cache_clock.step(reading);
+        if !is_live(own, tag, step) {
+            core::hint::cold_path();
+            if !line.iter().any(|word| is_live(word.get(), tag, step)) {
+                self.last_miss.reading = reading;
+                return Lookup::Miss(if in_jiffies { Moment::UNSET } else { Moment(reading) });
+            }
+        }
+        // The shape leaves out the destination, so the hit serves no more packets if that matters.
+        let may_repeat =
+            drops(rule) && is_live(own, tag, step) && settings().rules_by_destination.is_empty();
+        let until = if may_repeat { rule.cache_clock.start_of(own.wrapping_sub(tag)) } else { 0 };
+        let packet = reread(packet);
+        let (source, shape, key) =
+            (packet.source, shape(packet), keys::key_by_source(&rule, packet));
+        let spot = Spot::of(&key, &settings().seeds);
+        self.last_hit = Hit { source, shape, epoch, until, rule, in_jiffies, spot, key };
+        Lookup::Hit(&self.last_hit)
+    }
+
+    /// The lookup chose its rule by the port alone. This lets that rule's refusal be cached only if the
+    /// rule is the first of `matched`.
+    #[inline(always)]
+    pub fn confirm_miss(&mut self, matched: RuleSet) {
+        self.last_miss.rule = self.last_miss.rule & matched.only_first();
+    }
+
+    /// Caches the refusal of the packet that missed, if it may be. `seen` is how many packets this CPU has had.
+    #[inline(always)]
+    pub fn remember(&mut self, Refusal { rule, holds_for }: Refusal, facts: &Facts, seen: u64) {
+        if rule.is_in(self.last_miss.rule) && holds_for != Span::ZERO {
+            add_entry(self, rule, facts.clock.now(), holds_for, seen);
+        }
+    }
 }
 
-/// Whether the refusal that was just found is sure to hold for longer than `span`.
+global_fn!(
+    /// An entry is one word, so CPUs that race here can lose an entry but cannot make a false one.
+    fn add_entry(cache: &mut CpuCache, rule: RuleRef, now: Moment, holds_for: Span, seen: u64) {
+        let (clock, Probe { tag, reading, way, .. }) = (rule.cache_clock, cache.last_miss);
+        let last_step = clock.last_step(reading, now, now + holds_for, settings().jiffy);
+        let line = CACHE.get(way / WAYS as u32).filter(|_| last_step > clock.step(reading));
+        let Some(line) = line else { return };
+        let own = &line[opaque(way.into()) as usize % WAYS];
+        let former = own.get();
+        if former != 0 && former.wrapping_sub(tag) > last_step + HORIZON {
+            // Move the other key's entry to another way. We cannot tell which entries have expired.
+            // Replacing one at random keeps most of a line useful when its keys outnumber its ways.
+            let unused = line.iter().find(|word| word.get() == 0);
+            let random = &line[(now.0.wrapping_mul(SPREAD) >> 32) as usize % WAYS];
+            unused.unwrap_or(random).set(former);
+        }
+        own.set(entry(tag, last_step));
+        cache.working_set.note_entry(now, seen, settings().cache_ways);
+    }
+);
+
+impl Hit {
+    /// Counts the packet as refused by the entry's rule.
+    #[inline(always)]
+    pub fn count(&self, packet: &Packet, counters: &mut Counters) -> Verdict {
+        let (rule, key) = (self.rule, (&self.key, Some(self.spot)));
+        if drops(rule) {
+            count::ruling(rule, RuleVerdict::Dropped, key, packet, counters);
+            return Verdict::Drop;
+        }
+        core::hint::cold_path();
+        count::ruling(rule, RuleVerdict::Rejected, key, packet, counters);
+        Verdict::Reject(rule)
+    }
+
+    /// For how long the refusal is sure to hold. Zero if finding out would take the fine clock.
+    #[inline(always)]
+    pub fn time_left(&self) -> Span {
+        let jiffies = if self.in_jiffies { self.until.saturating_sub(clock::jiffies()) } else { 0 };
+        Span(jiffies.wrapping_mul(settings().jiffy.0))
+    }
+}
+
 #[inline(always)]
-pub fn last_hit_outlasts(span: Span, context: &Context) -> bool {
-    let LastHit { until, in_jiffies, .. } = context.last_hit;
-    in_jiffies && until.saturating_sub(clock::jiffies()).wrapping_mul(settings().jiffy.0) > span.0
+fn drops(rule: RuleRef) -> bool {
+    !settings().answers || rule.action == Action::Drop
 }
 
+/// The packet's family, kind, destination port and cost, in one word.
 #[inline(always)]
 fn shape(packet: &Packet) -> u64 {
     let length = if settings().weighs_packets { packet.length } else { 0 };
     let kind = (packet.kind as u64) << 1 | packet.family.index() as u64;
-    u64::from(length) << 40 | u64::from(packet.segments) << 21 | kind << 16 | u64::from(packet.port)
+    u64::from(length) << 40
+        | u64::from(packet.segments) << 21
+        | kind << 16
+        | u64::from(packet.port())
 }
 
 #[inline(always)]
@@ -66,60 +212,7 @@ fn read_clock(in_jiffies: bool) -> u64 {
     if in_jiffies { clock::jiffies() } else { clock::now().0 }
 }
 
-#[inline(always)]
-fn search(packet: &Packet, epoch: u64, context: &mut Context) -> Verdict {
-    let rules = matching::by_kind_and_port(packet);
-    let likely = (rules & settings().cached_rules).only_first();
-    if likely.is_empty() || packet.is_fragment() || !packet.kind.shows_port() {
-        return skip(context);
-    }
-    let slot = likely.first();
-    let (rule, source) = (policy::rule(slot), hash_source(packet));
-    let units = keys::units(rule, packet);
-    let tag = source.wrapping_add(epoch).wrapping_add(hash_the_rest(packet, rules, units));
-    let way = place(source, context.working_set.ways);
-    let Some(line) = CACHE.get(way / WAYS as u32) else { return skip(context) };
-    // Read first, because the fine clock waits for every earlier load.
-    let own = line[way as usize % WAYS].get();
-    let in_jiffies = rule.cache_clock.in_jiffies;
-    let reading = read_clock(in_jiffies);
-    let step = rule.cache_clock.step(reading);
-    if !is_live(own, tag, step) {
-        core::hint::cold_path();
-        if !line.iter().any(|word| is_live(word.get(), tag, step)) {
-            context.probe = Probe { rule: likely, tag, reading, way };
-            context.now = if in_jiffies { Moment::UNSET } else { Moment(reading) };
-            return Verdict::Undecided;
-        }
-    }
-    let key = keys::key_by_source(rule, packet);
-    let (spot, is_dropped) =
-        (Spot::of(&key, &settings().seeds), !settings().answers || rule.action == Action::Drop);
-    // The shape leaves out the destination.
-    let may_repeat =
-        is_dropped && is_live(own, tag, step) && settings().rules_by_destination.is_empty();
-    let until = if may_repeat { rule.cache_clock.start_of(own.wrapping_sub(tag)) } else { 0 };
-    let (source, shape) = (packet.source, shape(packet));
-    context.last_hit = LastHit { source, shape, epoch, until, slot, in_jiffies, spot, key };
-    let key = (&context.last_hit.key, Some(spot));
-    if is_dropped {
-        count::ruling(slot, RuleVerdict::Dropped, key, packet, &mut context.counters);
-        return Verdict::Refused;
-    }
-    core::hint::cold_path();
-    count::ruling(slot, RuleVerdict::Rejected, key, packet, &mut context.counters);
-    (context.rules, context.now) = (likely, Moment::UNSET);
-    Verdict::Rejected
-}
-
-#[inline(always)]
-fn skip(context: &mut Context) -> Verdict {
-    core::hint::cold_path();
-    (context.probe.rule, context.now) = (RuleSet::NONE, Moment::UNSET);
-    Verdict::Undecided
-}
-
-/// Of as many bits as any list, ban or rule could tell apart.
+/// Hashes as many bits of the source as any list, ban or rule could tell apart.
 #[inline(always)]
 fn hash_source(&Packet { source, family, .. }: &Packet) -> u64 {
     let is_translated = family == Family::V6 && source.is_near_nat64();
@@ -136,30 +229,7 @@ fn hash_the_rest(packet: &Packet, rules: RuleSet, units: u32) -> u64 {
         core::hint::cold_path();
         hash = seeds.mix(hash, seeds.hash(packet.destination, packet.family));
     }
-    // A refusal says nothing about a smaller charge, or about a port that a ban may name.
-    let port = if signals().port_sets.get() == 0 { 0 } else { u64::from(packet.port) };
+    // A refusal says nothing about a smaller charge, or about another port if a ban names ports.
+    let port = if signals().port_sets.get() == 0 { 0 } else { u64::from(packet.port()) };
     hash.wrapping_add((u64::from(units) << 16 | port).wrapping_mul(seeds.other[1]))
-}
-
-/// Each word stands alone, so CPUs that race here can lose an entry but not forge one.
-#[inline(always)]
-pub fn note_refusal(rule: &Rule, until: Moment, context: &mut Context) {
-    let Probe { rule: likely, tag, reading, way } = context.probe;
-    if likely != context.rules.only_first() || likely != context.matched.only_first() {
-        return;
-    }
-    let (clock, now) = (rule.cache_clock, context.now);
-    let last_step = clock.last_step(reading, now, until, settings().jiffy);
-    let line = CACHE.get(way / WAYS as u32).filter(|_| last_step > clock.step(reading));
-    let Some(line) = line else { return };
-    let own = &line[opaque(way.into()) as usize % WAYS];
-    let former = own.get();
-    if former != 0 && former.wrapping_sub(tag) > last_step + HORIZON {
-        // Another key's entry cannot be told from a spent one. Replacing one at random, and not the
-        // oldest, keeps most of a line useful when its keys outnumber its ways.
-        let unused = line.iter().find(|word| word.get() == 0);
-        unused.unwrap_or(&line[(now.0.wrapping_mul(SPREAD) >> 32) as usize % WAYS]).set(former);
-    }
-    own.set(entry(tag, last_step));
-    context.working_set.note_entry(now, context.counters.totals.seen, settings().cache_ways);
 }

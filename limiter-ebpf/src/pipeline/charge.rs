@@ -1,233 +1,218 @@
-//! Finding a key's bucket, or making it, and charging it. A refusal comes back as `Dropped`, whatever
-//! the rule then does about it.
+//! Finding a key's bucket, or making it, and charging it.
 
 use limiter_common::{
-    counters::{Failure, Verdict as RuleVerdict},
+    counters::{Counters, Failure},
     fleet::PENALTY_FLAG,
     meter::{Decision, State},
     rule::Rule,
-    state::Bucket,
+    state::{Bucket, Key},
     time::{Moment, Span},
 };
 
-use super::{cache, context::Context, fleet, keys, queue, repeats};
 use crate::{
-    policy::{self, settings},
+    facts::Facts,
+    features::{delay::queue, fleet, repeats},
+    matching::keys,
     raw::global::global_fn,
+    shared::{
+        maps::LiveBucket,
+        policy::{RuleRef, settings},
+    },
     store::{
         self,
-        bucket::{LiveBucket, spend},
+        bucket::spend,
         budgets,
         table::{self, Added, StoredBucket},
     },
+    verdict::Ruling,
 };
 
 #[inline(always)]
-pub fn charge(rule: &Rule, context: &mut Context) -> RuleVerdict {
-    let (now, units) = (context.now(), keys::units(rule, &context.packet));
-    context.refused_until = now;
-    if let Some(verdict) = fleet::verdict_in_outage(rule, now) {
-        return verdict;
+pub fn charge(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) -> Ruling {
+    let now = facts.clock.now();
+    if let Some(ruling) = fleet::ruling_in_outage(&rule, now) {
+        return ruling;
     }
-    // The second time, for a key that has been migrated, or that another CPU has just added.
+    // The second turn is for a key that has just been migrated, or that another CPU has just added.
     for _ in 0..2 {
-        if let Some(entry) = store::find(rule, &context.key) {
-            return charge_known(rule, entry, units, context);
-        } else if !(settings().migrating && table::migrate(&context.key, rule.salt, now.0))
-            && let Some(verdict) = charge_stranger(rule, units, context)
+        if let Some(stored) = store::find(&rule, key) {
+            return charge_known(rule, key, stored, facts, counters);
+        } else if !(settings().migrating && table::migrate(key, rule.salt, now))
+            && let Some(ruling) = charge_new(rule, key, facts, counters)
         {
-            return verdict;
+            return ruling;
         }
     }
-    context.counters.fail(Failure::BucketInsert, 1u32);
-    RuleVerdict::Passed
+    counters.fail(Failure::BucketInsert, 1u32);
+    Ruling::PASS
 }
 
-/// Whether the key would be refused with nothing to follow from it. A key that has yet to earn its
-/// penalty is not, so that only a completed handshake earns one.
+/// `None` if another CPU added the key first. A new key's refusal is not cached, since forged sources
+/// would push out the entries of keys that come back.
 #[inline(always)]
-pub fn is_refused(rule: &Rule, context: &mut Context) -> bool {
-    let (now, units) = (context.now(), keys::units(rule, &context.packet));
-    if let Some(verdict) = fleet::verdict_in_outage(rule, now) {
-        return verdict.is_refusal();
-    }
-    let Some(entry) = store::find(rule, &context.key) else { return false };
-    let Bucket { state, refusal_ends, .. } = entry.bucket.get();
-    let until = if rule.penalty == Span::ZERO {
-        refilled_at(rule, state, units, now)
-    } else {
-        refusal_ends
-    };
-    if now < until {
-        cache_refusal(rule, entry, until, context);
-    }
-    now < until
-}
-
-/// When the key may next spend a token. Nothing is charged.
-#[inline(always)]
-pub fn next_admission(rule: &Rule, context: &Context) -> Moment {
-    let Some(entry) = store::find(rule, &context.key) else { return context.now };
-    let Bucket { state, refusal_ends, .. } = entry.bucket.get();
-    let refilled = refilled_at(rule, state, 1, context.now);
-    if rule.penalty == Span::ZERO { refilled } else { refilled.max(refusal_ends) }
-}
-
-global_fn!(
-    /// For the rule in hand, which has a penalty.
-    pub fn is_penalised(context: &mut Context) -> bool {
-        is_refused(policy::rule(context.rules.first()), context)
-    }
-);
-
-/// For going over a cap. A rule with no rate makes a bucket only for this.
-#[inline(always)]
-pub fn penalise(context: &mut Context) {
-    if !repeats::is_spared(context) && !start_penalty(context) {
-        context.counters.fail(Failure::BucketInsert, 1u32);
-    }
-}
-
-global_fn!(
-    fn start_penalty(context: &Context) -> bool {
-        let (rule, now) = (policy::rule(context.rules.first()), context.now);
-        let Some(entry) = store::find(rule, &context.key) else {
-            let bucket = Bucket { refusal_ends: now + rule.penalty, ..Bucket::default() };
-            return table::add(&context.key, rule.salt, bucket, now, false) != Added::No;
-        };
-        entry.bucket.refusal_ends.set((now + rule.penalty).0);
-        entry.probation.inspect(|way| way.set_rank(entry.bucket.get().expires()));
-        true
-    }
-);
-
-/// A key on probation has to keep asking for a place in the table.
-#[inline(always)]
-fn cache_refusal(rule: &Rule, entry: StoredBucket, until: Moment, context: &mut Context) {
-    if entry.probation.is_none() {
-        cache::note_refusal(rule, fleet::cache_limit(rule, until), context);
-    }
-}
-
-/// Its refusal is not cached: strangers would push out the entries of keys that come back.
-#[inline(always)]
-fn charge_stranger(rule: &Rule, units: u32, context: &mut Context) -> Option<RuleVerdict> {
-    let now = context.now;
+fn charge_new(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) -> Option<Ruling> {
+    let (now, units) = (facts.clock.now(), keys::units(&rule, &facts.packet));
     let Decision::Admit { next, .. } = rule.meter.charge(State::FRESH, units, now) else {
-        return Some(RuleVerdict::Dropped);
+        return Some(Ruling::REFUSE_ONCE);
     };
-    if rule.caps_new_keys && !budgets::admits(&rule.new_keys, rule.budget + 1, now) {
-        return Some(RuleVerdict::Dropped);
+    if rule.caps_new_keys && !budgets::admits_new_key(rule, now) {
+        return Some(Ruling::REFUSE_ONCE);
     }
     // The bucket goes in already charged, so no other CPU can find it full.
-    let bucket = Bucket { state: next, ..Bucket::default() };
-    let added = table::add(&context.key, rule.salt, bucket, now, true);
+    let added = table::add(key, rule.salt, Bucket { state: next, ..Bucket::default() }, now, true);
     if added == Added::No {
         return None;
     }
-    context.counters.totals.probationers += u64::from(added != Added::ToTable);
-    context.counters.fail(Failure::TableFull, added == Added::ByForgetting);
-    fleet::record(rule, units.into(), true, context);
-    Some(RuleVerdict::Passed)
+    counters.totals.probationers += u64::from(added != Added::ToTable);
+    counters.fail(Failure::TableFull, added == Added::ByForgetting);
+    fleet::record_first(rule, key, units, now);
+    Some(Ruling::PASS)
 }
 
 #[inline(always)]
 fn charge_known(
-    rule: &Rule,
-    entry: StoredBucket,
-    units: u32,
-    context: &mut Context,
-) -> RuleVerdict {
-    let (now, before) = (context.now, entry.bucket.get());
-    if queue::lacks_room(rule, before.state, units, now) {
-        context.counters.fail(Failure::QueueFull, context.packet.segments);
-        return RuleVerdict::Dropped;
+    rule: RuleRef,
+    key: &Key,
+    stored: StoredBucket,
+    facts: &Facts,
+    counters: &mut Counters,
+) -> Ruling {
+    let (now, units) = (facts.clock.now(), keys::units(&rule, &facts.packet));
+    let before = stored.bucket.get();
+    if queue::lacks_room(&rule, before.state, units, now) {
+        counters.fail(Failure::QueueFull, facts.packet.segments);
+        return Ruling::REFUSE_ONCE;
     }
-    let mut is_spared = false;
-    let decision = spend_or_penalise(rule, entry.bucket, units, now, || {
-        is_spared = repeats::is_spared(context);
-        is_spared
-    });
-    let (verdict, unsynced) = match decision {
+    let is_penalised = rule.penalty != Span::ZERO && now < before.refusal_ends;
+    let decision = if is_penalised {
+        Decision::Refuse { until: before.refusal_ends }
+    } else {
+        spend(&rule.meter, &stored.bucket.state, units, now)
+    };
+    let (ruling, unsynced) = match decision {
         Decision::Admit { backlog, .. } => {
-            (queue::delay(rule, before.state, backlog, context), units.into())
+            (queue::ruling(&rule, before.state, backlog, facts, counters), units.into())
         }
-        Decision::Refuse { until } => {
-            if !settings().request_rules.is_empty() {
-                context.refused_until = until.max(refilled_at(rule, before.state, units, now));
-            }
-            // The next SYN of a key that was spared has to get here to earn the penalty.
-            if !is_spared {
-                cache_refusal(rule, entry, until, context);
-            }
-            let starts_penalty =
-                rule.penalty != Span::ZERO && until == now + rule.penalty && !is_spared;
-            (RuleVerdict::Dropped, if starts_penalty { PENALTY_FLAG } else { 0 })
+        Decision::Refuse { until } if is_penalised => (refuse_until(&rule, stored, until, now), 0),
+        Decision::Refuse { until } if rule.penalty == Span::ZERO => {
+            note_refusal(&rule, stored.bucket, now);
+            (refuse_until(&rule, stored, until, now), 0)
+        }
+        // This must not be cached, because the key's next new SYN has to get here to start the penalty.
+        Decision::Refuse { .. } if repeats::is_retransmission(rule, facts) => {
+            (Ruling::REFUSE_ONCE, 0)
+        }
+        Decision::Refuse { .. } => {
+            stored.bucket.refusal_ends.set((now + rule.penalty).0);
+            (refuse_until(&rule, stored, now + rule.penalty, now), PENALTY_FLAG)
         }
     };
-    if unsynced != 0 || entry.probation.is_some() {
-        fleet::record(rule, unsynced, false, context);
+    if unsynced != 0 || stored.probation.is_some() {
+        fleet::record(rule, key, unsynced, now, counters);
     }
-    if let Some(way) = entry.probation {
-        let after = entry.bucket.get();
+    if let Some(way) = stored.probation {
+        let after = stored.bucket.get();
         way.set_rank(after.expires());
-        // A charge on another CPU could be lost in the move, so it waits until there is none to lose.
-        let is_drained = verdict.is_refusal() || !rule.meter.admits(after.state, units, now);
+        // A charge on another CPU could be lost while the key moves to the table. So it moves only when
+        // that does no harm: its bucket is empty, or was full.
+        let is_drained = ruling.is_refusal() || !rule.meter.admits(after.state, units, now);
         if is_drained || (before.expires() <= now && table::is_open()) {
-            let has_evicted = is_drained && make_room(&*context, units);
-            context.counters.fail(Failure::TableFull, has_evicted);
-            let is_waiting = table::promote(&context.key, rule.salt, is_drained);
-            context.counters.totals.unplaced += u64::from(is_waiting);
+            counters.fail(Failure::TableFull, is_drained && make_room(rule, units, now));
+            counters.totals.unplaced += u64::from(table::promote(key, rule.salt, is_drained));
         }
     }
-    verdict
+    ruling
+}
+
+/// Records that a rule with no penalty has refused the key, which protects the key from eviction. It
+/// seldom writes, so that CPUs that refuse one key do not fight over its cache line.
+#[inline(always)]
+fn note_refusal(rule: &Rule, bucket: &LiveBucket, now: Moment) {
+    let last = Moment(bucket.refusal_ends.get());
+    if last == Moment::UNSET || (now - last).0 > rule.meter.depth().0 / 2 {
+        bucket.refusal_ends.set(now.0);
+    }
+}
+
+/// The refusal of a key on probation is not cached, since the key must keep asking for a place in the
+/// table.
+#[inline(always)]
+fn refuse_until(rule: &Rule, stored: StoredBucket, until: Moment, now: Moment) -> Ruling {
+    match stored.probation {
+        None => Ruling::refuse_for(fleet::cache_limit(rule, until) - now),
+        Some(_) => Ruling::REFUSE_ONCE,
+    }
 }
 
 global_fn!(
-    /// Only a key of the same rule can be weighed here. The agent weighs them all.
-    fn make_room(context: &Context, units: u32) -> bool {
-        let Rule { id, meter, .. } = policy::rule(context.rules.first());
+    /// Evicts a key of the same rule that has most of its tokens. The agent compares the keys of all rules.
+    fn make_room(rule: RuleRef, units: u32, now: Moment) -> bool {
+        let Rule { id, meter, .. } = &*rule;
         let spare = units.max((meter.capacity() / 10) as u32);
         table::evict_latecomer(|key, Bucket { state, refusal_ends, .. }| {
-            key.rule == *id
-                && refusal_ends == Moment::UNSET
-                && meter.admits(state, spare, context.now)
+            key.rule == *id && refusal_ends == Moment::UNSET && meter.admits(state, spare, now)
         })
     }
 );
 
+/// Whether the key is refused, without charging it. Under a rule with a penalty, only a key whose
+/// penalty has begun counts as refused, so that a packet that would begin it goes on to [`charge`].
 #[inline(always)]
-fn spend_or_penalise(
-    rule: &Rule,
-    bucket: &LiveBucket,
-    units: u32,
-    now: Moment,
-    is_spared: impl FnOnce() -> bool,
-) -> Decision {
-    let (penalises, ends) = (rule.penalty != Span::ZERO, Moment(bucket.refusal_ends.get()));
-    if penalises && now < ends {
-        return Decision::Refuse { until: ends };
+pub fn standing_refusal(rule: RuleRef, key: &Key, facts: &Facts) -> Ruling {
+    let (now, units) = (facts.clock.now(), keys::units(&rule, &facts.packet));
+    if let Some(ruling) = fleet::ruling_in_outage(&rule, now) {
+        return ruling;
     }
-    match spend(&rule.meter, &bucket.state, units, now) {
-        refused @ Decision::Refuse { .. } if penalises => {
-            if is_spared() {
-                return refused;
-            }
-            bucket.refusal_ends.set((now + rule.penalty).0);
-            Decision::Refuse { until: now + rule.penalty }
-        }
-        refused @ Decision::Refuse { .. } => {
-            // This keeps the key from eviction. It is seldom, so that refusals share no writes.
-            if ends == Moment::UNSET || (now - ends).0 > rule.meter.depth().0 / 2 {
-                bucket.refusal_ends.set(now.0);
-            }
-            refused
-        }
-        admitted => admitted,
+    let Some(stored) = store::find(&rule, key) else { return Ruling::PASS };
+    let Bucket { state, refusal_ends, .. } = stored.bucket.get();
+    let until = if rule.penalty == Span::ZERO {
+        refilled_at(&rule, state, units, now)
+    } else {
+        refusal_ends
+    };
+    if now < until { refuse_until(&rule, stored, until, now) } else { Ruling::PASS }
+}
+
+global_fn!(
+    /// [`standing_refusal`], for a rule that has a penalty.
+    pub fn penalty_in_force(rule: RuleRef, facts: &Facts) -> Ruling {
+        standing_refusal(rule, &keys::key(&rule, facts), facts)
+    }
+);
+
+/// Starts the penalty of a key that has gone over `max_open`. A rule with no rate has buckets only for this.
+#[inline(always)]
+pub fn penalise(rule: RuleRef, facts: &Facts, counters: &mut Counters) {
+    if !repeats::is_retransmission(rule, facts) && !start_penalty(rule, facts) {
+        counters.fail(Failure::BucketInsert, 1u32);
     }
 }
 
-/// A penalty may end before this.
+global_fn!(
+    fn start_penalty(rule: RuleRef, facts: &Facts) -> bool {
+        let (key, now) = (keys::key(&rule, facts), facts.clock.now());
+        let Some(stored) = store::find(&rule, &key) else {
+            let bucket = Bucket { refusal_ends: now + rule.penalty, ..Bucket::default() };
+            return table::add(&key, rule.salt, bucket, now, false) != Added::No;
+        };
+        stored.bucket.refusal_ends.set((now + rule.penalty).0);
+        stored.probation.inspect(|way| way.set_rank(stored.bucket.get().expires()));
+        true
+    }
+);
+
+global_fn!(
+    /// When the packet's key may next spend a token. Nothing is charged.
+    pub fn next_admission(rule: RuleRef, facts: &Facts) -> Moment {
+        let now = facts.clock.now();
+        let Some(stored) = store::find(&rule, &keys::key(&rule, facts)) else { return now };
+        let Bucket { state, refusal_ends, .. } = stored.bucket.get();
+        let refilled = refilled_at(&rule, state, 1, now);
+        if rule.penalty == Span::ZERO { refilled } else { refilled.max(refusal_ends) }
+    }
+);
+
+/// When the bucket has `units` again. A penalty may end before or after this.
 #[inline(always)]
 fn refilled_at(rule: &Rule, state: State, units: u32, now: Moment) -> Moment {
     match rule.meter.charge(state, units, now) {

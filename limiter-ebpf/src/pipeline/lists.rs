@@ -5,72 +5,69 @@ use aya_ebpf::{
     maps::{Array, LpmTrie, lpm_trie},
 };
 use limiter_common::{
-    bans::{self, Prefix, TrieValue},
-    counters::{Exception, List},
+    bans::{self, Prefix, TrieKey, TrieValue},
+    counters::{Counters, Exception, List},
     hash::place,
     ranges::Listing,
-    rule::{RuleSet, Slot},
+    rule::Slot,
     settings::PacketKind,
 };
 
-use super::{context::Context, count, verdict::Verdict};
 use crate::{
-    clock,
-    policy::settings,
     raw::{atomic::Word, bounds::opaque, global::global_fn},
-    signals::signals,
+    shared::{
+        clock,
+        maps::{ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS},
+        policy::settings,
+        signals::signals,
+    },
+    stats::count,
     store::budgets::{self, SourceBudget},
+    verdict::Verdict,
     wire::packet::Packet,
 };
-
-/// Its key is a [`Prefix`], which starts with its length.
-type Trie = LpmTrie<[u32; 5], TrieValue>;
-
-#[map]
-static ALLOWANCES: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
-#[map]
-static BANS: Trie = LpmTrie::with_max_entries(bans::MOST_ENTRIES, 0);
-#[map]
-static BAN_FILTER: Array<u64> = Array::with_max_entries(bans::FILTER_WORDS, 0);
-
-/// By port: a bit for each list of banned ports that has it. The agent sizes it.
-#[map]
-static BANNED_PORTS: Array<u64> = Array::with_max_entries(1, 0);
 
 /// For each of the two kinds of exempt ICMP.
 const EXEMPT_SOURCES: u32 = 1024;
 #[map]
 static EXEMPTIONS: Array<SourceBudget> = Array::with_max_entries(2 * EXEMPT_SOURCES, 0);
-/// So that forged sources cannot raise the total.
+/// A budget for all sources together, so that forging many of them gains nothing.
 #[map]
 static EXEMPT_TOTALS: Array<Word> = Array::with_max_entries(2, 0);
 
 /// How many ended entries a lookup sees past. They stay in a trie only while there is no agent.
 const MOST_NESTED: u32 = 4;
 
-/// `configured` is what the policy's own lists say.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Listed {
+    No,
+    /// The source is denied or banned on a dry run. The packet goes on to the rules, but their refusal
+    /// must not be cached, since the source's next packet is to be counted here too.
+    OnDryRun,
+    Decided(Verdict),
+}
+
+/// `configured` is what the policy's own lists say of the source.
 #[inline(always)]
-pub fn check(configured: Listing, context: &mut Context) -> Verdict {
-    if context.packet.kind.is_unparsed() {
-        count::exception(Exception::Unparsed, context);
+pub fn check(configured: Listing, packet: &Packet, counters: &mut Counters) -> Listed {
+    if packet.kind.is_unparsed() {
+        count::exception(Exception::Unparsed, packet, counters);
     }
-    let Some(list) = naming(configured, &context.packet) else { return Verdict::Undecided };
-    let may_be_exempt =
-        matches!(context.packet.kind, PacketKind::PathMtuError | PacketKind::OnLink);
-    if list != List::Allow && may_be_exempt && take_exemption(&context.packet) {
-        count::exception(Exception::ExemptIcmp, context);
-        return Verdict::Exempt;
+    let Some(list) = naming(configured, packet) else { return Listed::No };
+    let may_be_exempt = matches!(packet.kind, PacketKind::PathMtuError | PacketKind::OnLink);
+    if list != List::Allow && may_be_exempt && take_exemption(packet) {
+        count::exception(Exception::ExemptIcmp, packet, counters);
+        return Listed::Decided(Verdict::Pass);
     }
-    count::listed(list, context);
-    // On a dry run it goes on to the rules, but the next one must be counted here too.
-    context.probe.rule = RuleSet::NONE;
+    count::listed(list, packet, counters);
     match list {
-        List::Allow => Verdict::Allowed,
-        _ if settings().lists_dry_run => Verdict::Undecided,
-        _ => Verdict::Listed,
+        List::Allow => Listed::Decided(Verdict::Pass),
+        _ if settings().lists_dry_run => Listed::OnDryRun,
+        _ => Listed::Decided(Verdict::Listed),
     }
 }
 
+/// The list that has the source. Allowing wins over the others.
 #[inline(always)]
 pub fn naming(configured: Listing, packet: &Packet) -> Option<List> {
     match (configured, commanded(packet)) {
@@ -81,6 +78,7 @@ pub fn naming(configured: Listing, packet: &Packet) -> Option<List> {
     }
 }
 
+/// What the bans and allowances made by command say of the source.
 #[inline(always)]
 fn commanded(packet: &Packet) -> Listing {
     if !packet.kind.shows_source() {
@@ -90,7 +88,7 @@ fn commanded(packet: &Packet) -> Listing {
         return Listing::UNLISTED;
     }
     let region = u32::from(bans::region(packet.source, packet.family));
-    let filter = BAN_FILTER.get(region / u64::BITS).copied().unwrap_or(0);
+    let filter = BAN_FILTER.get(region / u64::BITS).map_or(0, Word::get);
     if filter >> (region % u64::BITS) & 1 == 0 { Listing::UNLISTED } else { search_tries(packet) }
 }
 
@@ -113,7 +111,7 @@ fn is_banned_from_port(packet: &Packet) -> bool {
     if sets == 0 || !(packet.kind.shows_port() || packet.kind == PacketKind::HiddenPort) {
         return false;
     } else if packet.kind.shows_port() {
-        sets &= BANNED_PORTS.get(packet.port.into()).copied().unwrap_or(0);
+        sets &= BANNED_PORTS.get(packet.port().into()).map_or(0, Word::get);
     }
     for _ in 0..bans::PORT_SETS {
         if sets == 0 {
@@ -134,7 +132,7 @@ global_fn!(
 );
 
 #[inline(always)]
-fn holds(trie: &Trie, source: Prefix) -> bool {
+fn holds(trie: &LpmTrie<TrieKey, TrieValue>, source: Prefix) -> bool {
     let [mut bits, rest @ ..]: [u32; 6] = bytemuck::cast(source);
     for _ in 0..MOST_NESTED {
         let Some(entry) = trie.get(lpm_trie::Key::new(bits, rest)) else { return false };
@@ -148,7 +146,7 @@ fn holds(trie: &Trie, source: Prefix) -> bool {
 
 global_fn!(
     fn take_exemption(packet: &Packet) -> bool {
-        // Neighbours all have one /64, and anyone further away may have all of one.
+        // Neighbours share one /64, so each counts by its address. Anyone else may own a whole /64.
         let (source, kind) = match packet.kind {
             PacketKind::OnLink => (packet.source, 0),
             _ => (packet.source.network(), 1),

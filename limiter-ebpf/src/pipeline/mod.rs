@@ -1,127 +1,159 @@
-//! The way of a packet, at every hook: parse, cache, match, lists, fragments, challenge, rules, act.
+//! The path of a packet. [`judge`] shows all of it for the main hook, and [`requests::judge`] for the
+//! HTTP program, which goes on where the main hook stops.
 //!
-//! One [`Context`] goes down, and one [`Verdict`] comes back. Until a stage needs a hash map or a list,
-//! nothing here makes a call: with the mitigations that most CPUs need, a return costs about as much
-//! as a whole refusal from the cache.
+//! A stage takes the packet's [`Facts`](crate::facts::Facts), which it cannot change, and returns what
+//! it found. Up to the cache nothing makes a call: with the mitigations that most CPUs need, one return
+//! costs about as much as a whole refusal from the cache.
 
 mod cache;
-mod cap;
-mod challenge;
 mod charge;
 pub mod context;
-mod cookie;
-pub mod count;
-mod diagnostics;
-mod fleet;
-mod fragments;
-mod handshake;
-mod heavy;
-mod keys;
-pub mod lists;
-pub mod matching;
-pub mod queue;
-pub mod reject;
-mod repeats;
-pub mod rules;
-pub mod ticket;
-mod truncate;
-pub mod verdict;
+mod lists;
+pub mod requests;
+mod rules;
 
-use limiter_common::settings::PacketKind;
+use limiter_common::{rule::RuleSet, settings::PacketKind, tcp::cookie::Handshake};
 
-use self::{
-    context::{Context, Hook, Place},
-    verdict::Verdict,
-};
+use self::{cache::Lookup, context::Context, lists::Listed, rules::Admission};
 use crate::{
-    clock,
-    policy::settings,
-    raw::frame::Frame,
-    wire::{packet::Packet, parse},
+    facts::PacketClock,
+    features::{
+        challenge::{handshake, syn},
+        conn_limit,
+        delay::{queue, ticket},
+        fragments, repeats, reply,
+    },
+    matching,
+    raw::{bounds::reread_mut, frame::Frame},
+    shared::clock,
+    stats::count,
+    verdict::Verdict,
+    wire::{
+        hook::{Hook, Place},
+        packet::Packet,
+        parse,
+    },
 };
 
 #[inline(always)]
 pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
-    let Hook { frame, is_l3, place } = hook;
-    // In the driver, the packets of which floods are made meet the cache without being stored.
-    let cached = match place {
-        Place::Driver => parse::plain(
-            frame,
-            is_l3,
-            #[inline(always)]
-            |packet| cache::look_up(&packet, context),
-        ),
-        _ => None,
-    };
-    if cached == Some(Verdict::Refused) {
-        context.counters.totals.seen += 1;
-        repeats::note_in_place(frame, is_l3, context);
-        return Verdict::Refused;
+    let (Context { facts, cache, counters, .. }, frame) = (&mut *context, hook.frame);
+
+    // 1. Parse.
+    if !parse::frame(frame, hook.is_l3, &mut facts.packet) {
+        counters.totals.seen += 1;
+        return Verdict::Pass;
     }
-    core::hint::cold_path();
-    if !parse::any(frame, is_l3, &mut context.packet) {
-        context.counters.totals.seen += 1;
-        return Verdict::NotIp;
-    }
-    restore_length(&mut context.packet);
-    if place != Place::Driver {
-        context.packet.unmerge(frame);
-        if settings().holds && ticket::redeem(hook, &context.packet) {
-            return Verdict::Released;
+    restore_length(&mut facts.packet);
+    if hook.place != Place::Driver {
+        facts.packet.count_gro_segments(frame);
+        // A frame that comes back from a delay was judged when it first came.
+        if ticket::redeem(hook, &facts.packet) {
+            return Verdict::Pass;
         }
     }
-    context.counters.totals.seen += u64::from(context.packet.segments);
-    let verdict = match cached {
-        Some(verdict) => verdict,
-        None => cache::look_up(&{ context.packet }, context),
+    counters.totals.seen += u64::from(facts.packet.segments);
+
+    // 2. The refusal cache. A flood's packets end here.
+    let verdict = match cache.look_up(&facts.packet) {
+        Lookup::Hit(hit) => {
+            let verdict = hit.count(&facts.packet, counters);
+            repeats::note_unless_refused_long(&facts.packet, || hit.time_left());
+            let Verdict::Reject(_) = verdict else { return verdict };
+            facts.clock = PacketClock::UNREAD;
+            verdict
+        }
+        Lookup::Miss(reading) => {
+            core::hint::cold_path();
+            let Context { draft, visit, admission, facts, cache, counters } = reread_mut(context);
+            facts.clock = PacketClock::new(reading);
+
+            // 3. Match. An ACK that brings back one of our cookies is judged as the SYN it stands for.
+            facts.handshake = handshake::recognise(facts);
+            if facts.handshake != Handshake::NONE {
+                facts.packet.treat_as_syn();
+            }
+            (facts.class, facts.is_second_pass) = (matching::rules::classify(&facts.packet), false);
+            *admission = Admission::NONE;
+            let (facts, packet) = (&*facts, &facts.packet);
+            let mut rules = matching::rules::for_main_hook(facts.class.rules, packet);
+
+            let verdict = 'decided: {
+                // 4. Lists and bans.
+                let listed = lists::check(facts.class.listing, packet, counters);
+                if let Listed::Decided(verdict) = listed {
+                    break 'decided verdict;
+                }
+                cache.confirm_miss(if listed == Listed::No {
+                    facts.class.rules
+                } else {
+                    RuleSet::NONE
+                });
+
+                // 5. A later fragment shares the fate of its datagram's first.
+                if packet.kind == PacketKind::LaterFragment {
+                    let Some(left) = fragments::follow_first(rules, facts, counters) else {
+                        break 'decided Verdict::Drop;
+                    };
+                    rules = left;
+                }
+
+                // 6. Challenges: a SYN may need a cookie, and a cookie that is back needs a splice.
+                let mut challenger = syn::challenger(facts.class.rules, packet);
+                if let Some(rule) = challenger.take_if(|_| facts.handshake != Handshake::NONE) {
+                    admission.has_splice = handshake::reserve_splice(rule, facts, counters);
+                    if !admission.has_splice {
+                        break 'decided Verdict::Reject(rule);
+                    }
+                }
+                let challenger = challenger.filter(|&rule| syn::needs_cookie(rule, facts));
+
+                // 7. The rules, in order, until one refuses. A SYN that needs a cookie pays nothing yet.
+                let refusal = match challenger {
+                    None => rules::apply(frame, rules, facts, admission, visit, counters),
+                    Some(_) => rules::consult(frame, rules, facts, visit, counters),
+                };
+                match (refusal, challenger) {
+                    (Some(refusal), _) => {
+                        cache.remember(refusal, facts, counters.totals.seen);
+                        Verdict::refused_by(refusal.rule)
+                    }
+                    (None, Some(rule)) => syn::send_cookie(frame, rule, facts, draft, counters),
+                    (None, None) => Verdict::Pass,
+                }
+            };
+            if verdict == Verdict::Reply {
+                return verdict;
+            }
+
+            // 8. Hold a packet that must wait, and let each feature record what became of it.
+            let verdict = queue::hold(hook, verdict, admission.delay, packet, counters);
+            let due = admission.delay.due;
+            repeats::note(facts);
+            fragments::remember_first(verdict, facts);
+            if admission.has_splice {
+                handshake::settle_splice(verdict, due, facts);
+            }
+            conn_limit::settle_slots(frame, admission.slots, verdict, due, facts);
+            verdict
+        }
     };
-    if verdict == Verdict::Undecided {
-        return act(hook, decide(frame, context), context);
+
+    // 9. Tell the sender, if the rule that refused it says so.
+    match verdict {
+        Verdict::Reject(rule) => {
+            let Context { draft, facts, counters, .. } = reread_mut(context);
+            let is_answered = reply::answer(frame, rule, facts, draft, counters);
+            count::answer(rule, is_answered, &facts.packet, counters)
+        }
+        verdict => verdict,
     }
-    repeats::identify(frame, context);
-    repeats::note(context);
-    if verdict == Verdict::Rejected { reject::answer(frame, context) } else { verdict }
 }
 
 /// A test run cannot be given a frame of more than a few pages, so a replay states the length.
 #[inline(always)]
-pub fn restore_length(packet: &mut Packet) {
+fn restore_length(packet: &mut Packet) {
     if let Some(length @ 1..) = clock::simulation().map(|run| run.length.get() as u32) {
         (packet.length, packet.datagram_length) = (length, length);
     }
-}
-
-#[inline(always)]
-fn decide(frame: impl Frame, context: &mut Context) -> Verdict {
-    handshake::recognise(frame, context);
-    let class = matching::classify(&context.packet);
-    context.take_rules(&class, matching::before_requests(class.rules, &context.packet));
-    let mut verdict = lists::check(class.listing, context);
-    if verdict == Verdict::Undecided && context.packet.kind == PacketKind::LaterFragment {
-        verdict = fragments::follow_first(context);
-    }
-    if verdict == Verdict::Undecided {
-        verdict = challenge::screen(frame, context);
-    }
-    if verdict == Verdict::Challenged {
-        return verdict;
-    }
-    repeats::identify(frame, context);
-    if verdict == Verdict::Undecided {
-        verdict = rules::apply_with_caps(frame, context);
-    }
-    if verdict == Verdict::Undecided {
-        verdict = rules::follow_connection(frame, context);
-    }
-    repeats::note(context);
-    verdict
-}
-
-#[inline(always)]
-fn act(hook: Hook<impl Frame>, verdict: Verdict, context: &mut Context) -> Verdict {
-    let verdict = queue::hold_if_delayed(hook, verdict, context);
-    fragments::remember_first(verdict, context);
-    handshake::conclude(verdict, context);
-    cap::conclude(hook.frame, verdict, context);
-    if verdict == Verdict::Rejected { reject::answer(hook.frame, context) } else { verdict }
 }

@@ -1,184 +1,274 @@
-//! The one loop over rules. Each admits the packet or refuses it, and a refusal ends the loop.
+//! Applying the rules that fit a packet, in the order of the file. The first refusal ends the loop.
 
-use bytemuck::{NoUninit, Zeroable};
+use bytemuck::Zeroable;
 use limiter_common::{
-    counters::Verdict as RuleVerdict,
-    rule::{Action, Rule, RuleSet},
+    counters::{Counters, Verdict as RuleVerdict},
+    rule::{Action, RuleSet},
+    state::Key,
+    time::{Moment, Span},
 };
 
-use super::{
-    cap,
-    charge::{charge, is_refused, next_admission},
-    context::Context,
-    count, keys,
-    verdict::Verdict,
-};
+use super::charge;
 use crate::{
-    policy::{self, settings},
+    facts::Facts,
+    features::{
+        conn_limit::{self, Room, Visit},
+        delay::queue::Delay,
+    },
+    matching::keys,
     raw::{frame::Frame, global::global_fn},
+    shared::policy::{self, RuleRef, settings},
+    stats::count,
+    verdict::Ruling,
+    wire::packet::Packet,
 };
 
-#[inline(always)]
-pub fn apply(context: &mut Context) -> Verdict {
-    until_refused(context, apply_first)
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub rule: RuleRef,
+    /// For how long the rule is sure to refuse the key's like packets.
+    pub holds_for: Span,
 }
 
-/// The same where a packet may open a connection.
-#[inline(always)]
-pub fn apply_with_caps(frame: impl Frame, context: &mut Context) -> Verdict {
-    until_refused(
-        context,
-        #[inline(always)]
-        |context| {
-            let verdict = if cap::is_due(context) { cap_first(frame, context) } else { Capped::No };
-            match verdict {
-                Capped::No => apply_first(context),
-                Capped::Passed => Verdict::Undecided,
-                Capped::Refused => refuse_first(context),
-            }
-        },
-    )
+/// What a packet has been granted so far. It must be settled once the packet's verdict is known,
+/// since a later rule may still refuse it.
+#[derive(Clone, Copy, Zeroable)]
+pub struct Admission {
+    pub delay: Delay,
+    /// The rules towards whose `max_open` its connection now counts.
+    pub slots: RuleSet,
+    /// It completes a challenge, and has an entry in the table of splices.
+    pub has_splice: bool,
 }
 
-/// For a SYN that is to be challenged: whether a rule refuses its key already. Nothing is charged.
-#[inline(always)]
-pub fn earlier_refusal(frame: impl Frame, context: &mut Context) -> Verdict {
-    until_refused(
-        context,
-        #[inline(always)]
-        |context| {
-            if cap::is_due(context) && is_first_full(frame, context) {
-                refuse_first(context)
-            } else {
-                consult_first(context)
-            }
-        },
-    )
+impl Admission {
+    pub const NONE: Self = Self { delay: Delay::NONE, slots: RuleSet::NONE, has_splice: false };
 }
 
-/// For a segment that the rules have admitted, and that may complete a handshake.
+/// Applies each rule's `max_open` and charges its bucket.
 #[inline(always)]
-pub fn follow_connection(frame: impl Frame, context: &mut Context) -> Verdict {
-    let followers = cap::followers(&context.packet);
-    if followers.is_empty() {
-        return Verdict::Undecided;
-    }
-    context.rules = followers;
-    until_refused(
-        context,
-        #[inline(always)]
-        |context| {
-            if cap::refuses_segment(frame, context) {
-                refuse_first(context)
-            } else {
-                Verdict::Undecided
-            }
-        },
-    )
-}
-
-/// Puts off the end of a refusal until each of `rules` has a token for the packet's key.
-#[inline(always)]
-pub fn wait_for_all(rules: RuleSet, context: &mut Context) {
-    let refusing = core::mem::replace(&mut context.rules, rules);
-    until_refused(context, wait_for_first);
-    context.rules = refusing;
-}
-
-global_fn!(
-    fn wait_for_first(context: &mut Context) -> Verdict {
-        let rule = policy::rule(context.rules.first());
-        if !rule.dry_run {
-            context.key = keys::key(rule, context);
-            context.refused_until = context.refused_until.max(next_admission(rule, context));
+pub fn apply(
+    frame: impl Frame,
+    rules: RuleSet,
+    facts: &Facts,
+    admission: &mut Admission,
+    visit: &mut Visit,
+    counters: &mut Counters,
+) -> Option<Refusal> {
+    let (Admission { delay, slots, .. }, packet) = (admission, &facts.packet);
+    let mut note_slot = #[inline(always)]
+    |rule: RuleRef, ruling| {
+        if ruling == Ruling::PASS_WITH_SLOT {
+            *slots |= rule.as_set();
         }
-        Verdict::Undecided
-    }
-);
-
-#[inline(always)]
-fn until_refused(context: &mut Context, first: impl Fn(&mut Context) -> Verdict) -> Verdict {
-    for _ in 0..settings().rule_count {
-        if context.rules.is_empty() {
-            break;
-        }
-        let verdict = first(context);
-        if verdict != Verdict::Undecided {
-            return verdict;
-        }
-        context.rules = context.rules.without_first();
-    }
-    Verdict::Undecided
-}
-
-global_fn!(
-    fn apply_first(context: &mut Context) -> Verdict {
-        let rule = policy::rule(context.rules.first());
-        context.key = keys::key(rule, context);
-        conclude(rule, charge(rule, context), context)
-    }
-);
-
-/// Whether a rule's cap has settled the matter, so that its rate is not charged.
-#[derive(Clone, Copy, NoUninit, Zeroable)]
-#[repr(u32)]
-enum Capped {
-    No = 0,
-    Passed,
-    Refused,
-}
-
-global_fn!(
-    fn cap_first(frame: impl Frame, context: &mut Context) -> Capped {
-        if cap::refuses_opening(frame, true, context) {
-            Capped::Refused
-        } else if (context.rules.only_first() & settings().rateless_rules).is_empty() {
-            Capped::No
-        } else {
-            conclude_first(false, context);
-            Capped::Passed
-        }
-    }
-);
-
-global_fn!(
-    fn is_first_full(frame: impl Frame, context: &mut Context) -> bool {
-        !policy::rule(context.rules.first()).dry_run && cap::refuses_opening(frame, false, context)
-    }
-);
-
-#[inline(always)]
-fn refuse_first(context: &mut Context) -> Verdict {
-    conclude_first(true, context)
-}
-
-global_fn!(
-    fn conclude_first(is_refused: bool, context: &mut Context) -> Verdict {
-        let ruling = if is_refused { RuleVerdict::Dropped } else { RuleVerdict::Passed };
-        conclude(policy::rule(context.rules.first()), ruling, context)
-    }
-);
-
-global_fn!(
-    fn consult_first(context: &mut Context) -> Verdict {
-        let rule = policy::rule(context.rules.first());
-        context.key = keys::key(rule, context);
-        if rule.dry_run || !is_refused(rule, context) {
-            return Verdict::Undecided;
-        }
-        conclude(rule, RuleVerdict::Dropped, context)
-    }
-);
-
-#[inline(always)]
-fn conclude(rule: &Rule, ruling: RuleVerdict, context: &mut Context) -> Verdict {
-    let (ruling, verdict) = match ruling {
-        admitted if !admitted.is_refusal() => (admitted, Verdict::Undecided),
-        _ if rule.dry_run => (RuleVerdict::WouldRefuse, Verdict::Undecided),
-        _ if rule.action == Action::Drop => (RuleVerdict::Dropped, Verdict::Refused),
-        _ => (RuleVerdict::Rejected, Verdict::Rejected),
     };
-    let Context { rules, key, packet, counters, .. } = context;
-    count::ruling(rules.first(), ruling, (key, None), packet, counters);
-    verdict
+    let refusal = first_refusal(
+        rules,
+        #[inline(always)]
+        |rule| {
+            if conn_limit::judges_opening(rule, packet) {
+                let ruling = open_connection(frame, rule, facts, visit, counters);
+                note_slot(rule, ruling);
+                if ruling.is_refusal() || rule.is_in(settings().rateless_rules) {
+                    return conclude_visit(rule, ruling, visit, packet, counters);
+                }
+            }
+            charge_and_delay(rule, facts, delay, counters)
+        },
+    );
+    if refusal.is_some() {
+        return refusal;
+    }
+    // Any other TCP segment may complete a handshake, which needs a slot too.
+    first_refusal(
+        conn_limit::rules_following(packet),
+        #[inline(always)]
+        |rule| {
+            let ruling = conn_limit::follow(frame, rule, facts, visit, counters);
+            note_slot(rule, ruling);
+            if ruling.is_refusal() {
+                conclude_visit(rule, ruling, visit, packet, counters)
+            } else {
+                ruling
+            }
+        },
+    )
+}
+
+/// Like [`apply`], for rules that have no `max_open` to apply.
+#[inline(always)]
+pub fn apply_rates(
+    rules: RuleSet,
+    facts: &Facts,
+    delay: &mut Delay,
+    counters: &mut Counters,
+) -> Option<Refusal> {
+    first_refusal(
+        rules,
+        #[inline(always)]
+        |rule| charge_and_delay(rule, facts, delay, counters),
+    )
+}
+
+/// For a SYN that is about to get a cookie: finds a rule that refuses its key already. The source may
+/// be forged, so this charges nothing, takes no slot and starts no penalty.
+#[inline(always)]
+pub fn consult(
+    frame: impl Frame,
+    rules: RuleSet,
+    facts: &Facts,
+    visit: &mut Visit,
+    counters: &mut Counters,
+) -> Option<Refusal> {
+    first_refusal(
+        rules & settings().enforcing_rules,
+        #[inline(always)]
+        |rule| {
+            if conn_limit::judges_opening(rule, &facts.packet) {
+                let ruling = consult_connections(frame, rule, facts, visit);
+                if ruling.is_refusal() {
+                    return conclude_visit(rule, ruling, visit, &facts.packet, counters);
+                }
+            }
+            consult_bucket(rule, facts, counters)
+        },
+    )
+}
+
+/// The time at which each of `rules` has a token for the packet's key again.
+#[inline(always)]
+pub fn next_admission(rules: RuleSet, facts: &Facts) -> Moment {
+    let mut latest = Moment::UNSET;
+    policy::for_each(
+        rules & settings().enforcing_rules,
+        #[inline(always)]
+        |rule| latest = latest.max(charge::next_admission(rule, facts)),
+    );
+    latest
+}
+
+#[inline(always)]
+fn first_refusal(rules: RuleSet, mut judge: impl FnMut(RuleRef) -> Ruling) -> Option<Refusal> {
+    policy::find_map(
+        rules,
+        #[inline(always)]
+        |rule| {
+            let ruling = judge(rule);
+            ruling.is_refusal().then_some(Refusal { rule, holds_for: ruling.span() })
+        },
+    )
+}
+
+#[inline(always)]
+fn charge_and_delay(
+    rule: RuleRef,
+    facts: &Facts,
+    delay: &mut Delay,
+    counters: &mut Counters,
+) -> Ruling {
+    let ruling = charge_rule(rule, facts, counters);
+    if settings().holds && ruling.is_delay() {
+        *delay = delay.and(rule, facts.clock.now() + ruling.span());
+    }
+    ruling
+}
+
+global_fn!(
+    fn charge_rule(rule: RuleRef, facts: &Facts, counters: &mut Counters) -> Ruling {
+        let key = keys::key(&rule, facts);
+        let ruling = charge::charge(rule, &key, facts, counters);
+        conclude(rule, ruling, &key, &facts.packet, counters)
+    }
+);
+
+global_fn!(
+    fn consult_bucket(rule: RuleRef, facts: &Facts, counters: &mut Counters) -> Ruling {
+        let key = keys::key(&rule, facts);
+        let ruling = charge::standing_refusal(rule, &key, facts);
+        if ruling.is_refusal() {
+            conclude(rule, ruling, &key, &facts.packet, counters)
+        } else {
+            ruling
+        }
+    }
+);
+
+global_fn!(
+    /// Applies the rule's `max_open` and its penalty to a SYN.
+    fn open_connection(
+        frame: impl Frame,
+        rule: RuleRef,
+        facts: &Facts,
+        visit: &mut Visit,
+        counters: &mut Counters,
+    ) -> Ruling {
+        let room = conn_limit::glance(rule, facts, visit);
+        if let Some(refusal) = refusal_at_a_glance(rule, room, facts) {
+            return refusal;
+        }
+        let room = conn_limit::take_slot(frame, room, facts, visit, counters);
+        if room == Room::SurelyFull && rule.penalty != Span::ZERO {
+            charge::penalise(rule, facts, counters);
+        }
+        room.ruling()
+    }
+);
+
+global_fn!(
+    fn consult_connections(
+        frame: impl Frame,
+        rule: RuleRef,
+        facts: &Facts,
+        visit: &mut Visit,
+    ) -> Ruling {
+        let room = conn_limit::glance(rule, facts, visit);
+        match refusal_at_a_glance(rule, room, facts) {
+            Some(refusal) => refusal,
+            // The key gets its cookie, so that only a completed handshake starts its penalty.
+            None if rule.penalty != Span::ZERO => Ruling::PASS,
+            None => conn_limit::look_for_slot(frame, room, visit).ruling(),
+        }
+    }
+);
+
+#[inline(always)]
+fn refusal_at_a_glance(rule: RuleRef, room: Room, facts: &Facts) -> Option<Ruling> {
+    if room == Room::Uncountable {
+        return Some(Ruling::REFUSE_ONCE);
+    }
+    let penalty = (rule.penalty != Span::ZERO).then(|| charge::penalty_in_force(rule, facts));
+    penalty.filter(|ruling| ruling.is_refusal())
+}
+
+global_fn!(
+    /// [`conclude`], for a ruling of the rule's `max_open`.
+    fn conclude_visit(
+        rule: RuleRef,
+        ruling: Ruling,
+        visit: &Visit,
+        packet: &Packet,
+        counters: &mut Counters,
+    ) -> Ruling {
+        conclude(rule, ruling, &Key { rule: rule.id, ..visit.key }, packet, counters)
+    }
+);
+
+/// Counts the ruling. On a dry run, a refusal then becomes a pass.
+#[inline(always)]
+fn conclude(
+    rule: RuleRef,
+    ruling: Ruling,
+    key: &Key,
+    packet: &Packet,
+    counters: &mut Counters,
+) -> Ruling {
+    let (counted, ruling) = match ruling {
+        _ if ruling.is_delay() => (RuleVerdict::Delayed, ruling),
+        _ if !ruling.is_refusal() => (RuleVerdict::Passed, Ruling::PASS),
+        _ if rule.dry_run => (RuleVerdict::WouldRefuse, Ruling::PASS),
+        _ if rule.action == Action::Drop => (RuleVerdict::Dropped, ruling),
+        _ => (RuleVerdict::Rejected, ruling),
+    };
+    count::ruling(rule, counted, (key, None), packet, counters);
+    ruling
 }

@@ -111,20 +111,24 @@ pub unsafe trait Frame: Copy {
     /// stack that the compiler would otherwise make.
     #[inline(always)]
     fn copy<T: Wire>(self, offset: u32) -> Option<T> {
-        const WORDS: usize = 8;
-        const { assert!(size_of::<T>() <= WORDS * 8) };
-        let (mut buffer, mut words) = (MaybeUninit::<[u64; WORDS]>::uninit(), [0u64; WORDS]);
-        let (start, used) = (buffer.as_mut_ptr().cast::<u64>(), size_of::<T>().div_ceil(8));
-        // SAFETY: only the words in use are read, after each has been written. Any bytes are a `T`.
+        /// A `T` that is padded to whole words.
+        #[repr(C, align(8))]
+        struct Padded<T>(T);
+
+        let mut buffer = MaybeUninit::<Padded<T>>::uninit();
+        let mut copy = MaybeUninit::<Padded<T>>::uninit();
+        let [from, to] = [&mut buffer, &mut copy].map(|padded| padded.as_mut_ptr().cast::<u64>());
+        let words = size_of::<Padded<T>>() / size_of::<u64>();
+        // SAFETY: each word is read only after it has been written. Any bytes are a `T`.
         unsafe {
-            start.add(used - 1).write(0);
-            if !self.load_raw(offset, start.cast(), size_of::<T>() as u32) {
+            from.add(words - 1).write(0);
+            if !self.load_raw(offset, from.cast(), size_of::<T>() as u32) {
                 return None;
             }
-            for (index, word) in words.iter_mut().enumerate().take(used) {
-                *word = start.add(index).read_volatile();
+            for index in 0..words {
+                to.add(index).write(from.add(index).read_volatile());
             }
-            Some(core::mem::transmute_copy(&words))
+            Some(copy.assume_init().0)
         }
     }
 

@@ -1,7 +1,16 @@
 //! Global functions, which the verifier checks once and not at every call.
+//!
+//! One takes at most five arguments, each an [`Argument`], and returns at most eight bytes.
 
 use aya_ebpf::bindings::{__sk_buff, xdp_md};
 use bytemuck::{NoUninit, Zeroable};
+use limiter_common::{
+    heavy::Spot,
+    queue::Ticket,
+    rule::RuleSet,
+    tcp::cookie::{Epoch, Handshake},
+    time::{Moment, Span},
+};
 
 use super::{frame::Frame, tc::TcFrame, xdp::XdpFrame};
 
@@ -48,6 +57,29 @@ argument! {
     // SAFETY: the caller's reference outlives the call.
     [T] &mut T as *mut T: |value| value, unsafe { value.as_mut() };
 }
+
+/// Lets a global function take these types. Each must be `Pod`, and have eight bytes.
+macro_rules! number_argument {
+    ($($type:ty),+) => {$(
+        impl $crate::raw::global::Argument for $type {
+            type Raw = u64;
+
+            #[inline(always)]
+            fn into_raw(self) -> u64 {
+                bytemuck::cast(self)
+            }
+
+            #[inline(always)]
+            #[allow(unsafe_code, reason = "the trait's signature; the body is safe")]
+            unsafe fn from_raw(raw: u64) -> Option<Self> {
+                Some(bytemuck::cast(raw))
+            }
+        }
+    )+};
+}
+pub(crate) use number_argument;
+
+number_argument!(Epoch, Handshake, Moment, RuleSet, Span, Spot, Ticket);
 
 /// A global function's result as the number that it must be.
 #[inline(always)]

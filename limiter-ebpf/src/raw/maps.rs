@@ -1,11 +1,8 @@
-//! The kinds of map for which aya has no safe access. Each map is declared beside its owner.
+//! Safe access to the values in maps, which other CPUs may change or reuse at any moment.
 
-use core::cell::UnsafeCell;
+use core::{borrow::Borrow, cell::UnsafeCell, mem::MaybeUninit};
 
-use aya_ebpf::{
-    bindings::BPF_F_MMAPABLE,
-    maps::{HashMap, LruHashMap, PerCpuArray},
-};
+use aya_ebpf::maps::{HashMap, LruHashMap};
 use bytemuck::{AnyBitPattern, Zeroable};
 use limiter_common::{
     http::Head,
@@ -15,82 +12,20 @@ use limiter_common::{
 
 use super::atomic::Word;
 
-/// Only a mappable array starts on a page, and so has its entries on whole cache lines.
-pub const MAPPABLE: u32 = BPF_F_MMAPABLE;
-
-/// Declares a map of one value that is reached without a lookup. The agent fills it.
-macro_rules! section {
-    ($section:literal: $(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;) => {
-        $(#[$doc])*
-        #[expect(unsafe_code, reason = "the agent finds it by these names")]
-        #[unsafe(link_section = $section)]
-        #[unsafe(no_mangle)]
-        static $name: $type = $value;
-    };
-}
-pub(crate) use section;
-
 /// A value that the agent writes before the program loads. The cell keeps the compiler from assuming
 /// that it stays zero.
+#[derive(Zeroable)]
 #[repr(transparent)]
 pub struct ReadOnly<T>(UnsafeCell<T>);
 
 // SAFETY: nothing writes it once a program runs.
 unsafe impl<T: Sync> Sync for ReadOnly<T> {}
 
-impl<T: Zeroable> ReadOnly<T> {
-    pub const fn new() -> Self {
-        Self(UnsafeCell::new(bytemuck::zeroed()))
-    }
-
+impl<T> ReadOnly<T> {
     #[inline(always)]
     pub fn get(&self) -> &T {
         // SAFETY: the agent wrote a valid `T`, and nothing writes it again.
         unsafe { &*self.0.get() }
-    }
-}
-
-/// A value for each CPU, for what does not fit in the 512 bytes of stack.
-#[repr(transparent)]
-pub struct PerCpu<T>(PerCpuArray<Borrowable<T>>);
-
-#[repr(C)]
-struct Borrowable<T> {
-    is_borrowed: u64,
-    value: T,
-}
-
-pub struct Borrowed<T>(*mut Borrowable<T>);
-
-impl<T: Zeroable> PerCpu<T> {
-    pub const fn new() -> Self {
-        Self(PerCpuArray::with_max_entries(1, 0))
-    }
-
-    /// `None` if it is in use already, as with a `RefCell`.
-    #[inline(always)]
-    pub fn borrow(&self) -> Option<Borrowed<T>> {
-        let cell = self.0.get_ptr_mut(0)?;
-        // SAFETY: nothing comes between reading and setting the flag: network programs run with softirqs
-        // off, except under PREEMPT_RT, where the agent does not start.
-        let was_borrowed = unsafe { (&raw mut (*cell).is_borrowed).replace(1) };
-        if was_borrowed == 0 { Some(Borrowed(cell)) } else { None }
-    }
-}
-
-impl<T> Borrowed<T> {
-    #[inline(always)]
-    pub fn get(&mut self) -> &mut T {
-        // SAFETY: it starts as zeros, and the flag makes this reference the only one.
-        unsafe { &mut (*self.0).value }
-    }
-}
-
-impl<T> Drop for Borrowed<T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        // SAFETY: the map outlives the program's run.
-        unsafe { (*self.0).is_borrowed = 0 }
     }
 }
 
@@ -124,23 +59,47 @@ macro_rules! words {
 }
 pub(crate) use words;
 
-/// Keys go by value here, because Linux 6.1 takes them only from the stack.
+/// Give a key by value, unless it is a local variable: Linux 6.1 does not take a key that a global
+/// function's argument points to.
 #[inline(always)]
-pub fn lookup<K, V: Atomic>(map: &HashMap<K, V>, key: K) -> Option<&V> {
+pub fn lookup<K, V: Atomic>(map: &HashMap<K, V>, key: impl Borrow<K>) -> Option<&V> {
     // SAFETY: no entry is freed while a program runs, and its memory is only ever used as words.
     unsafe { map.get(key) }
 }
 
+/// Copies a value from an LRU map. If another CPU reuses the entry meanwhile, the copy may be a mixture
+/// of two values.
 #[inline(always)]
 pub fn copy_out<K, V: AnyBitPattern>(map: &LruHashMap<K, V>, key: K) -> Option<V> {
-    // SAFETY: the map's memory is never freed, and any bytes are a valid `V`.
-    unsafe { map.get(key).copied() }
+    let (entry, mut copy) = (map.get_ptr(key)?, MaybeUninit::uninit());
+    // SAFETY: an LRU map never frees its memory, every word gets written, and any bytes are a `V`.
+    unsafe {
+        copy_words(entry, copy.as_mut_ptr());
+        Some(copy.assume_init())
+    }
 }
 
-/// For a value that is too large for [`copy_out`]. It is to be copied at once.
+/// Like [`copy_out`], for a [`Head`], which is too large for the stack. False if there is none.
 #[inline(always)]
-pub fn lookup_head<K>(map: &'static LruHashMap<K, Head>, key: &K) -> Option<&'static Head> {
-    // SAFETY: the map's memory is never freed. Each field that is not an integer has one byte, so
-    // even a mixture of two entries is valid.
-    unsafe { map.get(key) }
+pub fn copy_head<K>(map: &LruHashMap<K, Head>, key: &K, into: &mut Head) -> bool {
+    let Some(entry) = map.get_ptr(key) else { return false };
+    // SAFETY: an LRU map never frees its memory, and this one holds only valid heads. Each field of a
+    // head is an integer or has one byte, so a mixture of the words of two heads is valid too.
+    unsafe { copy_words(entry, into) };
+    true
+}
+
+/// Makes no reference to `from`, since that would promise that nobody writes it.
+///
+/// # Safety
+///
+/// `from` must point to a map's value, and `to` must be valid for writing.
+#[inline(always)]
+unsafe fn copy_words<T>(from: *const T, to: *mut T) {
+    const { assert!(align_of::<T>() == align_of::<u64>()) };
+    let (from, to) = (from.cast::<u64>(), to.cast::<u64>());
+    for index in 0..size_of::<T>() / size_of::<u64>() {
+        // SAFETY: the word is within both values, and the kernel initialises all of a map's memory.
+        unsafe { to.add(index).write(from.add(index).read_volatile()) };
+    }
 }

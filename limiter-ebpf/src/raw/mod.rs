@@ -1,4 +1,4 @@
-//! Safe wrappers around everything that needs `unsafe`.
+//! Wrappers around packets, maps and helper calls, which are all reached through raw pointers.
 #![expect(unsafe_code, reason = "packets, maps and helpers are reached through raw pointers")]
 
 pub mod atomic;
@@ -7,7 +7,9 @@ pub mod clock;
 pub mod frame;
 pub mod global;
 pub mod maps;
+pub mod per_cpu;
 pub mod repeat;
+pub mod ring;
 pub mod socket;
 pub mod tc;
 pub mod xdp;

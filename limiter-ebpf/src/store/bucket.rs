@@ -7,16 +7,11 @@ use limiter_common::{
 };
 
 use crate::{
-    raw::{atomic::Word, maps::words},
-    signals,
+    raw::atomic::Word,
+    shared::{maps::LiveBucket, signals},
 };
 
 const SWAP_ATTEMPTS: u32 = 4;
-
-words!(
-    /// A [`Bucket`] in a map.
-    pub struct LiveBucket { state, refusal_ends, unsynced }
-);
 
 impl LiveBucket {
     #[inline(always)]

@@ -1,27 +1,22 @@
 //! The buckets that belong to no key. They sit in arrays, where nothing evicts them.
 
-use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
     meter::{Decision, Meter, State},
-    state::{self, Budget},
+    state,
     time::Moment,
 };
 
-use super::bucket::{self, LiveBucket};
+use super::bucket;
 use crate::{
-    policy::settings,
-    raw::{atomic::Word, global::global_fn, maps::MAPPABLE},
+    raw::{atomic::Word, global::global_fn},
+    shared::{
+        maps::{BUDGETS, LiveBucket},
+        policy::{RuleRef, settings},
+    },
 };
 
-/// A [`Budget`] in a map.
-#[repr(C)]
-struct LiveBudget(LiveBucket, [u8; size_of::<Budget>() - size_of::<LiveBucket>()]);
-
-#[map]
-static BUDGETS: Array<LiveBudget> = Array::with_max_entries(state::BUDGETS, MAPPABLE);
-
-/// One of an array that sources share by their hash. A source that finds another's takes it over, full,
-/// so that nobody pays for someone else.
+/// An entry in an array that is indexed by a hash of the source. A source that finds another source's
+/// budget there replaces it with a full one, so that nobody pays for someone else.
 #[repr(C)]
 pub struct SourceBudget {
     owner: Word,
@@ -41,29 +36,38 @@ impl SourceBudget {
 
 #[inline(always)]
 pub fn get(index: u16) -> Option<&'static LiveBucket> {
-    BUDGETS.get(index.into()).map(|budget| &budget.0)
+    BUDGETS.get(index.into()).map(|budget| &budget.bucket)
 }
 
-/// Takes one unit from a budget.
+/// Takes one token of the rule's `new_key_rate`. Like [`take`], without its copy of the meter on the stack.
 #[inline(always)]
-pub fn admits(meter: &Meter, index: u16, now: Moment) -> bool {
-    get(index).is_none_or(|budget| take(meter, &budget.state, 1, now))
+pub fn admits_new_key(rule: RuleRef, now: Moment) -> bool {
+    get(rule.budget + 1).is_none_or(|LiveBucket { state, .. }| {
+        rule.new_keys.admits(State(state.get()), 1, now) && spend_new_key(rule, state, now)
+    })
 }
 
+global_fn!(
+    fn spend_new_key(rule: RuleRef, word: &Word, now: Moment) -> bool {
+        matches!(bucket::spend(&rule.new_keys, word, 1, now), Decision::Admit { .. })
+    }
+);
+
+/// Takes one token of `reply_rate`.
 #[inline(always)]
 pub fn admits_reply(now: Moment) -> bool {
-    admits(&settings().replies, state::REPLY_BUDGET, now)
+    get(state::REPLY_BUDGET).is_none_or(|budget| take(&settings().replies, &budget.state, 1, now))
 }
 
 /// Takes `units` from any word. A refusal makes no call, since floods are refused here.
 #[inline(always)]
 pub fn take(meter: &Meter, word: &Word, units: u32, now: Moment) -> bool {
     // A copy, because a global function cannot be given read-only memory.
-    meter.admits(State(word.get()), units, now) && spend_budget(&{ *meter }, word, units, now.0)
+    meter.admits(State(word.get()), units, now) && spend_budget(&{ *meter }, word, units, now)
 }
 
 global_fn!(
-    fn spend_budget(meter: &Meter, word: &Word, units: u32, now: u64) -> bool {
-        matches!(bucket::spend(meter, word, units, Moment(now)), Decision::Admit { .. })
+    fn spend_budget(meter: &Meter, word: &Word, units: u32, now: Moment) -> bool {
+        matches!(bucket::spend(meter, word, units, now), Decision::Admit { .. })
     }
 );

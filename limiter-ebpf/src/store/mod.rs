@@ -1,12 +1,9 @@
 //! Where buckets are kept: a [`table`] of keys, with [`probation`] for those that find it full, and
-//! [`budgets`] for what belongs to no key. Challenged connections are in [`splices`], and the
-//! latest SYNs in [`syns`].
+//! [`budgets`] for what belongs to no key.
 
 pub mod bucket;
 pub mod budgets;
 mod probation;
-pub mod splices;
-pub mod syns;
 pub mod table;
 
 use limiter_common::{
@@ -17,6 +14,7 @@ use limiter_common::{
 
 use self::table::StoredBucket;
 
+/// `key` must be a local variable, as for [`table::find`].
 #[inline(always)]
 pub fn find(rule: &Rule, key: &Key) -> Option<StoredBucket> {
     if rule.subject == Subject::Everyone {
@@ -29,7 +27,7 @@ pub fn find(rule: &Rule, key: &Key) -> Option<StoredBucket> {
 #[inline(always)]
 pub fn find_target(target: &Target, salt: u64) -> Option<StoredBucket> {
     match target.budget {
-        Target::KEYED => table::find(&target.key, salt),
+        Target::KEYED => table::find(&{ target.key }, salt),
         index => budget(index as u16),
     }
 }

@@ -1,32 +1,26 @@
 //! Buckets for the keys that find the table full.
 //!
-//! A key is known here only by a keyed tag, and may be in any way of one set. A new key takes the way
-//! with the lowest rank. One that has sent a single packet ranks by when it did, which is past. One
-//! that has come back ranks by when its bucket is full again, which is to come. So strangers replace
-//! each other, and keep a key that owes more in its place.
+//! The table is set-associative, like a CPU's cache: a key is stored as a keyed hash, its *tag*, in any
+//! of the eight *ways* of one set. A new key replaces the one with the lowest rank. A key that has sent
+//! one packet has that packet's time as its rank. A key that has sent more has the time at which its
+//! bucket is full again, which is in the future. So forged sources replace each other, and a key that
+//! keeps sending stays.
 
-use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{
     hash::place,
-    state::{Bucket, Key, PROBATION_WAYS as WAYS},
+    state::{Bucket, Key, PROBATION_WAYS as WAYS, ProbationSet},
     time::Moment,
 };
 
-use super::bucket::LiveBucket;
 use crate::{
-    policy::settings,
-    raw::{atomic::Word, bounds::opaque, maps::MAPPABLE},
+    raw::{atomic::Word, bounds::opaque},
+    shared::{
+        maps::{LiveBucket, PROBATION},
+        policy::settings,
+    },
 };
 
-#[repr(C)]
-struct Set {
-    tags: [Word; WAYS],
-    ranks: [Word; WAYS],
-    buckets: [LiveBucket; WAYS],
-}
-
-#[map]
-static PROBATION: Array<Set> = Array::with_max_entries(1, MAPPABLE);
+type Set = ProbationSet<Word, LiveBucket>;
 
 /// The low bits of a rank say when its key last asked for room.
 const SPARE_BITS: u64 = WAYS as u64 - 1;
@@ -88,7 +82,7 @@ fn search(set: &Set, tag: u64) -> Option<u64> {
 #[inline(always)]
 pub fn find(key: &Key, salt: u64) -> Option<Way> {
     let (set, tag) = locate(key, salt)?;
-    // An insertion is likely to follow, and this has its lines under way meanwhile.
+    // Prefetch the cache lines that an insertion needs, since one is likely to follow.
     set.ranks[0].get();
     for way in [0, 3, 6] {
         set.buckets[way].state.get();

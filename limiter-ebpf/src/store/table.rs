@@ -1,11 +1,7 @@
 //! The hash map of buckets. When it is full, new keys go on [`probation`], and evict nobody until
 //! they are drained.
 
-use aya_ebpf::{
-    bindings::BPF_NOEXIST,
-    macros::map,
-    maps::{Array, HashMap},
-};
+use aya_ebpf::bindings::BPF_NOEXIST;
 use bytemuck::{NoUninit, Zeroable};
 use limiter_common::{
     filter,
@@ -13,32 +9,15 @@ use limiter_common::{
     time::Moment,
 };
 
-use super::{
-    bucket::LiveBucket,
-    probation::{self, Way},
-};
+use super::probation::{self, Way};
 use crate::{
-    policy::settings,
-    raw::{
-        atomic::Word,
-        global::global_fn,
-        maps::{MAPPABLE, lookup},
+    raw::{atomic::Word, global::global_fn, maps::lookup},
+    shared::{
+        maps::{BUCKETS, FORMER, KEY_FILTER, LATECOMERS, LiveBucket, OCCUPANCY},
+        policy::settings,
+        signals::signals,
     },
-    signals::signals,
 };
-
-#[map]
-static BUCKETS: HashMap<Key, LiveBucket> = HashMap::with_max_entries(1, 0);
-/// An earlier agent's table of another size or kind, while its keys are being copied.
-#[map]
-static FORMER: HashMap<Key, LiveBucket> = HashMap::with_max_entries(1, 0);
-#[map]
-static OCCUPANCY: Array<Occupancy<Word>> = Array::with_max_entries(1, MAPPABLE);
-#[map]
-static KEY_FILTER: Array<Word> = Array::with_max_entries(1, MAPPABLE);
-/// The keys that filled the last of the table. In a flood they are the likeliest to be strangers.
-#[map]
-static LATECOMERS: Array<[Word; 3]> = Array::with_max_entries(1, 0);
 
 #[derive(Clone, Copy)]
 pub struct StoredBucket {
@@ -46,12 +25,12 @@ pub struct StoredBucket {
     pub probation: Option<Way>,
 }
 
-/// `salt` is that of the key's rule.
+/// `salt` is that of the key's rule. `key` must be a local variable: see [`lookup`].
 #[inline(always)]
 pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
     let is_filter_whole = signals().is_filter_whole.get() != 0;
     let (word, bits) = in_filter(key)?;
-    // So that its line is under way with probation's.
+    // Prefetch, so that this cache miss overlaps the probation lookup.
     word.get();
     // Probation comes first, so that a key which is being promoted is found in one of the two.
     if OCCUPANCY.get(0)?.has_probation.get() != 0
@@ -62,7 +41,7 @@ pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
     if is_filter_whole && word.get() & bits != bits {
         return None;
     }
-    lookup(&BUCKETS, *key).map(|bucket| StoredBucket { bucket, probation: None })
+    lookup(&BUCKETS, key).map(|bucket| StoredBucket { bucket, probation: None })
 }
 
 #[inline(always)]
@@ -82,7 +61,7 @@ pub enum Added {
     ByForgetting,
 }
 
-/// A stranger has sent only the packet that `bucket` is charged for.
+/// `is_stranger` says that the key has sent only the one packet that `bucket` is charged for.
 #[inline(always)]
 pub fn add(key: &Key, salt: u64, bucket: Bucket, now: Moment, is_stranger: bool) -> Added {
     if is_open() {
@@ -100,12 +79,12 @@ pub fn add(key: &Key, salt: u64, bucket: Bucket, now: Moment, is_stranger: bool)
 
 global_fn!(
     fn add_to_table(key: &Key, bucket: &Bucket) -> Added {
-        try_table(key, *bucket)
+        try_table(&{ *key }, || *bucket)
     }
 );
 
 #[inline(always)]
-fn try_table(key: &Key, bucket: Bucket) -> Added {
+fn try_table(key: &Key, bucket: impl FnOnce() -> Bucket) -> Added {
     let Some(occupancy) = OCCUPANCY.get(0) else { return Added::No };
     let room = settings().max_keys.wrapping_sub(occupancy.keys.get() as u32);
     if insert(occupancy, key, bucket) {
@@ -113,7 +92,7 @@ fn try_table(key: &Key, bucket: Bucket) -> Added {
             Word::set_all(words, bytemuck::cast(*key));
         }
         return Added::ToTable;
-    } else if lookup(&BUCKETS, *key).is_some() {
+    } else if lookup(&BUCKETS, key).is_some() {
         return Added::No;
     }
     occupancy.has_probation.set(1);
@@ -121,13 +100,14 @@ fn try_table(key: &Key, bucket: Bucket) -> Added {
     Added::ToProbation
 }
 
+/// `key` must be a local variable. `bucket` is read only if there is room.
 #[inline(always)]
-fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: Bucket) -> bool {
+fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: impl FnOnce() -> Bucket) -> bool {
     let has_room = occupancy.keys.get() < settings().max_keys.into();
     let Some((word, bits)) = in_filter(key).filter(|_| has_room) else { return false };
-    // Before, for other CPUs, and after, in case the agent has just cleared it.
+    // Set the bits before, for other CPUs, and again after, in case the agent has just cleared them.
     word.set_bits(bits);
-    let is_inserted = BUCKETS.insert(*key, LiveBucket::new(bucket), BPF_NOEXIST.into()).is_ok();
+    let is_inserted = BUCKETS.insert(key, LiveBucket::new(bucket()), BPF_NOEXIST.into()).is_ok();
     word.set_bits(bits);
     if is_inserted {
         occupancy.keys.fetch_add(1);
@@ -135,15 +115,29 @@ fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: Bucket) -> bool {
     is_inserted
 }
 
+/// Brings a key over from the former table, ahead of the agent. False if it is not there. `key` must be a
+/// local variable.
+#[inline(always)]
+pub fn migrate(key: &Key, salt: u64, now: Moment) -> bool {
+    let is_there = lookup(&FORMER, key).is_some();
+    if is_there && (!is_open() || migrate_to_table(key) == Added::ToProbation) {
+        migrate_to_probation(key, salt, now);
+    }
+    is_there
+}
+
 global_fn!(
-    /// Brings a key over from the former table, ahead of the agent. False if it is not there.
-    pub fn migrate(key: &Key, salt: u64, now: u64) -> bool {
-        let Some(former) = lookup(&FORMER, *key).map(LiveBucket::get) else { return false };
-        // A call from here would be one too deep for the stack.
-        if !is_open() || try_table(key, former) == Added::ToProbation {
-            probation::insert(key, salt, former, Moment(now), false);
+    fn migrate_to_table(key: &Key) -> Added {
+        let key = &{ *key };
+        lookup(&FORMER, key).map_or(Added::No, |former| try_table(key, || former.get()))
+    }
+);
+
+global_fn!(
+    fn migrate_to_probation(key: &Key, salt: u64, now: Moment) {
+        if let Some(former) = lookup(&FORMER, *key) {
+            probation::insert(key, salt, former.get(), now, false);
         }
-        true
     }
 );
 
@@ -158,7 +152,7 @@ global_fn!(
         let (Some(occupancy), Some(way)) = (OCCUPANCY.get(0), probation::find(key, salt)) else {
             return false;
         };
-        if insert(occupancy, key, way.bucket().get()) {
+        if insert(occupancy, &{ *key }, || way.bucket().get()) {
             way.leave();
             return false;
         }
@@ -166,8 +160,8 @@ global_fn!(
     }
 );
 
-/// Makes room at once for a drained key, which strangers could crowd out before the agent does.
-/// True if it evicted a key for which `is_light` holds.
+/// Makes room at once for a key that has used up its bucket. Forged sources could otherwise push that
+/// key off probation before the agent makes room. True if it evicted a key for which `is_light` holds.
 #[inline(always)]
 pub fn evict_latecomer(is_light: impl Fn(&Key, Bucket) -> bool) -> bool {
     const CANDIDATES: u32 = 4;

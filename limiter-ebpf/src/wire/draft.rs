@@ -1,7 +1,10 @@
 //! A frame that is composed beside the packet, and then takes its place.
 
 use bytemuck::{Zeroable, cast_slice};
-use limiter_common::state::{Address, Family};
+use limiter_common::{
+    state::{Address, Family},
+    tcp::options::Options,
+};
 use network_types::{eth::EthHdr, ip::Ipv4Hdr};
 
 use super::{checksum::Sum, packet::Packet};
@@ -20,10 +23,13 @@ pub struct Draft {
     pub transport: [u32; 8],
     /// What follows the transport header.
     pub quote: [u32; 32],
+    /// The TCP options of the packet that is being answered.
+    pub options: Options,
 }
 
 impl Draft {
-    /// Takes the packet's link header, turned round. False unless it went from one host to one host.
+    /// Copies the packet's link header, with its addresses swapped. False unless the packet is unicast,
+    /// since nothing else may be answered (RFC 1122, sections 3.2.2 and 4.2.3.10).
     #[inline(always)]
     pub fn address_to_sender(&mut self, frame: impl Frame, packet: &Packet) -> bool {
         let is_unicast = packet.kind.shows_port()

@@ -1,6 +1,5 @@
 //! IPv4 and IPv6, up to the transport header.
 
-use bytemuck::Zeroable;
 use limiter_common::{
     settings::PacketKind,
     state::{Address, Family},
@@ -22,8 +21,9 @@ const V4_FRAGMENT_OFFSET: u16 = 0x1fff;
 const V6_MORE_FRAGMENTS: u16 = 0x0001;
 const V6_FRAGMENT_OFFSET: u16 = 0xfff8;
 
+/// `None` if the header is cut off or makes no sense, or if it takes a more thorough reader.
 #[inline(always)]
-pub fn v4<R: Reader>(reader: R, start: u32) -> Option<Packet> {
+pub fn v4<R: Reader>(reader: R, start: u32, packet: &mut Packet) -> Option<()> {
     let header: Ipv4Hdr = reader.read(start)?;
     let fragment =
         u16::from_ne_bytes(header.frags) & (V4_FRAGMENT_OFFSET | V4_MORE_FRAGMENTS).to_be();
@@ -35,53 +35,42 @@ pub fn v4<R: Reader>(reader: R, start: u32) -> Option<Packet> {
         0 => oversized_length(reader, start)?,
         length => length.into(),
     };
-    let mut packet =
-        between(Family::V4, Address::v4(header.src_addr), Address::v4(header.dst_addr), length);
+    (packet.source, packet.destination) =
+        (Address::v4(header.src_addr), Address::v4(header.dst_addr));
+    packet.begin(Family::V4, length);
     let offset = start + if is_plain { Ipv4Hdr::LEN as u32 } else { header.ihl().into() };
     let mut payload = Payload::new(header.proto, start, offset, length, header.ttl);
     if fragment != 0 {
         let position = u32::from(u16::from_be(fragment) & V4_FRAGMENT_OFFSET) * 8;
-        mark_fragment(&mut packet, &mut payload, u16::from_ne_bytes(header.id).into(), position);
+        mark_fragment(packet, &mut payload, u16::from_ne_bytes(header.id).into(), position);
     }
-    Some(past_extensions(reader, packet, payload))
+    past_extensions(reader, Family::V4, packet, payload)
 }
 
+/// Like [`v4`].
 #[inline(always)]
-pub fn v6(reader: impl Reader, start: u32) -> Option<Packet> {
+pub fn v6(reader: impl Reader, start: u32, packet: &mut Packet) -> Option<()> {
     let header: Ipv6Hdr = reader.read(start)?;
     if header.version() != 6 {
         return None;
     }
+    // Word by word, or the compiler copies the addresses through the stack.
+    let words = |bytes| Address(Address::v6(bytes).0.map(opaque));
+    (packet.source, packet.destination) = (words(header.src_addr), words(header.dst_addr));
     let length = match header.payload_len() {
         0 => oversized_length(reader, start)?,
         payload => Ipv6Hdr::LEN as u32 + u32::from(payload),
     };
-    // Word by word, or each step copies the addresses through the stack.
-    let words = |bytes| Address(Address::v6(bytes).0.map(opaque));
-    let packet = between(Family::V6, words(header.src_addr), words(header.dst_addr), length);
+    packet.begin(Family::V6, length);
     let offset = start + Ipv6Hdr::LEN as u32;
     let payload = Payload::new(header.next_hdr, start, offset, length, header.hop_limit);
-    Some(past_extensions(reader, packet, payload))
+    past_extensions(reader, Family::V6, packet, payload)
 }
 
-/// Jumbograms and merged frames over 64 KiB say that their length is zero.
+/// Jumbograms and GRO frames over 64 KiB say that their length is zero.
 #[inline(always)]
 fn oversized_length(reader: impl Reader, start: u32) -> Option<u32> {
     reader.frame_length()?.checked_sub(start)
-}
-
-#[inline(always)]
-fn between(family: Family, source: Address, destination: Address, length: u32) -> Packet {
-    Packet {
-        source,
-        destination,
-        family,
-        length,
-        datagram_length: length,
-        segments: 1,
-        kind: PacketKind::HiddenPort,
-        ..Packet::zeroed()
-    }
 }
 
 /// `payload` is the fragment's data, which belongs at `position` in its datagram.
@@ -99,17 +88,23 @@ fn mark_fragment(packet: &mut Packet, payload: &mut Payload, id: u32, position: 
     }
 }
 
-/// The port stays hidden if the chain of headers is cut off or too long.
+/// Skips the extension headers, and reads the transport header. The port stays hidden if the chain of
+/// headers is cut off or too long.
 #[inline(always)]
-fn past_extensions<R: Reader>(reader: R, mut packet: Packet, mut payload: Payload) -> Packet {
+fn past_extensions<R: Reader>(
+    reader: R,
+    family: Family,
+    packet: &mut Packet,
+    mut payload: Payload,
+) -> Option<()> {
+    // A quick reader cannot tell that a port is hidden, and leaves the packet to the thorough one.
+    let hidden = R::IS_THOROUGH.then_some(());
     for _ in 0..R::MOST_EXTENSION_HEADERS {
-        if packet.kind == PacketKind::LaterFragment
-            || !is_extension(packet.family, payload.protocol)
-        {
+        if packet.kind == PacketKind::LaterFragment || !is_extension(family, payload.protocol) {
             break;
         }
         let Some([next, length, high, low, id @ ..]) = payload.read::<[u8; 8]>(reader, 0) else {
-            return packet;
+            return hidden;
         };
         let header = core::mem::replace(&mut payload.protocol, next);
         payload.offset += match header {
@@ -119,17 +114,18 @@ fn past_extensions<R: Reader>(reader: R, mut packet: Packet, mut payload: Payloa
         };
         let fragment = u16::from_be_bytes([high, low]) & (V6_FRAGMENT_OFFSET | V6_MORE_FRAGMENTS);
         if header == FRAGMENT && packet.is_fragment() {
-            return packet;
+            return hidden;
         } else if header == FRAGMENT && fragment != 0 {
             let position = (fragment & V6_FRAGMENT_OFFSET).into();
-            mark_fragment(&mut packet, &mut payload, u32::from_ne_bytes(id), position);
+            mark_fragment(packet, &mut payload, u32::from_ne_bytes(id), position);
         }
     }
-    match payload.protocol {
-        _ if packet.kind == PacketKind::LaterFragment => packet,
+    let shown = match payload.protocol {
+        _ if R::IS_THOROUGH && packet.kind == PacketKind::LaterFragment => Some(()),
         UDP => transport::udp(reader, packet, payload),
         TCP => transport::tcp(reader, packet, payload),
-        protocol if R::MOST_VLAN_TAGS == 0 || is_extension(packet.family, protocol) => packet,
+        protocol if R::MOST_VLAN_TAGS == 0 || is_extension(family, protocol) => None,
         _ => transport::other(reader, packet, payload),
-    }
+    };
+    shown.or(hidden)
 }

@@ -34,14 +34,16 @@ pub fn ethernet<R: Reader>(reader: R) -> Option<(Payload, u32)> {
     match ether_type {
         IPV4 => Some((Payload::Ipv4, offset)),
         IPV6 => Some((Payload::Ipv6, offset)),
-        CUSTOMER_TAG | SERVICE_TAG | OLD_SERVICE_TAG => Some((Payload::MoreTags, offset)),
+        CUSTOMER_TAG | SERVICE_TAG | OLD_SERVICE_TAG if R::IS_THOROUGH => {
+            Some((Payload::MoreTags, offset))
+        }
         _ => None,
     }
 }
 
 /// For a frame with no link header, as on tun and WireGuard interfaces.
 #[inline(always)]
-pub fn bare(reader: impl Reader) -> Option<Payload> {
+pub fn by_ip_version(reader: impl Reader) -> Option<Payload> {
     match reader.read::<[u8; 2]>(0)?[0] >> 4 {
         4 => Some(Payload::Ipv4),
         6 => Some(Payload::Ipv6),

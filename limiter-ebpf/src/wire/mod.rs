@@ -3,6 +3,7 @@
 
 pub mod checksum;
 pub mod draft;
+pub mod hook;
 mod ip;
 mod link;
 pub mod options;

@@ -1,6 +1,6 @@
-//! Reading a TCP header's options.
+//! Reading a TCP header's options (RFC 9293, section 3.2).
 
-use bytemuck::{Zeroable, cast};
+use bytemuck::Zeroable;
 use limiter_common::tcp::options::{Offer, Options};
 use network_types::tcp::TcpHdr;
 
@@ -18,13 +18,8 @@ pub fn read(frame: impl Frame, packet: &Packet, into: &mut Options) -> bool {
     packet.options_length() == 0 || frame.load(offset(packet), packet.options_length(), &mut into.0)
 }
 
-#[inline(always)]
-pub fn offer(options: &Options) -> Offer {
-    cast(find_offer(options))
-}
-
 global_fn!(
-    fn find_offer(options: &Options) -> u32 {
-        cast(options.offer())
+    pub fn offer(options: &Options) -> Offer {
+        options.offer()
     }
 );

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 use limiter_common::{
     settings::PacketKind,
     state::{Address, Family},
+    tcp::ends::Ends,
 };
 use network_types::{ip::IpProto, tcp::TcpHdr};
 
@@ -34,13 +35,14 @@ pub struct Packet {
     pub network_offset: u16,
     pub transport_offset: u16,
     pub payload_offset: u16,
-    /// The destination port, if `kind` shows one.
-    pub port: u16,
-    pub fragment: Fragment,
     /// The payload of each packet that GRO merged into this one. Zero if none were.
     pub segment_size: u16,
+    /// The start of the transport header as on the wire, if `kind` shows a port: 16 bytes of a TCP
+    /// header, or only the ports of a UDP header or of a TCP header that is cut off. Then zeros.
+    pub transport: [u32; 4],
+    pub fragment: Fragment,
     pub kind: PacketKind,
-    /// The frame has no link header.
+    /// The frame starts with its IP header, as on tun and WireGuard interfaces.
     pub is_l3: bool,
 }
 
@@ -56,6 +58,41 @@ pub struct Fragment {
 }
 
 impl Packet {
+    /// Resets everything but the addresses and `is_l3`, for a whole IP packet whose port is not known yet.
+    #[inline(always)]
+    pub fn begin(&mut self, family: Family, length: u32) {
+        (self.family, self.length, self.datagram_length, self.segments) =
+            (family, length, length, 1);
+        (self.network_offset, self.transport_offset, self.payload_offset, self.segment_size) =
+            (0, 0, 0, 0);
+        (self.transport, self.fragment) = ([0; 4], Fragment { id: 0, end: 0, protocol: 0 });
+        self.kind = PacketKind::HiddenPort;
+    }
+
+    /// The destination port. Zero unless `kind` shows one.
+    #[inline(always)]
+    pub fn port(&self) -> u16 {
+        u16::from_be(bytemuck::cast::<_, [u16; 2]>(self.transport[0])[1])
+    }
+
+    /// Its connection, taking the sender for the client.
+    #[inline(always)]
+    pub fn ends(&self) -> Ends {
+        let Self { source, destination, family, .. } = *self;
+        Ends { client: source, server: destination, family, ports: self.transport[0] }
+    }
+
+    #[inline(always)]
+    pub fn is_tcp(&self) -> bool {
+        matches!(self.kind, PacketKind::Tcp | PacketKind::TcpOpening)
+    }
+
+    /// Has the rules judge an ACK that brings back our cookie as the SYN that it stands for.
+    #[inline(always)]
+    pub fn treat_as_syn(&mut self) {
+        (self.kind, self.length) = (PacketKind::TcpOpening, self.header_length());
+    }
+
     #[inline(always)]
     pub fn is_fragment(&self) -> bool {
         self.fragment.end != 0
@@ -76,15 +113,15 @@ impl Packet {
             .into()
     }
 
-    /// Of a whole merged frame too.
+    /// For a GRO frame, the payload of all its segments.
     #[inline(always)]
     pub fn payload_length(&self) -> u32 {
         self.length.saturating_sub(self.segments.wrapping_mul(self.header_length()))
     }
 
-    /// Accounts for a merged frame as the packets that it was on the wire.
+    /// Counts a GRO frame as the packets that it was on the wire.
     #[inline(always)]
-    pub fn unmerge(&mut self, frame: impl Frame) {
+    pub fn count_gro_segments(&mut self, frame: impl Frame) {
         let segment_size = match frame.gso_size() {
             _ if !self.kind.shows_port() => return,
             Some(size) => size,

@@ -12,54 +12,48 @@ use super::{
 };
 use crate::raw::{frame::Frame, global::global_fn};
 
-/// For the whole, untagged packets of which floods are made. Every offset is a constant, and `then`
-/// is compiled once for each family, so the packet can stay in registers.
-#[inline(always)]
-pub fn plain<T>(frame: impl Frame, is_l3: bool, then: impl FnOnce(Packet) -> T) -> Option<T> {
-    parse(Quick::<_, 0>(frame), is_l3, then)
-}
-
 /// False for a frame that is not IP.
+///
+/// The first reader handles the untagged, unfragmented packets of which floods are made, with constant
+/// offsets and no call. A reader that meets something it does not handle leaves the frame to the next.
 #[inline(always)]
-pub fn any(frame: impl Frame, is_l3: bool, into: &mut Packet) -> bool {
-    plain(
-        frame,
-        is_l3,
-        #[inline(always)]
-        |packet| *into = packet,
-    )
-    .is_some()
-        || parse_quickly(frame, is_l3, into)
-        || parse_thoroughly(frame, is_l3, into)
+pub fn frame(frame: impl Frame, is_l3: bool, into: &mut Packet) -> bool {
+    if parse(Quick::<_, 0>(frame), is_l3, into) {
+        return true;
+    }
+    core::hint::cold_path();
+    parse_quickly(frame, is_l3, into) || parse_thoroughly(frame, is_l3, into)
 }
 
 global_fn!(
     fn parse_quickly(frame: impl Frame, is_l3: bool, into: &mut Packet) -> bool {
-        parse(Quick::<_, 2>(frame), is_l3, |packet| *into = packet).is_some()
+        parse(Quick::<_, 2>(frame), is_l3, into)
     }
 );
 
 global_fn!(
     fn parse_thoroughly(frame: impl Frame, is_l3: bool, into: &mut Packet) -> bool {
-        parse(Thorough(frame), is_l3, |packet| *into = packet).is_some()
+        parse(Thorough(frame), is_l3, into)
     }
 );
 
+/// The parser writes each field as soon as it has read it. That keeps few values in registers at once,
+/// and so little on the stack.
 #[inline(always)]
-fn parse<R: Reader, T>(reader: R, is_l3: bool, then: impl FnOnce(Packet) -> T) -> Option<T> {
-    let unread = |kind| Packet { kind, segments: 1, ..Packet::zeroed() };
-    let conclude = #[inline(always)]
-    |packet: Option<Packet>| {
-        let packet = packet.unwrap_or(unread(PacketKind::Broken));
-        if R::IS_THOROUGH || !packet.kind.is_unparsed() {
-            return Some(then(Packet { is_l3, ..packet }));
-        }
-        None
-    };
-    match if is_l3 { (link::bare(reader)?, 0) } else { link::ethernet(reader)? } {
-        (Payload::Ipv4, offset) => conclude(ip::v4(reader, offset)),
-        (Payload::Ipv6, offset) => conclude(ip::v6(reader, offset)),
+fn parse<R: Reader>(reader: R, is_l3: bool, packet: &mut Packet) -> bool {
+    let link =
+        if is_l3 { link::by_ip_version(reader).zip(Some(0)) } else { link::ethernet(reader) };
+    packet.is_l3 = is_l3;
+    let unread = match link {
+        None => return false,
+        Some((Payload::Ipv4, offset)) if ip::v4(reader, offset, packet).is_some() => return true,
+        Some((Payload::Ipv6, offset)) if ip::v6(reader, offset, packet).is_some() => return true,
+        Some((Payload::Ipv4 | Payload::Ipv6, _)) => PacketKind::Broken,
         // Linux strips any number of priority tags, so there may be a real packet in there.
-        (Payload::MoreTags, _) => conclude(Some(unread(PacketKind::HiddenSource))),
+        Some((Payload::MoreTags, _)) => PacketKind::HiddenSource,
+    };
+    if R::IS_THOROUGH {
+        *packet = Packet { kind: unread, segments: 1, is_l3, ..Packet::zeroed() };
     }
+    R::IS_THOROUGH
 }

@@ -1,7 +1,6 @@
-//! Reading a TCP header, and writing one.
+//! Reading a TCP header, and writing one (RFC 9293, section 3.1).
 
 use bytemuck::Zeroable;
-use limiter_common::tcp::ends::Ends;
 use network_types::tcp::TcpHdr;
 
 use super::{
@@ -17,7 +16,7 @@ pub const RST: u8 = 0x04;
 pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
 
-/// How the timestamp option starts, with its padding.
+/// How the timestamps option starts when it is laid out as RFC 7323, appendix A, suggests.
 const TIMESTAMPS: u32 = u32::from_ne_bytes([1, 1, 8, 10]);
 
 #[derive(Clone, Copy, Zeroable)]
@@ -34,30 +33,21 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// `None` if the header is not all within the packet.
+    /// `None` unless the packet is TCP, and has all of its header.
     #[inline(always)]
-    pub fn read(frame: impl Frame, packet: &Packet) -> Option<Self> {
-        let header_length = packet.payload_offset.wrapping_sub(packet.transport_offset);
-        if usize::from(header_length) < TcpHdr::LEN || packet.header_length() > packet.length {
-            return None;
-        }
-        let bytes: [u8; 16] = frame.copy(packet.transport_offset.into())?;
-        let [ports, sequence, acknowledgement, _]: [u32; 4] = bytemuck::cast(bytes);
-        Some(Self {
+    pub fn of(packet: &Packet) -> Option<Self> {
+        let [ports, sequence, acknowledgement, rest] = packet.transport;
+        let [data_offset, flags, high, low] = rest.to_ne_bytes();
+        let is_whole = usize::from(data_offset >> 4) * 4 >= TcpHdr::LEN
+            && packet.header_length() <= packet.length;
+        is_whole.then(|| Self {
             ports,
             sequence: u32::from_be(sequence),
             acknowledgement: u32::from_be(acknowledgement),
-            window: u16::from_be_bytes([bytes[14], bytes[15]]),
-            data_offset: bytes[12],
-            flags: bytes[13],
+            window: u16::from_be_bytes([high, low]),
+            data_offset,
+            flags,
         })
-    }
-
-    /// Taking its sender for the client.
-    #[inline(always)]
-    pub fn ends(&self, packet: &Packet) -> Ends {
-        let Packet { source, destination, family, .. } = *packet;
-        Ends { client: source, server: destination, family, ports: self.ports }
     }
 
     /// The three words after the ports, as on the wire.
@@ -79,14 +69,14 @@ impl Segment {
         }
     }
 
-    /// The sequence number that follows it. SYN and FIN count as one each.
+    /// The sequence number that follows it. SYN and FIN count as one each (RFC 9293, section 3.4).
     #[inline(always)]
     pub fn end(&self, packet: &Packet) -> u32 {
         let flags = u32::from(self.flags & SYN != 0) + u32::from(self.flags & FIN != 0);
         self.sequence.wrapping_add(packet.payload_length()).wrapping_add(flags)
     }
 
-    /// The reset that a closed port would send.
+    /// The reset that a closed port would send (RFC 9293, section 3.10.7.1).
     #[inline(always)]
     pub fn reset(&self, packet: &Packet) -> Self {
         if self.flags & ACK != 0 {
@@ -142,8 +132,9 @@ pub struct OptionWords(pub [u32; 3]);
 impl OptionWords {
     pub const NONE: Self = Self([0; 3]);
 
-    /// The server's clock is not known here, so it repeats the last time that the
-    /// client saw. Every common stack puts the option first.
+    /// Once a connection uses timestamps, every segment must have them (RFC 7323, section 3.2). We do
+    /// not know the server's clock, so we repeat the last time that the client saw. Every common stack
+    /// puts the option first.
     #[inline(always)]
     pub fn echoing_timestamps(frame: impl Frame, packet: &Packet) -> Self {
         let offset = u32::from(packet.transport_offset) + TcpHdr::LEN as u32;

@@ -1,9 +1,7 @@
 //! TCP, UDP, and the ICMP messages that a host cannot do without.
 
-use core::mem::offset_of;
-
 use limiter_common::{settings::PacketKind, state::Family};
-use network_types::{tcp::TcpHdr, udp::UdpHdr};
+use network_types::udp::UdpHdr;
 
 use super::{
     packet::{ICMP, ICMPV6, Packet},
@@ -12,7 +10,7 @@ use super::{
 };
 use crate::raw::frame::Wire;
 
-/// Of the two bytes that end with the flags.
+/// Where a TCP header has its length, which the flags follow.
 const TCP_FLAGS_OFFSET: u32 = 12;
 
 /// What follows the headers read so far. Its offsets are in the frame.
@@ -42,64 +40,62 @@ impl Payload {
     }
 
     #[inline(always)]
-    fn showing(
-        &self,
-        packet: Packet,
-        port: [u8; 2],
-        kind: PacketKind,
-        header_length: u32,
-    ) -> Packet {
-        Packet {
-            network_offset: self.packet_start as u16,
-            transport_offset: self.offset as u16,
-            payload_offset: (self.offset + header_length) as u16,
-            port: u16::from_be_bytes(port),
-            kind,
-            ..packet
-        }
+    fn show(&self, packet: &mut Packet, kind: PacketKind, header_length: u32) -> Option<()> {
+        (packet.network_offset, packet.transport_offset) =
+            (self.packet_start as u16, self.offset as u16);
+        (packet.payload_offset, packet.kind) = ((self.offset + header_length) as u16, kind);
+        Some(())
+    }
+
+    /// TCP and UDP headers both start with the ports.
+    #[inline(always)]
+    fn read_ports(&self, reader: impl Reader) -> Option<[u32; 4]> {
+        self.read(reader, 0).map(|ports| [u32::from_ne_bytes(ports), 0, 0, 0])
     }
 }
 
+/// `None` if the ports cannot be read. The header is that of RFC 9293, section 3.1.
 #[inline(always)]
-pub fn tcp<R: Reader>(reader: R, packet: Packet, payload: Payload) -> Packet {
-    let (kind, header_length) = match payload.read::<[u8; 2]>(reader, TCP_FLAGS_OFFSET) {
-        Some([words, flags]) => {
-            let kind =
-                if flags & (SYN | ACK) == SYN { PacketKind::TcpOpening } else { PacketKind::Tcp };
-            (kind, u32::from(words >> 4) * 4)
-        }
-        None if R::IS_THOROUGH => (PacketKind::TcpOpening, 0),
-        None => return packet,
+pub fn tcp<R: Reader>(reader: R, packet: &mut Packet, payload: Payload) -> Option<()> {
+    let (transport, length_and_flags) = match payload.read::<[u8; 16]>(reader, 0) {
+        Some(start @ [.., length, flags, _, _]) => (bytemuck::cast(start), Some([length, flags])),
+        None => match payload.read_ports(reader) {
+            Some(ports) if R::IS_THOROUGH => (ports, payload.read(reader, TCP_FLAGS_OFFSET)),
+            _ => return None,
+        },
     };
-    match payload.read(reader, offset_of!(TcpHdr, dest) as u32) {
-        Some(port) => payload.showing(packet, port, kind, header_length),
-        None => packet,
-    }
+    packet.transport = transport;
+    // A segment that hides its flags might open a connection, so it counts as one that does.
+    let [length, flags] = length_and_flags.unwrap_or([0, SYN]);
+    let kind = if flags & (SYN | ACK) == SYN { PacketKind::TcpOpening } else { PacketKind::Tcp };
+    payload.show(packet, kind, u32::from(length >> 4) * 4)
 }
 
+/// `None` if the ports cannot be read.
 #[inline(always)]
-pub fn udp(reader: impl Reader, mut packet: Packet, payload: Payload) -> Packet {
-    let Some(port) = payload.read(reader, offset_of!(UdpHdr, dst) as u32) else { return packet };
-    if packet.is_fragment()
+pub fn udp<R: Reader>(reader: R, packet: &mut Packet, payload: Payload) -> Option<()> {
+    packet.transport = payload.read_ports(reader)?;
+    if R::IS_THOROUGH
+        && packet.is_fragment()
         && let Some(header) = payload.read::<UdpHdr>(reader, 0)
         && let end = payload.offset + u32::from(header.len())
-        // A length that ends in this fragment is a lie, and to IPv6 zero means all that comes.
+        // A length that ends in this fragment is false. In IPv6, zero means "all that follows".
         && end > payload.end
     {
         packet.datagram_length = packet.length.max(end - payload.packet_start);
     }
-    payload.showing(packet, port, PacketKind::Udp, UdpHdr::LEN as u32)
+    payload.show(packet, PacketKind::Udp, UdpHdr::LEN as u32)
 }
 
 #[inline(always)]
-pub fn other<R: Reader>(reader: R, packet: Packet, payload: Payload) -> Packet {
+pub fn other<R: Reader>(reader: R, packet: &mut Packet, payload: Payload) -> Option<()> {
     const FRAGMENTATION_NEEDED: [u8; 2] = [3, 4];
     const PACKET_TOO_BIG: u8 = 2;
 
     let [first, second] = packet.source.0;
     let is_link_local = u64::from_be(first) >> 54 == 0xfe80 >> 6 || first | second == 0;
     let kind = match (packet.family, payload.protocol, payload.read(reader, 0)) {
-        (_, _, None) if !R::IS_THOROUGH => return packet,
+        (_, _, None) if !R::IS_THOROUGH => return None,
         _ if packet.is_fragment() => PacketKind::Other,
         (Family::V4, ICMP, Some(FRAGMENTATION_NEEDED))
         | (Family::V6, ICMPV6, Some([PACKET_TOO_BIG, _])) => PacketKind::PathMtuError,
@@ -115,5 +111,5 @@ pub fn other<R: Reader>(reader: R, packet: Packet, payload: Payload) -> Packet {
         _ => PacketKind::Other,
     };
     const ICMP_LENGTH: u32 = 8;
-    payload.showing(packet, [0; 2], kind, ICMP_LENGTH)
+    payload.show(packet, kind, ICMP_LENGTH)
 }

@@ -8,12 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{self, MapData, MapError};
 use bytemuck::{Pod, Zeroable, cast};
 use limiter_common::{
     open::{
         BACKENDS, Backend, Command, Connection, ConnectionKey, Header, Holder, MOST_SERVERS,
-        Operation, SAMPLE_RING_BYTES, ServerKey, Sight,
+        Operation, SAMPLE_RING_BYTES, Sample, Server, ServerKey, Sight,
     },
     state::Key,
     tcp::ends::Ends,
@@ -21,18 +20,19 @@ use limiter_common::{
 
 use super::prober::Prober;
 use crate::datapath::{
+    declared::{CONNECTIONS, HOLDERS, Maps, OPEN_HEADER, SAMPLES, SERVERS},
     object::Object,
-    sys::{self, Mapped, Ring, Table},
+    sys::{Mapped, Ring, Table},
 };
 
 /// A quarter of it, which no SYN can take, then holds two of the largest caps.
 const LEAST_CAPACITY: u32 = 8192;
-const PINNED: [&str; 4] = ["CONNECTIONS", "HOLDERS", "SERVERS", "OPEN_HEADER"];
+const PINNED: [&str; 4] = [CONNECTIONS.name, HOLDERS.name, SERVERS.name, OPEN_HEADER.name];
 
 /// The maps that are pinned, in that order.
 pub type OpenMaps = [OwnedFd; PINNED.len()];
 
-/// A [`Server`](limiter_common::open::Server) as the agent writes it.
+/// A [`Server`] as the agent writes it.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct ServerRecord {
@@ -40,16 +40,12 @@ pub struct ServerRecord {
     pub backends: [Backend; BACKENDS],
 }
 
-type ConnectionWords = [u64; size_of::<Connection<u64>>() / 8];
-type HolderWords = [u64; size_of::<Holder<u64>>() / 8];
-type ServerWords = [u64; size_of::<ServerRecord>() / 8];
-
 pub struct OpenTables {
     pub maps: OpenMaps,
     pub prober: Prober,
-    connections: Table<ConnectionKey, ConnectionWords>,
-    holders: Table<Key, HolderWords>,
-    servers: Table<ServerKey, ServerRecord>,
+    connections: Table<ConnectionKey, Connection<u64>>,
+    holders: Table<Key, Holder<u64>>,
+    servers: Table<ServerKey, Server<u64>>,
     header: Mapped<Header<AtomicU64>>,
     samples: OwnedFd,
 }
@@ -57,7 +53,8 @@ pub struct OpenTables {
 impl OpenTables {
     pub fn create(max_keys: u32) -> Result<Self> {
         let capacity = max_keys.max(LEAST_CAPACITY);
-        let sizes = [("CONNECTIONS", capacity), ("HOLDERS", capacity), ("SERVERS", MOST_SERVERS)];
+        let sizes =
+            [(CONNECTIONS.name, capacity), (HOLDERS.name, capacity), (SERVERS.name, MOST_SERVERS)];
         let tables = Self::new(Self::object(&sizes)?)?;
         tables.header.capacity.store(capacity.into(), Relaxed);
         Ok(tables)
@@ -70,7 +67,7 @@ impl OpenTables {
     }
 
     fn object(sizes: &[(&str, u32)]) -> Result<Object> {
-        Object::load(&[sizes, &[("SAMPLES", SAMPLE_RING_BYTES)]].concat(), &[])
+        Object::load(&[sizes, &[(SAMPLES.name, SAMPLE_RING_BYTES)]].concat(), &[])
     }
 
     fn new(object: Object) -> Result<Self> {
@@ -79,25 +76,25 @@ impl OpenTables {
         Ok(Self {
             maps: [connections?, holders?, servers?, header?],
             prober: Prober::of(&object)?,
-            connections: object.table("CONNECTIONS")?,
-            holders: object.table("HOLDERS")?,
-            servers: object.table("SERVERS")?,
-            header: Mapped::new(object.map("OPEN_HEADER")?)?,
-            samples: own("SAMPLES")?,
+            connections: object.open(CONNECTIONS)?,
+            holders: object.open(HOLDERS)?,
+            servers: object.open(SERVERS)?,
+            header: object.mapped(OPEN_HEADER)?,
+            samples: own(SAMPLES.name)?,
         })
     }
 
     pub fn by_name(&self) -> impl Iterator<Item = (&'static str, BorrowedFd<'_>)> {
         let pinned = PINNED.into_iter().zip(self.maps.iter().map(AsFd::as_fd));
-        pinned.chain([("SAMPLES", self.samples.as_fd())])
+        pinned.chain([(SAMPLES.name, self.samples.as_fd())])
     }
 
     pub fn capacity(&self) -> u64 {
         self.header.capacity.load(Relaxed)
     }
 
-    pub fn samples(&self) -> Result<Ring> {
-        Ring::new(self.samples.as_fd())
+    pub fn samples(&self) -> Result<Ring<Sample>> {
+        SAMPLES.open(self.samples.as_fd())
     }
 
     /// False if the connection is open, and there is no room for it.
@@ -132,9 +129,8 @@ impl OpenTables {
 
     /// Shows `visit` each connection whose socket has been found, once for each of its caps.
     pub fn for_each_found(&self, mut visit: impl FnMut(Ends, Backend)) -> io::Result<()> {
-        const AT: usize = core::mem::offset_of!(Connection<u64>, backend) / 8;
-        self.connections.for_each(|key, words| {
-            let backend: Backend = cast([words[AT], words[AT + 1], words[AT + 2]]);
+        self.connections.for_each(|key, connection| {
+            let backend: Backend = cast(connection.backend);
             if backend.is_known() {
                 visit(key.ends, backend);
             }
@@ -143,16 +139,12 @@ impl OpenTables {
     }
 
     pub fn held_by(&self, key: Key) -> Result<u32> {
-        let holders: maps::HashMap<MapData, [u64; 3], HolderWords> =
-            sys::open_as(self.holders.as_fd())?;
-        match holders.get(&cast(key), 0) {
-            Err(MapError::KeyNotFound) => Ok(0),
-            holder => self.walk(Operation::SWEEP, key, holder?),
-        }
+        let holder = self.holders.get(&key)?;
+        holder.map_or(Ok(0), |holder| self.walk(Operation::SWEEP, key, holder))
     }
 
-    fn walk(&self, operation: Operation, key: Key, holder: HolderWords) -> Result<u32> {
-        let interface = holder[core::mem::offset_of!(Holder<u64>, interface) / 8] as u32;
+    fn walk(&self, operation: Operation, key: Key, holder: Holder<u64>) -> Result<u32> {
+        let interface = holder.interface as u32;
         let mut command = Command { operation, key, ends: Ends::NONE, ..Command::zeroed() };
         let mut open = 0;
         loop {
@@ -167,20 +159,17 @@ impl OpenTables {
     pub fn servers(&self) -> io::Result<HashMap<ServerKey, ServerRecord>> {
         let mut servers = HashMap::new();
         self.servers.for_each(|key, record| {
-            servers.insert(key, record);
+            servers.insert(key, cast(record));
             io::Result::Ok(())
         })?;
         Ok(servers)
     }
 
     pub fn set_server(&self, key: ServerKey, record: Option<ServerRecord>) -> Result<()> {
-        let mut servers: maps::HashMap<MapData, [u64; 3], ServerWords> =
-            sys::open_as(self.servers.as_fd())?;
-        Ok(match record {
-            Some(record) => {
-                servers.insert(cast::<_, [u64; 3]>(key), cast::<_, ServerWords>(record), 0)
-            }
-            None => servers.remove(&cast(key)),
-        }?)
+        match record {
+            Some(record) => self.servers.set_all([(key, cast(record))])?,
+            None => drop(self.servers.remove(&key)?),
+        }
+        Ok(())
     }
 }

@@ -9,13 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{HashMap, MapData, MapError};
 use limiter_common::{
     state::{Family, Key, RuleId},
     tcp::{
         cookie::{Issuer, SECRETS},
         ends::Ends,
-        splice::{Splice, SpliceWords},
+        splice::Splice,
     },
     time::Moment,
 };
@@ -23,9 +22,10 @@ use limiter_common::{
 use super::frames::Frames;
 use crate::datapath::{
     clock::now,
+    declared::{ISSUER, Maps, PROVEN, SPLICES},
     inject::Injector,
     object::Object,
-    sys::{self, Mapped, Table},
+    sys::{Mapped, Table},
 };
 
 /// A source that is pushed out is only challenged again.
@@ -39,31 +39,33 @@ pub struct SpliceMaps {
 
 pub struct Splices {
     pub maps: SpliceMaps,
-    pub(super) table: Table<Ends, SpliceWords>,
+    pub(super) table: Table<Ends, Splice<u64>>,
     pub(super) issuer: Mapped<Issuer<AtomicU64>>,
-    proven: OwnedFd,
+    proven: Table<Key, Moment>,
     pub(super) injector: Injector,
 }
 
 impl Splices {
     pub fn create(capacity: u32) -> Result<Self> {
-        let object = Object::load(&[("SPLICES", capacity), ("PROVEN", MOST_PROVEN)], &[])?;
+        let object = Object::load(&[(SPLICES.name, capacity), (PROVEN.name, MOST_PROVEN)], &[])?;
         let own = |name| anyhow::Ok(object.map(name)?.try_clone_to_owned()?);
-        let splices =
-            Self::new(SpliceMaps { table: own("SPLICES")?, issuer: own("ISSUER")? }, &object)?;
+        let splices = Self::new(
+            SpliceMaps { table: own(SPLICES.name)?, issuer: own(ISSUER.name)? },
+            &object,
+        )?;
         (0..SECRETS).try_for_each(|index| splices.replace_secret(index))?;
         Ok(splices)
     }
 
     pub fn adopt(maps: SpliceMaps) -> Result<Self> {
-        Self::new(maps, &Object::load(&[("PROVEN", MOST_PROVEN)], &[])?)
+        Self::new(maps, &Object::load(&[(PROVEN.name, MOST_PROVEN)], &[])?)
     }
 
     fn new(maps: SpliceMaps, object: &Object) -> Result<Self> {
         Ok(Self {
-            table: Table::new(maps.table.as_fd()).context("the table of splices")?,
-            issuer: Mapped::new(maps.issuer.as_fd())?,
-            proven: object.map("PROVEN")?.try_clone_to_owned()?,
+            table: SPLICES.open(maps.table.as_fd()).context("the table of splices")?,
+            issuer: ISSUER.mapped(maps.issuer.as_fd())?,
+            proven: object.open(PROVEN)?,
             injector: Injector::new(&object.link()?)?,
             maps,
         })
@@ -75,17 +77,17 @@ impl Splices {
 
     pub fn by_name(&self) -> [(&'static str, BorrowedFd<'_>); 3] {
         let SpliceMaps { table, issuer } = &self.maps;
-        [("SPLICES", table.as_fd()), ("ISSUER", issuer.as_fd()), ("PROVEN", self.proven.as_fd())]
+        [
+            (SPLICES.name, table.as_fd()),
+            (ISSUER.name, issuer.as_fd()),
+            (PROVEN.name, self.proven.as_fd()),
+        ]
     }
 
     /// Zero if it has completed no challenge lately.
     pub fn proven_for(&self, source: IpAddr) -> Result<Duration> {
-        let proven: HashMap<MapData, [u64; 3], u64> = sys::open_as(self.proven.as_fd())?;
         let key = Key { address: source.into(), rule: RuleId(0), family: Family::of(source) };
-        match proven.get(&bytemuck::cast(key), 0) {
-            Err(MapError::KeyNotFound) => Ok(Duration::ZERO),
-            until => Ok((Moment(until?) - now()).into()),
-        }
+        Ok(self.proven.get(&key)?.map_or(Duration::ZERO, |until| (until - now()).into()))
     }
 
     pub(super) fn replace_secret(&self, index: usize) -> Result<()> {
@@ -93,13 +95,6 @@ impl Splices {
             word.store(getrandom::u64().map_err(anyhow::Error::msg)?, Relaxed);
         }
         Ok(())
-    }
-
-    pub(super) fn for_each(
-        &self,
-        mut visit: impl FnMut(Ends, Splice<u64>) -> Result<()>,
-    ) -> Result<()> {
-        self.table.for_each(|ends, words| visit(ends, Splice::from_words(words)))
     }
 
     pub fn is_empty(&self) -> Result<bool> {
@@ -114,7 +109,7 @@ impl Splices {
     /// Resets both ends of each connection on an interface that `is_chosen`, and returns how many.
     pub fn close(&self, is_chosen: impl Fn(u32) -> bool) -> Result<u64> {
         let mut closed = 0;
-        self.for_each(|ends, splice| {
+        self.table.for_each(|ends, splice| {
             let is_live =
                 splice.pending().is_some() || (splice.shift().is_some() && !splice.is_over());
             if is_live && is_chosen(splice.route().interface) {
@@ -124,7 +119,7 @@ impl Splices {
                 }
                 closed += u64::from(is_told);
             }
-            Ok(())
+            anyhow::Ok(())
         })?;
         Ok(closed)
     }

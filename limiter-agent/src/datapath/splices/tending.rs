@@ -3,21 +3,15 @@
 //! The server's socket may be in a container or on another host, so the only way to learn of it that
 //! works everywhere is to ask it, with a keep-alive in the client's name.
 
-use std::{collections::HashMap, os::fd::AsFd, sync::atomic::Ordering::Relaxed};
+use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Result;
-use aya::maps::{self, MapData};
 use limiter_common::{
-    tcp::{
-        cookie::Epoch,
-        ends::Ends,
-        splice::{Splice, SpliceWords},
-    },
+    tcp::{cookie::Epoch, ends::Ends, splice::Splice},
     time::{Moment, Span},
 };
 
 use super::{frames::Frames, table::Splices};
-use crate::datapath::sys;
 
 const fn seconds(count: u64) -> Span {
     Span(count * Span::SECOND.0)
@@ -67,20 +61,15 @@ impl Tender {
         if self.epoch.replace(epoch) != Some(epoch) {
             splices.replace_secret(Epoch(epoch.0 + 2).secret_index())?;
         }
-        let mut table: maps::HashMap<MapData, [u64; 5], SpliceWords> =
-            sys::open_as(splices.table.as_fd())?;
-        let mut forget = |ends, seen: &Splice<u64>| {
-            let key = bytemuck::cast(ends);
+        let forget = |ends, seen: &Splice<u64>| {
             // The ports may have been used again since the batch was read.
-            let is_same = table
-                .get(&key, 0)
-                .map(Splice::from_words)
-                .is_ok_and(|splice| splice.heard == seen.heard);
-            is_same && table.remove(&key).is_ok()
+            let is_same =
+                matches!(splices.table.get(&ends), Ok(Some(it)) if it.heard == seen.heard);
+            is_same && splices.table.remove(&ends).unwrap_or(false)
         };
         splices.issuer.lease_ends.store((now + LEASE).0, Relaxed);
         let (mut census, mut probed) = (Census::default(), HashMap::new());
-        splices.for_each(|ends, splice| {
+        splices.table.for_each(|ends, splice| {
             let (silence, frames) = (now - Moment(splice.heard), Frames::of(ends, &splice));
             match splice.pending() {
                 Some(handshake) if silence > GIVE_UP_AFTER => {
@@ -116,7 +105,7 @@ impl Tender {
                     probed.insert(ends, probes);
                 }
             }
-            Ok(())
+            anyhow::Ok(())
         })?;
         self.probed = probed;
         self.is_crowded = census.open >= u64::from(splices.table.capacity()) * 3 / 4;

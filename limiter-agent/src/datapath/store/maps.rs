@@ -20,6 +20,7 @@ use limiter_common::{
 use super::signals::Signals;
 use crate::datapath::{
     clock::Clock,
+    declared::{BUCKETS, BUDGETS, Maps, OCCUPANCY, PROBATION, SIMULATION},
     object::{Object, Program},
     sys::{self, Mapped, Table},
 };
@@ -41,15 +42,15 @@ pub struct KeyMaps {
 impl KeyMaps {
     pub fn by_name(&self) -> [(&'static str, BorrowedFd<'_>); 3] {
         [
-            ("BUCKETS", self.table.as_fd()),
-            ("PROBATION", self.probation.as_fd()),
-            ("OCCUPANCY", self.occupancy.as_fd()),
+            (BUCKETS.name, self.table.as_fd()),
+            (PROBATION.name, self.probation.as_fd()),
+            (OCCUPANCY.name, self.occupancy.as_fd()),
         ]
     }
 
     /// Those with which its keys on probation were tagged.
     pub fn seeds(&self) -> io::Result<Seeds> {
-        let occupancy = Mapped::<Occupancy<AtomicU64>>::new(self.occupancy.as_fd())?;
+        let occupancy = OCCUPANCY.mapped(self.occupancy.as_fd())?;
         Ok(bytemuck::cast(occupancy.seeds.each_ref().map(|seed| seed.load(Relaxed))))
     }
 }
@@ -65,20 +66,20 @@ pub struct Store {
 
 impl Store {
     pub fn new(object: &Object, settings: &Settings, signals: Signals) -> Result<Self> {
-        let occupancy: Mapped<Occupancy<_>> = Mapped::new(object.map("OCCUPANCY")?)?;
+        let occupancy = object.mapped(OCCUPANCY)?;
         let seeds: [u64; 7] = bytemuck::cast(settings.seeds);
         occupancy.seeds.iter().zip(seeds).for_each(|(word, seed)| word.store(seed, Relaxed));
         let keys = KeyMaps {
-            table: object.table("BUCKETS")?,
-            probation: object.map("PROBATION")?.try_clone_to_owned()?,
-            occupancy: object.map("OCCUPANCY")?.try_clone_to_owned()?,
+            table: object.open(BUCKETS)?,
+            probation: object.map(PROBATION.name)?.try_clone_to_owned()?,
+            occupancy: object.map(OCCUPANCY.name)?.try_clone_to_owned()?,
         };
         let clock = match settings.simulated {
-            true => Clock::Simulated(Arc::new(Mapped::new(object.map("SIMULATION")?)?)),
+            true => Clock::Simulated(Arc::new(object.mapped(SIMULATION)?)),
             false => Clock::Monotonic,
         };
         let control = object.link()?.get("limiter_control")?;
-        Ok(Self { keys, budgets: object.table("BUDGETS")?, occupancy, signals, clock, control })
+        Ok(Self { keys, budgets: object.open(BUDGETS)?, occupancy, signals, clock, control })
     }
 
     /// How many keys the table holds.

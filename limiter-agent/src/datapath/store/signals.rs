@@ -11,7 +11,7 @@ use aya::maps::{Array, IterableMap, MapData};
 use aya_obj::generated::BPF_F_MMAPABLE;
 use limiter_common::{hash::SPREAD, state};
 
-use crate::datapath::sys::Mapped;
+use crate::datapath::{declared::SIGNALS, sys::Mapped};
 
 const WORDS: usize = size_of::<state::Signals<u64>>() / size_of::<u64>();
 
@@ -24,7 +24,7 @@ impl Signals {
     /// aya would make the section's own map, but not mappable.
     pub fn create() -> Result<Self> {
         let map = Array::create(1, BPF_F_MMAPABLE)?;
-        Ok(Self { words: Mapped::new(map.map().fd().as_fd())?, map })
+        Ok(Self { words: SIGNALS.mapped(map.map().fd().as_fd())?, map })
     }
 
     /// Due after anything that gives tokens back, or that changes what a list says.

@@ -7,6 +7,7 @@
 mod call;
 mod link;
 mod mapped;
+mod per_cpu;
 mod program;
 mod ring;
 mod table;
@@ -16,8 +17,9 @@ pub use self::{
         create_tcx_egress_link, create_tcx_link, create_xdp_link, detach_link, link_info,
         open_pinned, pin, update_link,
     },
-    mapped::{Mapped, MappedWords},
+    mapped::{Atomic, Mapped, MappedWords},
+    per_cpu::PerCpuArray,
     program::{load_btf, load_program, program_info, test_run, test_run_on},
     ring::Ring,
-    table::{Table, open_as},
+    table::{Open, Table},
 };

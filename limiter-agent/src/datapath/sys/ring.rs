@@ -1,26 +1,37 @@
 //! Reading what the kernel puts in a ring buffer.
 
-use std::{os::fd::BorrowedFd, time::Duration};
+use std::{marker::PhantomData, os::fd::BorrowedFd, time::Duration};
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
+use bytemuck::Pod;
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
 };
 
-use super::table::open_as;
+use super::table::{Open, open_as};
 
-pub struct Ring(RingBuf<MapData>);
+/// Each record starts with a `T`.
+pub struct Ring<T>(RingBuf<MapData>, PhantomData<T>);
 
-impl Ring {
-    pub fn new(map: BorrowedFd) -> Result<Self> {
-        open_as(map).map(Self)
+impl<T> Open for Ring<T> {
+    fn open(map: BorrowedFd) -> Result<Self> {
+        Ok(Self(open_as(map)?, PhantomData))
     }
+}
 
-    /// Shows `take` up to `most` records. The room of each is freed only after `take` returns.
-    pub fn drain(&mut self, most: usize, mut take: impl FnMut(&[u8])) -> usize {
-        (0..most).map_while(|_| self.0.next().map(|record| take(&record))).count()
+impl<T: Pod> Ring<T> {
+    /// Shows `take` up to `most` records, each with the bytes that follow its `T`. The room of each is
+    /// freed only after `take` returns.
+    pub fn drain(&mut self, most: usize, mut take: impl FnMut(T, &[u8])) -> usize {
+        let mut take_next = || {
+            let record = self.0.next()?;
+            let (head, rest) = record.split_at(size_of::<T>());
+            take(bytemuck::pod_read_unaligned(head), rest);
+            Some(())
+        };
+        (0..most).map_while(|_| take_next()).count()
     }
 
     /// Until there is a record, or for `longest`.

@@ -1,4 +1,4 @@
-//! Typed access to a map: through aya for one entry, and in batches for many.
+//! Typed access to a map, one entry at a time or in batches.
 
 use std::{
     io,
@@ -13,8 +13,14 @@ use bytemuck::Pod;
 
 use super::call::{bpf, raw};
 
+/// A typed handle to a map.
+pub trait Open: Sized {
+    /// Fails if the map is of another kind, or its entries have another size.
+    fn open(map: BorrowedFd) -> Result<Self>;
+}
+
 /// As one of aya's types, which checks the map's kind and sizes.
-pub fn open_as<T: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> Result<T> {
+pub(super) fn open_as<T: TryFrom<Map, Error = MapError>>(map: BorrowedFd) -> Result<T> {
     Ok(Map::from_map_data(MapData::from_fd(map.try_clone_to_owned()?)?)?.try_into()?)
 }
 
@@ -32,10 +38,8 @@ impl<K, V> AsFd for Table<K, V> {
     }
 }
 
-impl<K: Pod, V: Pod> Table<K, V> {
-    const BATCH: usize = 8192;
-
-    pub fn new(map: BorrowedFd) -> Result<Self> {
+impl<K: Pod, V: Pod> Open for Table<K, V> {
+    fn open(map: BorrowedFd) -> Result<Self> {
         let map = MapData::from_fd(map.try_clone_to_owned()?)?;
         let info = map.info()?;
         let (kind, sizes) = (info.map_type()?, [info.key_size(), info.value_size()]);
@@ -47,6 +51,10 @@ impl<K: Pod, V: Pod> Table<K, V> {
         let (is_plain_hash, capacity) = (kind == MapType::Hash, info.max_entries());
         Ok(Self { map, is_plain_hash, capacity, types: PhantomData })
     }
+}
+
+impl<K: Pod, V: Pod> Table<K, V> {
+    const BATCH: usize = 8192;
 
     pub fn is_plain_hash(&self) -> bool {
         self.is_plain_hash
@@ -54,6 +62,35 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     pub fn capacity(&self) -> u32 {
         self.capacity
+    }
+
+    pub fn get(&self, key: &K) -> io::Result<Option<V>> {
+        let mut value = V::zeroed();
+        let is_found = self.call_on_key(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key, Some(&mut value))?;
+        Ok(is_found.then_some(value))
+    }
+
+    /// False if the map lacks the key.
+    pub fn remove(&self, key: &K) -> io::Result<bool> {
+        self.call_on_key(bpf_cmd::BPF_MAP_DELETE_ELEM, key, None)
+    }
+
+    /// False if the map lacks the key.
+    fn call_on_key(&self, command: bpf_cmd, key: &K, value: Option<&mut V>) -> io::Result<bool> {
+        // SAFETY: the key and the value have the map's sizes. The kernel refuses a null value.
+        let (result, _) = unsafe {
+            bpf(command, |attributes| {
+                let element = &mut attributes.__bindgen_anon_2;
+                element.map_fd = raw(self);
+                element.key = std::ptr::from_ref(key) as u64;
+                element.__bindgen_anon_1.value =
+                    value.map_or(0, |it| std::ptr::from_mut(it) as u64);
+            })
+        };
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            result => result.map(|_| true),
+        }
     }
 
     pub fn set_all(&self, entries: impl IntoIterator<Item = (K, V)>) -> io::Result<()> {

@@ -18,14 +18,14 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(10);
 const MOST_PENDING: usize = 32;
 
 pub struct Tracer {
-    ring: Ring,
+    ring: Ring<Sample>,
     servers: Arc<Mutex<Servers>>,
     /// The samples that need another look.
     pending: Vec<Sample>,
 }
 
 impl Tracer {
-    pub(super) fn new(ring: Ring, servers: Arc<Mutex<Servers>>) -> Self {
+    pub(super) fn new(ring: Ring<Sample>, servers: Arc<Mutex<Servers>>) -> Self {
         Self { ring, servers, pending: Vec::new() }
     }
 
@@ -49,9 +49,7 @@ impl Tracer {
             _ => ring.wait(RETRY)?,
         }
         let mut samples = std::mem::take(pending);
-        ring.drain(MOST_PENDING - samples.len(), |record| {
-            samples.push(bytemuck::pod_read_unaligned(record));
-        });
+        ring.drain(MOST_PENDING - samples.len(), |sample, _| samples.push(sample));
         let mut servers = servers.lock();
         for sample in samples {
             let is_last_look = Duration::from(now() - sample.taken) > PATIENCE;

@@ -1,6 +1,6 @@
 //! A held frame, made ready for the TAP.
 
-use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of};
 use limiter_common::{
     queue::{Held, Route, weight},
     time::Moment,
@@ -55,9 +55,7 @@ pub struct HeldFrame {
 
 impl HeldFrame {
     /// From a record of the ring.
-    pub fn new(record: &[u8]) -> Self {
-        let (held, frame) = record.split_at(size_of::<Held>());
-        let held: Held = pod_read_unaligned(held);
+    pub fn new(held: Held, frame: &[u8]) -> Self {
         let frame = &frame[..held.length as usize];
         let (addresses, inserted, rest): (_, &[u8], _) = match frame.split_first_chunk() {
             Some((addresses, rest)) if held.is_l3 == 0 => {

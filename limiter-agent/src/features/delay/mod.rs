@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use self::held_frame::HeldFrame;
 use crate::datapath::{self, DelayQueue, Ring, now};
+use limiter_common::queue::Held;
 
 /// The longest sleep, well within the lease.
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -74,7 +75,7 @@ impl Releaser {
 
 struct Scheduler {
     queue: Arc<DelayQueue>,
-    ring: Ring,
+    ring: Ring<Held>,
     stopping: Arc<AtomicBool>,
     lost: Arc<AtomicU64>,
     /// By due time, and then by arrival.
@@ -106,8 +107,8 @@ impl Scheduler {
 
     fn take(&mut self) -> usize {
         let mut next_due = self.next_due();
-        self.ring.drain(TURN, |record| {
-            let frame = HeldFrame::new(record);
+        self.ring.drain(TURN, |held, bytes| {
+            let frame = HeldFrame::new(held, bytes);
             // Before it leaves the ring, so that the kernel never misses it in both places.
             if next_due.is_none_or(|next| frame.due < next) {
                 next_due = Some(frame.due);

@@ -4,6 +4,7 @@
 //! for a packet. In a flood it names only the most refused keys, up to an allowance of events that
 //! refills like a token bucket. One `left_out` event sums up the other keys.
 
+use limiter_common::heavy::HeavyTable;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
@@ -21,7 +22,7 @@ use tokio::time::sleep;
 
 use super::{Event, Log, Stream};
 use crate::{
-    datapath::{Buckets, Counters, Heavy},
+    datapath::{Buckets, Counters},
     host::panics::blocking,
 };
 
@@ -173,7 +174,7 @@ impl Recorder {
     }
 
     fn count_by_key(&mut self, now: Timestamp) -> Result<()> {
-        let heaviest = self.counters.heaviest(Heavy::Refused)?;
+        let heaviest = self.counters.heaviest(HeavyTable::Refused)?;
         let before = std::mem::replace(&mut self.by_key, heaviest.keys.iter().copied().collect());
         for &(key, total) in &heaviest.keys {
             let more = total.saturating_sub(before.get(&key).copied().unwrap_or(0));

@@ -22,7 +22,7 @@ use crate::datapath::{BucketName, Ring, SharedBuckets, SharedGuard, now};
 const MOST_DIRTY_KEYS: usize = 20_000;
 
 pub struct Collector {
-    ring: Ring,
+    ring: Ring<DirtyKey>,
     pub backlog: Backlog,
 }
 
@@ -40,14 +40,14 @@ impl Collector {
 
     /// What was spent stays in the buckets, where the next catching up finds it.
     pub fn discard_dirty_keys(&mut self) {
-        self.ring.drain(10 * MOST_DIRTY_KEYS, |_| {});
+        self.ring.drain(10 * MOST_DIRTY_KEYS, |_, _| {});
     }
 
     /// Returns how many reports were left out.
     pub fn read_dirty_keys(&mut self, buckets: &SharedGuard, shards: &[Shard]) -> Result<u64> {
         let mut dirty_keys: Vec<DirtyKey> = Vec::new();
         let most = MOST_DIRTY_KEYS.min(self.backlog.room());
-        self.ring.drain(most, |bytes| dirty_keys.push(bytemuck::pod_read_unaligned(bytes)));
+        self.ring.drain(most, |dirty, _| dirty_keys.push(dirty));
         let (mut skipped, now) = (0, now());
         for (dirty, name, report) in collect(buckets, shards, SyncKind::Spent, dirty_keys)? {
             if dirty.first_units == 0

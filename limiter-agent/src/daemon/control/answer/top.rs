@@ -2,18 +2,16 @@
 
 use anyhow::Result;
 use limiter_common::counters::Verdict;
+use limiter_common::heavy::HeavyTable;
 use limiter_policy::{
     ConfigError,
     text::{listed, quoted},
 };
 
 use super::{Responder, holder};
-use crate::{
-    daemon::control::{
-        protocol::Ranking,
-        reports::{HeavyKey, Host, Packets, RuleTotals, Top, TopByOpen},
-    },
-    datapath::Heavy,
+use crate::daemon::control::{
+    protocol::Ranking,
+    reports::{HeavyKey, Host, Packets, RuleTotals, Top, TopByOpen},
 };
 
 const HOSTS_A_KEY: usize = 3;
@@ -46,8 +44,8 @@ impl Responder {
     pub(super) fn top(&self, ranking: &Ranking, is_by_passed: bool) -> Result<Top> {
         let (rules, counters) = (self.totals(ranking)?, &self.monitor.counters);
         let (tables, packets): (_, fn(u64) -> Packets) = match is_by_passed {
-            true => ([Heavy::Passed, Heavy::PassedHosts], Packets::Passed),
-            false => ([Heavy::Refused, Heavy::RefusedHosts], Packets::Refused),
+            true => ([HeavyTable::Passed, HeavyTable::PassedHosts], Packets::Passed),
+            false => ([HeavyTable::Refused, HeavyTable::RefusedHosts], Packets::Refused),
         };
         let (heaviest, mut hosts) =
             (counters.heaviest(tables[0])?, counters.heaviest(tables[1])?.by_key(HOSTS_A_KEY));

@@ -1,0 +1,54 @@
+//! The connections whose handshake we answered, and the secrets of their cookies.
+//!
+//! Nothing here evicts a splice. The agent removes those that are over, a little later.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::Array};
+use limiter_common::tcp::{cookie::Issuer, ends::Ends, splice::Splice};
+
+use crate::{
+    raw::{atomic::Word, maps::lookup},
+    shared::{
+        clock,
+        maps::{ISSUER, SPLICES},
+    },
+};
+
+pub type LiveSplice = Splice<Word>;
+
+/// The zeros that a new entry starts with. They would take too much of the stack.
+#[map]
+static BLANK_SPLICE: Array<LiveSplice> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn issuer() -> Option<&'static Issuer<Word>> {
+    ISSUER.get(0)
+}
+
+#[inline(always)]
+pub fn find(ends: Ends) -> Option<&'static LiveSplice> {
+    lookup(&SPLICES, ends)
+}
+
+/// False if the table has neither these ends nor room for them.
+#[inline(always)]
+pub fn reserve(ends: Ends) -> bool {
+    let inserted = BLANK_SPLICE.get(0).map(|blank| SPLICES.insert(ends, blank, BPF_NOEXIST.into()));
+    const EXISTS: i32 = -17;
+    matches!(inserted, Some(Ok(()) | Err(EXISTS)))
+}
+
+/// With a pin and no agent, the table would otherwise fill for good.
+#[inline(always)]
+pub fn remove_if_over_and_untended(ends: Ends, splice: &LiveSplice) {
+    if splice.is_over()
+        && splice.pending().is_none()
+        && issuer().is_some_and(|issuer| issuer.lease_ends.get() < clock::coarse_now().0)
+    {
+        remove(ends);
+    }
+}
+
+#[inline(always)]
+pub fn remove(ends: Ends) {
+    SPLICES.remove(ends).ok();
+}

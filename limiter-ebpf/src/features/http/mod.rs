@@ -1,0 +1,11 @@
+//! Rules that count HTTP requests: [`read`]ing a request, and [`refuse`]ing one. A [`flow`] is what is
+//! remembered of a connection between its segments.
+
+mod exchange;
+pub mod flow;
+pub mod read;
+pub mod refuse;
+mod respond;
+mod scan;
+
+pub use self::exchange::EXCHANGE;

@@ -1,0 +1,100 @@
+//! Which rules fit a packet, and what the policy's lists say of its source.
+
+use aya_ebpf::maps::Array;
+use limiter_common::{
+    ranges::{Class, Listing, Node, Range, Shape, descend},
+    rule::RuleSet,
+    settings::PacketKind,
+    state::{Address, Family},
+};
+
+use crate::{
+    raw::{bounds::opaque, global::global_fn},
+    shared::{
+        maps::{CLASSES, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6},
+        policy::{rules_for_port, settings},
+    },
+    wire::packet::Packet,
+};
+
+/// The class of the packet's source, with its rules narrowed to those that fit the whole packet.
+#[inline(always)]
+pub fn classify(packet: &Packet) -> Class {
+    narrow(by_kind_and_port(packet.kind, packet.port()), packet)
+}
+
+/// Looks the packet's addresses up, and keeps those of `rules` that fit them.
+#[inline(always)]
+pub fn narrow(mut rules: RuleSet, packet: &Packet) -> Class {
+    if !packet.kind.shows_source() {
+        let listing = if settings().has_deny_list { Listing::DENIED } else { Listing::UNLISTED };
+        return Class { rules, groups: u64::MAX, listing };
+    }
+    if !(rules & settings().rules_by_destination).is_empty() {
+        rules = rules & CLASSES.get(destination_class(packet)).map_or(RuleSet::NONE, |to| to.rules);
+    }
+    if (settings().has_lists || !(rules & settings().rules_by_source).is_empty())
+        && let Some(class) = CLASSES.get(source_class(packet))
+    {
+        return Class { rules: rules & class.rules, ..*class };
+    }
+    Class { rules, groups: 0, listing: Listing::UNLISTED }
+}
+
+#[inline(always)]
+pub fn by_kind_and_port(kind: PacketKind, port: u16) -> RuleSet {
+    let rules = settings().rules_by_kind[opaque(kind as u64) as usize % PacketKind::TABLE_LEN];
+    if kind.shows_port() { rules & rules_for_port(port) } else { rules }
+}
+
+/// Those of `rules` that the main hook applies. If the packet may be an HTTP request, the first rule
+/// that counts requests and all after it are left to the HTTP program, so that the order holds.
+#[inline(always)]
+pub fn for_main_hook(rules: RuleSet, packet: &Packet) -> RuleSet {
+    let requests = rules & settings().request_rules;
+    if !requests.is_empty() && packet.payload_length() > 0 {
+        rules.before(requests) | never_deferred(rules, packet)
+    } else {
+        rules & !requests
+    }
+}
+
+/// Those of `rules` that [`for_main_hook`] leaves to the HTTP program, if the packet has data.
+#[inline(always)]
+pub fn for_http_program(rules: RuleSet, packet: &Packet) -> RuleSet {
+    rules & !(rules.before(rules & settings().request_rules) | never_deferred(rules, packet))
+}
+
+/// The rules that the main hook applies wherever they stand, since only it applies `max_open`.
+#[inline(always)]
+fn never_deferred(rules: RuleSet, packet: &Packet) -> RuleSet {
+    if packet.kind == PacketKind::TcpOpening { rules & settings().cap_rules } else { RuleSet::NONE }
+}
+
+global_fn!(
+    fn source_class(packet: &Packet) -> u32 {
+        let (address, [v4, v6]) = (packet.source, settings().source_trees);
+        if packet.family == Family::V4 {
+            search(&SOURCES_V4, v4, &address)
+        } else {
+            search(&SOURCES_V6, v6, &address)
+        }
+    }
+);
+
+global_fn!(
+    fn destination_class(packet: &Packet) -> u32 {
+        let (address, [v4, v6]) = (packet.destination, settings().destination_trees);
+        if packet.family == Family::V4 {
+            search(&TARGETS_V4, v4, &address)
+        } else {
+            search(&TARGETS_V6, v6, &address)
+        }
+    }
+);
+
+#[inline(always)]
+fn search<R: Range>(tree: &Array<Node<R>>, shape: Shape, address: &Address) -> u32 {
+    (0..shape.levels)
+        .fold(shape.root, |index, _| tree.get(index).map_or(0, |node| descend(node, address)))
+}

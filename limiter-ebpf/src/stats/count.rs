@@ -1,0 +1,104 @@
+//! Counting. Each CPU has its own counters, so they need no atomic instructions.
+
+use limiter_common::{
+    counters::{Counters, Exception, List, Verdict as RuleVerdict},
+    heavy::Spot,
+    rule::Charge,
+    simulation::Simulation,
+    state::{Key, RuleId},
+};
+
+use super::{diagnostics, heavy};
+use crate::{
+    matching::keys,
+    raw::{atomic::Word, bounds::opaque},
+    shared::{
+        clock,
+        policy::{RuleRef, settings},
+    },
+    verdict::Verdict,
+    wire::packet::Packet,
+};
+
+/// Counts what a rule made of a packet. `spot` is the key's place among the heavy keys, if that is known.
+///
+/// The traffic of a delay or a rejection is counted later, once it is known whether that worked.
+#[inline(always)]
+pub fn ruling(
+    rule: RuleRef,
+    verdict: RuleVerdict,
+    (key, spot): (&Key, Option<Spot>),
+    packet: &Packet,
+    counters: &mut Counters,
+) {
+    if !matches!(verdict, RuleVerdict::Delayed | RuleVerdict::Rejected) {
+        traffic(rule, verdict, packet, counters);
+    }
+    if verdict.is_refusal() {
+        let spot = spot.unwrap_or(Spot::of(key, &settings().seeds));
+        heavy::note_refusal(key, spot, packets(rule, packet), counters);
+        diagnostics::sample_refusal(verdict, packet);
+    }
+    heavy::sample(key, verdict.is_refusal(), packets(rule, packet), packet, counters);
+    if let Some(simulation) = simulation(packet) {
+        let ruling = &simulation.rulings[rule.slot().index()];
+        Word::set_all(&ruling.key, bytemuck::cast(*key));
+        ruling.units.set(keys::units(&rule, packet).into());
+        ruling.verdict.set(verdict as u64);
+    }
+}
+
+/// Counts a rejection, as a drop if no reply could be made, and gives the packet's verdict.
+#[inline(always)]
+pub fn answer(
+    rule: RuleRef,
+    is_answered: bool,
+    packet: &Packet,
+    counters: &mut Counters,
+) -> Verdict {
+    let counted = if is_answered { RuleVerdict::Rejected } else { RuleVerdict::Dropped };
+    traffic(rule, counted, packet, counters);
+    if let Some(simulation) = clock::simulation() {
+        simulation.rulings[rule.slot().index()].verdict.set(counted as u64);
+    }
+    if is_answered { Verdict::Reply } else { Verdict::Drop }
+}
+
+#[inline(always)]
+pub fn traffic(rule: RuleRef, verdict: RuleVerdict, packet: &Packet, counters: &mut Counters) {
+    let is_known = core::intrinsics::is_val_statically_known(verdict as u32);
+    let index = if is_known { verdict as usize } else { opaque(verdict as u64) as usize };
+    if let Some(traffic) = counters.rules[rule.slot().index()].get_mut(index) {
+        traffic.packets += u64::from(packets(rule, packet));
+        traffic.bytes += u64::from(packet.length);
+    }
+}
+
+/// A request counts once, however many segments GRO has joined.
+#[inline(always)]
+fn packets(rule: RuleRef, packet: &Packet) -> u32 {
+    if settings().weighs_packets && rule.charge == Charge::Request { 1 } else { packet.segments }
+}
+
+#[inline(always)]
+pub fn listed(list: List, packet: &Packet, counters: &mut Counters) {
+    counters.totals.lists[list as usize] += u64::from(packet.segments);
+    if let Some(simulation) = simulation(packet) {
+        simulation.list.set(list as u64 + 1);
+    }
+}
+
+#[inline(always)]
+pub fn exception(exception: Exception, packet: &Packet, counters: &mut Counters) {
+    counters.totals.exceptions[exception as usize] += u64::from(packet.segments);
+    simulation(packet);
+}
+
+/// The simulation, if there is one. This also tells it that something has judged the packet.
+#[inline(always)]
+fn simulation(packet: &Packet) -> Option<&'static Simulation<Word>> {
+    let simulation = clock::simulation()?;
+    let source = Key { address: packet.source, rule: RuleId(1), family: packet.family };
+    Word::set_all(&simulation.source, bytemuck::cast(source));
+    Some(simulation)
+}
