@@ -20,6 +20,7 @@
 #![no_std]
 #![cfg(target_arch = "bpf")]
 #![expect(internal_features, reason = "this target has no atomic compare-and-swap in `core`")]
+#![expect(clippy::needless_borrows_for_generic_args, reason = "each copy of a key takes stack")]
 #![feature(core_intrinsics, asm_experimental_arch, stmt_expr_attributes)]
 
 mod facts;

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
 
 use super::{
-    agent::{AgentSettings, settings as of_agent},
+    agent::AgentSettings,
     error::ConfigError,
     lists::parse_prefix,
     model::Policy,
     prefixes::{Group, Reader},
-    rule::{self, Rule, limit::Limit, settings as of_rule},
+    rule::{self, Rule, limit::Limit},
+    settings::{of_agent, of_rule},
     sizes::ListSizes,
     source::{
         file::{self, Document},

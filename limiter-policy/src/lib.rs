@@ -2,7 +2,7 @@
 //!
 //! Every [`source`] of settings becomes sections of plain text, and only those are parsed, so a
 //! setting means the same wherever it is written. A new setting of a rule is declared in
-//! `rule/settings.rs`, and `rule/effects.rs` then fails to compile until it says what the setting does.
+//! `settings/of_rule.rs`, and `rule/effects.rs` then fails to compile until it says what the setting does.
 //!
 //! The crate reads only what the settings name: the configuration file, its list files,
 //! `LIMITER_REDIS`, and the address of a host name in `metrics`. It does not inspect the host and
@@ -23,7 +23,7 @@ mod prefixes;
 mod redis_url;
 mod rule;
 mod scope;
-mod setting;
+mod settings;
 mod shadows;
 mod sizes;
 mod source;
@@ -49,10 +49,9 @@ pub use self::{
         ports::Ports,
         protocols::{Protocol, Protocols},
         requests::Requests,
-        settings::OF_RULE as RULE_SETTINGS,
     },
     scope::Scope,
-    setting::Setting,
+    settings::{Setting, of_rule::OF_RULE as RULE_SETTINGS},
     sizes::{ListChange, ListSizes},
     source::flags::Flags,
     values::{choice as parse_choice, duration as parse_duration},

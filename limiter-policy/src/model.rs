@@ -1,13 +1,10 @@
 //! What the kernel enforces.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 
 use super::{
     prefixes::Group,
     rule::{Rule, limit::Limit},
-    scope::Scope,
 };
 
 #[derive(Debug, PartialEq)]
@@ -40,9 +37,5 @@ impl Policy {
 
     pub fn counts_requests(&self) -> bool {
         self.rules.iter().any(|rule| rule.requests.is_some())
-    }
-
-    pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
-        Scope::new(self, rule).covers_source(source)
     }
 }

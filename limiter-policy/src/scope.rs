@@ -11,6 +11,12 @@ use super::{
     rule::Rule,
 };
 
+impl Policy {
+    pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
+        Scope::new(self, rule).covers_source(source)
+    }
+}
+
 /// One list of prefixes, ready to be searched.
 enum Search<'a> {
     Linear(&'a [IpNet]),

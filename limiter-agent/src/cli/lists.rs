@@ -191,8 +191,9 @@ fn guard_own_allowance(
         ban.ports.as_ref().zip(port).is_none_or(|(ports, port)| ports.contains(port))
     };
     let (allowances, bans) = (&known.lists.allowances, &known.lists.bans);
-    let is_l3 = known.allow.is_empty() && !allowances.is_empty() && allowances.iter().all(is_ended);
-    if is_l3 && !known.dry_run && (!known.deny.is_empty() || bans.iter().any(has_port)) {
+    let is_exposed =
+        known.allow.is_empty() && !allowances.is_empty() && allowances.iter().all(is_ended);
+    if is_exposed && !known.dry_run && (!known.deny.is_empty() || bans.iter().any(has_port)) {
         bail!(
             "that would cut off this SSH session, since {client} is denied or banned; add --force to do it anyway"
         );

@@ -164,7 +164,7 @@ fn a_misspelt_name_does_not_end_protection() -> Result<()> {
     assert_eq!(passing(&host.pair, 0)?, 10);
 
     let _agent = host.start_configured(&config("server0"))?;
-    host.sandbox.write(CONFIG, &config("server1"))?;
+    host.sandbox.write(CONFIG, config("server1"))?;
     host.sandbox.run("reload --force")?.success()?;
     assert_eq!(passing(&host.pair, 0)?, 25);
     Ok(())

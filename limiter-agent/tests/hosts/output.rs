@@ -11,7 +11,7 @@ fn start(host: &Host, redirections: &str) -> Result<Agent> {
     // Each reload logs these in words.
     let rule = |port| format!("[[rule]]\nport = {port}\nrate = 1\nname = '{port:064}'\n");
     let rules: String = (101..164).map(rule).collect();
-    host.sandbox.write(CONFIG, &format!("iface = 'server0'\n{RULE}{rules}"))?;
+    host.sandbox.write(CONFIG, format!("iface = 'server0'\n{RULE}{rules}"))?;
     let mut shell = host.sandbox.command_for("sh", "-c");
     shell.arg(format!("exec {BINARY} --config {CONFIG} {redirections}"));
     Agent::start_unheard(&host.sandbox, shell)

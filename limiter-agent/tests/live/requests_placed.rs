@@ -157,9 +157,7 @@ fn the_program_is_there_only_while_a_rule_counts_requests() -> Result<()> {
         let agent =
             Agent::start_in(&sandbox, &format!("--iface server0 --mode {mode} --config {CONFIG}"))?;
         let site = Site { agent, nginx, pair };
-        let reload = |more: &str| {
-            write(more).map_err(Into::into).and_then(|()| sandbox.run("reload")?.success())
-        };
+        let reload = |more: &str| write(more).and_then(|()| sandbox.run("reload")?.success());
         let mut stream = site.connect(V4)?;
 
         reload(requests)?;

@@ -1,9 +1,7 @@
 //! When a rule makes a client prove that it gets our replies.
 
-use super::{
-    limit::{Limit, Unit},
-    settings,
-};
+use super::limit::{Limit, Unit};
+use crate::settings::of_rule as settings;
 use crate::{error::ConfigError, source::section::Section, values::Parsed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

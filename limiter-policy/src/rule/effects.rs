@@ -10,8 +10,8 @@ use limiter_common::time::Span;
 use super::{
     challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure},
+    fields::Rule,
     limit::Unit,
-    settings::Rule,
 };
 use crate::text;
 

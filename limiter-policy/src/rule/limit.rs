@@ -1,12 +1,10 @@
 //! How much a rule lets through: its rate, burst, unit and algorithm, which constrain each other.
 
+use crate::settings::of_rule as settings;
 use limiter_common::meter::Meter;
 use strum::{Display, EnumString, VariantNames};
 
-use super::{
-    rate::{Amount, Rate},
-    settings,
-};
+use super::rate::{Amount, Rate};
 use crate::{
     error::ConfigError,
     source::section::Section,

@@ -1,12 +1,12 @@
 //! A cap on open connections, and the settings that it cannot stand beside.
 
+use crate::settings::of_rule as settings;
 use limiter_common::open::MOST_OPEN;
 
 use super::{
     choices::KeyBy,
     limit::Unit,
     protocols::{Protocol, Protocols},
-    settings,
 };
 use crate::{
     error::ConfigError,

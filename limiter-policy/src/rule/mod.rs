@@ -3,14 +3,15 @@
 pub mod challenge;
 pub mod choices;
 pub mod effects;
+mod fields;
 pub mod limit;
 mod max_open;
 pub mod ports;
 pub mod protocols;
 pub mod rate;
 pub mod requests;
-pub mod settings;
 
+use crate::settings::of_rule as settings;
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use limiter_common::{
@@ -18,20 +19,20 @@ use limiter_common::{
     meter::Meter,
 };
 
-pub use self::settings::Rule;
+pub use self::fields::Rule;
 use self::{
     challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure},
+    fields::Combined,
     limit::{Algorithm, Limit, Unit},
     ports::Ports,
     protocols::{Protocol, Protocols},
     requests::{Requests, header_name},
-    settings::Combined,
 };
 use super::{
     error::ConfigError,
     prefixes::{Addresses, Reader, holds},
-    setting::Setting,
+    settings::Setting,
     source::section::{Item, Section},
     values::{Parsed, choice},
 };

@@ -5,11 +5,12 @@
 //! needs an answer for each protocol matches on [`Protocol`] without a wildcard, so a new protocol
 //! fails to compile there until it is handled.
 
+use crate::settings::of_rule as settings;
 use std::fmt::{self, Display};
 
 use strum::{VariantArray, VariantNames};
 
-use super::{limit::Unit, settings};
+use super::limit::Unit;
 use crate::{
     error::ConfigError,
     source::section::Section,

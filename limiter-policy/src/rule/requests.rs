@@ -1,12 +1,13 @@
 //! What only a rule that counts HTTP requests has.
 
+use crate::settings::of_rule as settings;
 use http::{StatusCode, header::HeaderName};
 use limiter_common::http::{HTTP2_OPENING, LONGEST_BODY, LONGEST_METHOD, LONGEST_PATH};
 
-use super::{choices::Action, limit::Unit, settings};
+use super::{choices::Action, limit::Unit};
 use crate::{
     error::ConfigError,
-    setting::Setting,
+    settings::Setting,
     source::section::Section,
     text::quoted,
     values::{Parsed, whole_number},

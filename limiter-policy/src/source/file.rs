@@ -9,11 +9,11 @@ use toml::{
 
 use super::section::{Item, Section};
 use crate::{
-    agent::settings::OF_AGENT,
     compression::{self, Compression},
     error::ConfigError,
-    rule::settings::OF_RULE,
-    setting::{Arity, Setting},
+    settings::of_agent::OF_AGENT,
+    settings::of_rule::OF_RULE,
+    settings::{Arity, Setting},
     text::{Printable, nearest, quoted},
 };
 

@@ -6,9 +6,9 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, parser::Va
 
 use super::section::{Item, Section};
 use crate::{
-    agent::settings::OF_AGENT,
-    rule::settings::OF_RULE,
-    setting::{Arity, Setting},
+    settings::of_agent::OF_AGENT,
+    settings::of_rule::OF_RULE,
+    settings::{Arity, Setting},
 };
 
 const CONFIG: &str = "config";

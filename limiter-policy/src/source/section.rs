@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     error::ConfigError,
-    setting::Setting,
+    settings::Setting,
     values::{self, Parsed},
 };
 

@@ -273,7 +273,6 @@ global_fn!(
 );
 
 #[inline(always)]
-#[expect(clippy::needless_borrows_for_generic_args, reason = "each copy of a key takes more stack")]
 fn push(key: &ConnectionKey, interface: u32, visit: &Visit) -> Option<&'static Connection<Word>> {
     let (header, owner) = (OPEN_HEADER.get(0)?, visit.key);
     let capacity = header.capacity.get();

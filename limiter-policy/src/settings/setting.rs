@@ -1,6 +1,4 @@
 //! What a setting is: a name in a file, and the same name as a flag, with `-` for `_`.
-//!
-//! A rule's settings are declared in `rule/settings.rs`, and the agent's in `agent/settings.rs`.
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Arity {
@@ -41,16 +39,17 @@ macro_rules! declare {
     (@default $text:literal) => { Some($text) };
     ($table:ident: $(
         $constant:ident = $name:literal $arity:ident $placeholder:literal $help:literal
-        $(default $default:literal)?;
+        $(default $default:literal)?
+        $(=> $field:ident: $type:ty = $method:ident($($parser:expr)?))?;
     )+) => {
-        $(pub const $constant: &$crate::setting::Setting = &$crate::setting::Setting {
+        $(pub const $constant: &$crate::settings::Setting = &$crate::settings::Setting {
             name: $name,
-            arity: $crate::setting::Arity::$arity,
+            arity: $crate::settings::Arity::$arity,
             placeholder: $placeholder,
             help: $help,
-            default: $crate::setting::declare!(@default $($default)?),
+            default: $crate::settings::setting::declare!(@default $($default)?),
         };)+
-        pub const $table: &[&$crate::setting::Setting] = &[$($constant),+];
+        pub const $table: &[&$crate::settings::Setting] = &[$($constant),+];
     };
 }
 pub(crate) use declare;

@@ -1,6 +1,6 @@
 //! The settings of the agent as a whole.
 
-crate::setting::declare! { OF_AGENT:
+super::setting::declare! { OF_AGENT:
     IFACE = "iface" Many "NAME" "An interface to protect, or a pattern such as 'eth*'; repeat it for more, which share the buckets";
     WAIT_FOR_IFACE = "wait_for_iface" Switch "" "Start without an absent interface, and protect it when it appears; a pattern implies this";
     MODE = "mode" One "MODE" "native, tc, generic, or auto for the first that works [default: auto]";

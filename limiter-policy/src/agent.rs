@@ -1,7 +1,5 @@
 //! The settings that are about the agent and not about packets.
 
-pub mod settings;
-
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
@@ -13,6 +11,7 @@ use super::{
     error::ConfigError,
     redis_url::RedisUrl,
     rule::rate::Amount,
+    settings::of_agent as settings,
     source::section::Section,
     values::{Parsed, choice, whole_number},
 };
