@@ -134,7 +134,7 @@ pub struct Totals {
 /// By [`Verdict`].
 pub type RuleTraffic = [Traffic; Verdict::ALL.len()];
 
-/// One CPU's. They are the last field of its context in the kernel, where the agent reads them.
+/// One CPU's. They are the first field of its context in the kernel, where the agent reads them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Counters {
@@ -155,6 +155,3 @@ impl Counters {
         self.totals.failures[failure as usize] += count.into();
     }
 }
-
-/// How much of each CPU's context comes before its [`Counters`]. Only the kernel knows what it holds.
-pub const SCRATCH_BYTES: usize = 1224;

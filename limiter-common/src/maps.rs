@@ -10,7 +10,7 @@
 //! | `Word` | an atomic word | an atomic word, in a map that it maps into its memory |
 //! | `CopiedWord` | an atomic word | a plain `u64`, in a map that it reads with system calls |
 //! | `LiveBucket` | a [`Bucket`](crate::state::Bucket) of atomic words | a plain one |
-//! | `Context` | all that a CPU keeps between packets | the same bytes, of which it knows the counters |
+//! | `Context` | all that a CPU keeps between packets | the counters, with which that starts |
 
 /// The size of a map that the agent sizes. It stays this small while no rule needs the map.
 pub const SIZED_BY_AGENT: u32 = 1;
@@ -22,14 +22,6 @@ pub const NO_FLAGS: u32 = 0;
 pub const ALLOCATED_ON_USE: u32 = 1;
 /// `BPF_F_MMAPABLE`. Only such an array starts on a page, and so has its entries on whole cache lines.
 pub const MAPPABLE: u32 = 1 << 10;
-
-/// The layout of a `PerCpu` map's value.
-#[derive(Clone, Copy, bytemuck::AnyBitPattern)]
-#[repr(C)]
-pub struct Borrowable<Word, T> {
-    pub is_borrowed: Word,
-    pub value: T,
-}
 
 /// What the declarations name.
 pub mod prelude {

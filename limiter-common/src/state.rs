@@ -129,10 +129,12 @@ impl Key {
         address: Address,
         family: Family,
     ) -> Self {
-        let (address, family) = match address.behind_nat64() {
-            Some(client) if family == Family::V6 => (client, Family::V4),
-            _ => (address, family),
-        };
+        if family == Family::V6 && address.is_near_nat64() {
+            core::hint::cold_path();
+            if let Some(client) = address.behind_nat64() {
+                return Self { address: client.masked(masks[0]), rule, family: Family::V4 };
+            }
+        }
         Self { address: address.masked(masks[family.index()]), rule, family }
     }
 }

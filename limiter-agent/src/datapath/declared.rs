@@ -5,12 +5,8 @@
 use std::{io, marker::PhantomData, os::fd::BorrowedFd, sync::atomic::AtomicU64};
 
 use anyhow::{Context as _, Result};
-use bytemuck::{AnyBitPattern, Pod};
-use limiter_common::{
-    counters::{Counters, SCRATCH_BYTES},
-    maps::{Borrowable, prelude::*},
-    state::Bucket,
-};
+use bytemuck::Pod;
+use limiter_common::{counters::Counters, maps::prelude::*, state::Bucket};
 
 use super::sys::{Atomic, Mapped, Open, PerCpuArray, Ring, Table};
 
@@ -65,14 +61,8 @@ type LruHashMap<K, V> = Table<K, V>;
 type LpmTrie<K, V> = Table<<K as bans::TrieData>::WithLength, V>;
 type ReadOnly<T> = Array<T>;
 type Writable<T> = Array<T>;
-pub type PerCpu<T> = PerCpuArray<Borrowable<u64, T>>;
-
-#[derive(Clone, Copy, AnyBitPattern)]
-#[repr(C)]
-pub struct Context {
-    scratch: [u8; SCRATCH_BYTES],
-    pub counters: Counters,
-}
+type PerCpu<T> = PerCpuArray<T>;
+type Context = Counters;
 
 macro_rules! define {
     ($($(#[$doc:meta])* $name:ident: $type:ty = $how:ident $arguments:tt;)+) => {$(

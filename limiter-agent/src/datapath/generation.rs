@@ -18,8 +18,8 @@ use tokio::sync::watch;
 
 use super::{
     declared::{
-        CLASSES, CONTEXT, Context, FLOWS, HEADS, HEAVY_KEYS, Maps, PerCpu, RECENT_SYNS, RESPONSES,
-        SAMPLED_TALLIES, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
+        CLASSES, CONTEXT, FLOWS, HEADS, HEAVY_KEYS, Maps, RECENT_SYNS, RESPONSES, SAMPLED_TALLIES,
+        SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
     },
     encode::{ranges::RangeTables, requests, rules, settings},
     maps::SharedMaps,
@@ -39,8 +39,8 @@ pub struct Generation {
     pub splices: Option<Arc<Splices>>,
     /// While a rule has a cap.
     pub open: Option<Arc<OpenTables>>,
-    contexts: PerCpu<Context>,
-    sampled_tallies: PerCpu<Tallies>,
+    counters: PerCpuArray<Counters>,
+    sampled_tallies: PerCpuArray<Tallies>,
     heavy_keys: PerCpuArray<HeavyKeys<u64>>,
     seeds: Seeds,
 }
@@ -105,7 +105,7 @@ impl Generation {
         }
         maps.share_with(&mut object)?;
         Ok(Self {
-            contexts: object.open(CONTEXT)?,
+            counters: object.open(CONTEXT)?,
             sampled_tallies: object.open(SAMPLED_TALLIES)?,
             heavy_keys: object.open(HEAVY_KEYS)?,
             seeds: settings.seeds,
@@ -122,14 +122,14 @@ impl Generation {
     }
 
     pub fn per_cpu(&self) -> Result<Vec<Counters>> {
-        Ok(self.contexts.get(0)?.iter().map(|context| context.value.counters).collect())
+        Ok(self.counters.get(0)?)
     }
 
     /// The keys in `table` with their packets. A key comes once for each CPU that counts it.
     pub fn heavy_keys(&self, table: HeavyTable) -> Result<Vec<(Key, u64)>> {
         let tallies: Vec<_> = match heavy::sampled_index(table as u32) {
             None => self.per_cpu()?.iter().map(|counters| counters.heavy).collect(),
-            Some(index) => self.sampled_tallies.get(index)?.iter().map(|cpu| cpu.value).collect(),
+            Some(index) => self.sampled_tallies.get(index)?,
         };
         let keys = self.heavy_keys.get(table as u32)?;
         let cpus = tallies.iter().zip(&keys);

@@ -11,6 +11,7 @@ mod counters;
 mod declared;
 mod delay_queue;
 mod encode;
+mod folding;
 mod generation;
 mod heaviest;
 mod hook;

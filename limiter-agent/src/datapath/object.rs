@@ -15,10 +15,11 @@ use aya::{
     maps::Map,
     programs::{SchedClassifier, TcAttachType, tc},
 };
-use limiter_common::settings::Frozen;
+use limiter_common::settings::{Frozen, Settings};
 
 use super::{
     declared::{Maps, POLICY},
+    folding::fold,
     sys,
 };
 use crate::host::kernel::Kernel;
@@ -34,6 +35,8 @@ pub type Program = Arc<OwnedFd>;
 pub struct Object {
     own: Ebpf,
     shared: BTreeMap<&'static str, OwnedFd>,
+    /// The bytes of the [`Settings`] that the policy starts with.
+    settings: Vec<u8>,
 }
 
 impl Object {
@@ -50,7 +53,11 @@ impl Object {
         }
         loader.override_global(POLICY.symbol, &*policy, true);
         let own = loader.load(OBJECT).context("cannot create the kernel's maps")?;
-        Ok(Self { own, shared: BTreeMap::new() })
+        Ok(Self {
+            own,
+            shared: BTreeMap::new(),
+            settings: policy[..size_of::<Settings>()].to_vec(),
+        })
     }
 
     /// Has the programs use `map` in place of the one that was created for them.
@@ -75,6 +82,11 @@ impl Object {
             chosen.map(|((name, definition), map)| (&**name, map.as_raw_fd(), definition)),
             &text,
         )?;
+        let policy = definitions.keys().zip(&maps).find(|(name, _)| *name == POLICY.name);
+        let policy = policy.context("the program has no policy")?.1.as_raw_fd();
+        for function in object.functions.values_mut() {
+            fold(&mut function.instructions, policy, &self.settings);
+        }
         object.relocate_calls(&text)?;
         object.sanitize_functions(features);
         let programs = object.programs.into_iter().map(|(name, header)| {

@@ -18,7 +18,7 @@ pub fn key(rule: &Rule, facts: &Facts) -> Key {
 pub fn key_in_groups(rule: &Rule, facts: &Facts, groups: &u64) -> Key {
     let packet = &facts.packet;
     match rule.subject {
-        Subject::Source | Subject::Everyone => key_by_source(rule, packet),
+        Subject::Source | Subject::Everyone => key_by_source(rule, packet.source, packet.family),
         Subject::Destination => {
             Key::of_address(rule.id, &rule.masks, packet.destination, packet.family)
         }
@@ -39,12 +39,12 @@ pub fn key_in_groups(rule: &Rule, facts: &Facts, groups: &u64) -> Key {
 
 /// For the two subjects that need nothing but the packet.
 #[inline(always)]
-pub fn key_by_source(rule: &Rule, packet: &Packet) -> Key {
+pub fn key_by_source(rule: &Rule, source: Address, family: Family) -> Key {
     if rule.subject == Subject::Everyone {
         core::hint::cold_path();
         return Key { rule: rule.id, ..Key::NOBODY };
     }
-    Key::of_address(rule.id, &rule.masks, packet.source, packet.family)
+    Key::of_address(rule.id, &rule.masks, source, family)
 }
 
 /// What the packet costs, in the rule's unit.

@@ -9,7 +9,8 @@ use limiter_common::{
     counters::{Counters, Verdict as RuleVerdict},
     hash::{SPREAD, place},
     heavy::Spot,
-    rule::{Action, RuleSet},
+    rule::{Action, RuleSet, Slot},
+    settings::PacketKind,
     state::{Address, Family, Key},
     time::{Moment, Span},
 };
@@ -17,9 +18,10 @@ use limiter_common::{
 use super::rules::Refusal;
 use crate::{
     facts::Facts,
+    features::repeats,
     matching::{self, keys},
     raw::{
-        bounds::{opaque, reread},
+        bounds::{opaque, reread, reread_mut},
         global::global_fn,
     },
     shared::{
@@ -54,13 +56,13 @@ pub enum Lookup<'a> {
 #[repr(C)]
 pub struct Hit {
     source: Address,
-    /// See [`shape`].
-    shape: u64,
+    shape: Shape,
     epoch: u64,
-    /// The reading of the rule's cache clock until which it may serve further packets.
-    until: u64,
+    /// It may serve further packets until one of these, by the clock that its rule uses. The other is zero.
+    until_jiffy: u64,
+    until: Moment,
     rule: RuleRef,
-    in_jiffies: bool,
+    slot: Slot,
     spot: Spot,
     key: Key,
 }
@@ -80,30 +82,38 @@ struct Probe {
 }
 
 impl CpuCache {
+    /// The last hit, if it serves this packet too. Its rule then drops the packet.
     #[inline(always)]
-    pub fn look_up(&mut self, packet: &Packet) -> Lookup<'_> {
-        let (epoch, last) = (signals().cache_epoch.get(), &self.last_hit);
-        let [first, second] = packet.source.0;
-        if last.source.0[0] == first
-            && (last.source.0[1], last.shape, last.epoch) == (second, shape(packet), epoch)
-            && !packet.is_fragment()
-            && read_clock(last.in_jiffies) < last.until
-        {
-            return Lookup::Hit(&self.last_hit);
-        }
-        core::hint::cold_path();
-        self.search(reread(packet), epoch)
+    pub fn repeated_hit(&self, packet: &Packet) -> Option<&Hit> {
+        let (last, [first, second]) = (&self.last_hit, packet.source.0);
+        let is_repeat = last.source.0[0] == first
+            && last.source.0[1] == second
+            && last.shape.fits(packet)
+            && last.epoch == signals().cache_epoch.get()
+            && (clock::jiffies() < last.until_jiffy
+                || (last.until != Moment::UNSET && clock::now() < last.until));
+        is_repeat.then_some(last)
     }
 
     #[inline(always)]
-    fn search(&mut self, packet: &Packet, epoch: u64) -> Lookup<'_> {
+    pub fn look_up(&mut self, packet: &Packet) -> Lookup<'_> {
+        let epoch = signals().cache_epoch.get();
+        // Each family gets its own copy of the search, and IPv4's has half as much to hash.
+        match reread(packet).family {
+            Family::V4 => self.search(reread(packet), Family::V4, epoch),
+            _ => self.search(reread(packet), Family::V6, epoch),
+        }
+    }
+
+    #[inline(always)]
+    fn search(&mut self, packet: &Packet, family: Family, epoch: u64) -> Lookup<'_> {
         let rules = matching::rules::by_kind_and_port(packet.kind, packet.port());
         let rule = RuleRef::first_of(rules & settings().cached_rules);
         let Some(rule) = rule.filter(|_| !packet.is_fragment() && packet.kind.shows_port()) else {
             self.last_miss.rule = RuleSet::NONE;
             return Lookup::Miss(Moment::UNSET);
         };
-        let (source, units) = (hash_source(packet), keys::units(&rule, packet));
+        let (source, units) = (hash_source(packet.source, family), keys::units(&rule, packet));
         let tag = source.wrapping_add(epoch).wrapping_add(hash_the_rest(packet, rules, units));
         let way = place(source, self.working_set.ways);
         self.last_miss = Probe { rule: rule.as_set(), tag, reading: 0, way };
@@ -124,11 +134,17 @@ impl CpuCache {
         let may_repeat =
             drops(rule) && is_live(own, tag, step) && settings().rules_by_destination.is_empty();
         let until = if may_repeat { rule.cache_clock.start_of(own.wrapping_sub(tag)) } else { 0 };
-        let packet = reread(packet);
-        let (source, shape, key) =
-            (packet.source, shape(packet), keys::key_by_source(&rule, packet));
-        let spot = Spot::of(&key, &settings().seeds);
-        self.last_hit = Hit { source, shape, epoch, until, rule, in_jiffies, spot, key };
+        // A few fields at a time, so that few values are in registers at once.
+        let hit = &mut self.last_hit;
+        (hit.until_jiffy, hit.until) =
+            if in_jiffies { (until, Moment::UNSET) } else { (0, Moment(until)) };
+        (hit.epoch, hit.rule, hit.slot) = (epoch, rule, rule.slot());
+        let (hit, packet) = (reread_mut(hit), reread(packet));
+        hit.shape = Shape::of(packet);
+        let (hit, [first, second]) = (reread_mut(hit), reread(packet).source.0);
+        hit.source = Address([first, if family == Family::V4 { 0 } else { second }]);
+        hit.key = keys::key_by_source(&rule, hit.source, family);
+        hit.spot = Spot::of(&hit.key, reread(&settings().seeds));
         Lookup::Hit(&self.last_hit)
     }
 
@@ -173,21 +189,31 @@ impl Hit {
     /// Counts the packet as refused by the entry's rule.
     #[inline(always)]
     pub fn count(&self, packet: &Packet, counters: &mut Counters) -> Verdict {
-        let (rule, key) = (self.rule, (&self.key, Some(self.spot)));
-        if drops(rule) {
-            count::ruling(rule, RuleVerdict::Dropped, key, packet, counters);
-            return Verdict::Drop;
+        if drops(self.rule) {
+            return self.count_drop(packet, counters);
         }
         core::hint::cold_path();
-        count::ruling(rule, RuleVerdict::Rejected, key, packet, counters);
-        Verdict::Reject(rule)
+        self.count_as(RuleVerdict::Rejected, packet, counters);
+        Verdict::Reject(self.rule)
+    }
+
+    #[inline(always)]
+    pub fn count_drop(&self, packet: &Packet, counters: &mut Counters) -> Verdict {
+        self.count_as(RuleVerdict::Dropped, packet, counters);
+        Verdict::Drop
+    }
+
+    #[inline(always)]
+    fn count_as(&self, verdict: RuleVerdict, packet: &Packet, counters: &mut Counters) {
+        let key = (&self.key, Some(self.spot));
+        count::ruling_in((self.rule, self.slot), verdict, key, packet.segments, packet, counters);
+        repeats::note_unless_refused_long(packet, || self.time_left());
     }
 
     /// For how long the refusal is sure to hold. Zero if finding out would take the fine clock.
     #[inline(always)]
-    pub fn time_left(&self) -> Span {
-        let jiffies = if self.in_jiffies { self.until.saturating_sub(clock::jiffies()) } else { 0 };
-        Span(jiffies.wrapping_mul(settings().jiffy.0))
+    fn time_left(&self) -> Span {
+        Span(self.until_jiffy.saturating_sub(clock::jiffies()).wrapping_mul(settings().jiffy.0))
     }
 }
 
@@ -196,15 +222,33 @@ fn drops(rule: RuleRef) -> bool {
     !settings().answers || rule.action == Action::Drop
 }
 
-/// The packet's family, kind, destination port and cost, in one word.
-#[inline(always)]
-fn shape(packet: &Packet) -> u64 {
-    let length = if settings().weighs_packets { packet.length } else { 0 };
-    let kind = (packet.kind as u64) << 1 | packet.family.index() as u64;
-    u64::from(length) << 40
-        | u64::from(packet.segments) << 21
-        | kind << 16
-        | u64::from(packet.port())
+/// All that decides a cached refusal besides the source, as the packet has it.
+#[derive(Zeroable)]
+#[repr(C)]
+struct Shape {
+    family: Family,
+    segments: u32,
+    length: u32,
+    port: u16,
+    kind: PacketKind,
+}
+
+impl Shape {
+    #[inline(always)]
+    fn of(packet: &Packet) -> Self {
+        let Packet { family, segments, length, kind, .. } = *packet;
+        Self { family, segments, length, port: packet.port_on_wire(), kind }
+    }
+
+    #[inline(always)]
+    fn fits(&self, packet: &Packet) -> bool {
+        self.family == packet.family
+            && self.segments == packet.segments
+            && self.port == packet.port_on_wire()
+            && self.kind == packet.kind
+            && !packet.is_fragment()
+            && (self.length == packet.length || !settings().weighs_packets)
+    }
 }
 
 #[inline(always)]
@@ -214,7 +258,7 @@ fn read_clock(in_jiffies: bool) -> u64 {
 
 /// Hashes as many bits of the source as any list, ban or rule could tell apart.
 #[inline(always)]
-fn hash_source(&Packet { source, family, .. }: &Packet) -> u64 {
+fn hash_source(source: Address, family: Family) -> u64 {
     let is_translated = family == Family::V6 && source.is_near_nat64();
     let all = if is_translated { u64::MAX } else { signals().has_listings[family.index()].get() };
     let mask = Address(settings().cache_masks[family.index()].0.map(|mask| mask | all));

@@ -2,16 +2,13 @@
 //! 512 bytes of stack. No stage gets all of it: each is given the parts that it needs.
 
 use bytemuck::Zeroable;
-use limiter_common::{
-    counters::{Counters, SCRATCH_BYTES},
-    maps::Borrowable,
-};
+use limiter_common::counters::Counters;
 
 use super::{cache::CpuCache, rules::Admission};
 use crate::{
     facts::Facts,
     features::conn_limit::Visit,
-    raw::{atomic::Word, per_cpu::PerCpu},
+    raw::per_cpu::{Borrowable, PerCpu},
     shared::maps::define,
     wire::draft::Draft,
 };
@@ -21,6 +18,8 @@ limiter_common::context_map!(define);
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Context {
+    /// First, where the agent reads them. They and the cache last from one packet to the next.
+    pub counters: Counters,
     /// Where a reply is composed.
     pub draft: Draft,
     /// The working memory of `max_open`.
@@ -28,14 +27,8 @@ pub struct Context {
     /// What the rules have granted the packet so far.
     pub admission: Admission,
     pub facts: Facts,
-    /// This and the counters last from one packet to the next.
     pub cache: CpuCache,
-    /// Last, where the agent finds them.
-    pub counters: Counters,
 }
 
-/// If this fails, the error gives the new value for `SCRATCH_BYTES`.
-const _: [(); SCRATCH_BYTES] = [(); core::mem::offset_of!(Context, counters)];
-
 /// Linux allows a per-CPU value 32 KiB. A third of that stays free for later features.
-const _: () = assert!(size_of::<Borrowable<Word, Context>>() <= (32 << 10) * 2 / 3);
+const _: () = assert!(size_of::<Borrowable<Context>>() <= (32 << 10) * 2 / 3);

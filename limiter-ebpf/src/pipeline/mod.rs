@@ -55,10 +55,13 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
     counters.totals.seen += u64::from(facts.packet.segments);
 
     // 2. The refusal cache. A flood's packets end here.
+    if let Some(hit) = cache.repeated_hit(&facts.packet) {
+        return hit.count_drop(&facts.packet, counters);
+    }
+    let Context { facts, cache, counters, .. } = reread_mut(context);
     let verdict = match cache.look_up(&facts.packet) {
         Lookup::Hit(hit) => {
             let verdict = hit.count(&facts.packet, counters);
-            repeats::note_unless_refused_long(&facts.packet, || hit.time_left());
             let Verdict::Reject(_) = verdict else { return verdict };
             facts.clock = PacketClock::UNREAD;
             verdict

@@ -269,6 +269,6 @@ fn conclude(
         _ if rule.action == Action::Drop => (RuleVerdict::Dropped, ruling),
         _ => (RuleVerdict::Rejected, ruling),
     };
-    count::ruling(rule, counted, (key, None), packet, counters);
+    count::ruling(rule, counted, key, packet, counters);
     ruling
 }

@@ -2,20 +2,26 @@
 
 use aya_ebpf::maps::PerCpuArray;
 use bytemuck::Zeroable;
-use limiter_common::maps::Borrowable;
 
 use super::atomic::Word;
+
+/// The value comes first, where the agent reads it.
+#[repr(C)]
+pub struct Borrowable<T> {
+    value: T,
+    is_borrowed: Word,
+}
 
 /// Like a `RefCell` for each CPU. One run of a program can start inside another, as when a program
 /// sends a copy of its frame, so a flag says whether the value is in use.
 #[repr(transparent)]
-pub struct PerCpu<T>(PerCpuArray<Borrowable<Word, T>>);
+pub struct PerCpu<T>(PerCpuArray<Borrowable<T>>);
 
 // SAFETY: like a mutex, it lets only one borrower at a time reach a value.
 unsafe impl<T: Send> Sync for PerCpu<T> {}
 
 /// The only access to this CPU's value, until it is dropped.
-pub struct Borrowed<T>(*mut Borrowable<Word, T>);
+pub struct Borrowed<T>(*mut Borrowable<T>);
 
 impl<T: Zeroable> PerCpu<T> {
     pub const fn with_max_entries(entries: u32, flags: u32) -> Self {

@@ -3,7 +3,7 @@
 use limiter_common::{
     counters::{Counters, Exception, List, Verdict as RuleVerdict},
     heavy::Spot,
-    rule::Charge,
+    rule::{Charge, Slot},
     simulation::Simulation,
     state::{Key, RuleId},
 };
@@ -20,26 +20,39 @@ use crate::{
     wire::packet::Packet,
 };
 
-/// Counts what a rule made of a packet. `spot` is the key's place among the heavy keys, if that is known.
+/// Counts what a rule made of a packet.
 ///
 /// The traffic of a delay or a rejection is counted later, once it is known whether that worked.
 #[inline(always)]
 pub fn ruling(
     rule: RuleRef,
     verdict: RuleVerdict,
+    key: &Key,
+    packet: &Packet,
+    counters: &mut Counters,
+) {
+    ruling_in((rule, rule.slot()), verdict, (key, None), packets(rule, packet), packet, counters);
+}
+
+/// [`ruling`], for the cache, which keeps the rule's slot and the key's `spot` among the heavy keys.
+#[inline(always)]
+pub fn ruling_in(
+    (rule, slot): (RuleRef, Slot),
+    verdict: RuleVerdict,
     (key, spot): (&Key, Option<Spot>),
+    packets: u32,
     packet: &Packet,
     counters: &mut Counters,
 ) {
     if !matches!(verdict, RuleVerdict::Delayed | RuleVerdict::Rejected) {
-        traffic(rule, verdict, packet, counters);
+        add_traffic(slot, verdict, packets, packet.length, counters);
     }
     if verdict.is_refusal() {
         let spot = spot.unwrap_or(Spot::of(key, &settings().seeds));
-        heavy::note_refusal(key, spot, packets(rule, packet), counters);
+        heavy::note_refusal(key, spot, packets, counters);
         diagnostics::sample_refusal(verdict, packet);
     }
-    heavy::sample(key, verdict.is_refusal(), packets(rule, packet), packet, counters);
+    heavy::sample(key, verdict.is_refusal(), packets, packet, counters);
     if let Some(simulation) = simulation(packet) {
         let ruling = &simulation.rulings[rule.slot().index()];
         Word::set_all(&ruling.key, bytemuck::cast(*key));
@@ -66,11 +79,22 @@ pub fn answer(
 
 #[inline(always)]
 pub fn traffic(rule: RuleRef, verdict: RuleVerdict, packet: &Packet, counters: &mut Counters) {
+    add_traffic(rule.slot(), verdict, packets(rule, packet), packet.length, counters);
+}
+
+#[inline(always)]
+fn add_traffic(
+    slot: Slot,
+    verdict: RuleVerdict,
+    packets: u32,
+    bytes: u32,
+    counters: &mut Counters,
+) {
     let is_known = core::intrinsics::is_val_statically_known(verdict as u32);
     let index = if is_known { verdict as usize } else { opaque(verdict as u64) as usize };
-    if let Some(traffic) = counters.rules[rule.slot().index()].get_mut(index) {
-        traffic.packets += u64::from(packets(rule, packet));
-        traffic.bytes += u64::from(packet.length);
+    if let Some(traffic) = counters.rules[slot.index()].get_mut(index) {
+        traffic.packets += u64::from(packets);
+        traffic.bytes += u64::from(bytes);
     }
 }
 

@@ -8,7 +8,7 @@ use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
 
 use super::{
     packet::{Fragment, Packet, TCP, UDP, is_extension},
-    reader::Reader,
+    reader::{Reader, give_up},
     transport::{self, Payload},
 };
 use crate::raw::bounds::opaque;
@@ -29,7 +29,7 @@ pub fn v4<R: Reader>(reader: R, start: u32, packet: &mut Packet) -> Option<()> {
         u16::from_ne_bytes(header.frags) & (V4_FRAGMENT_OFFSET | V4_MORE_FRAGMENTS).to_be();
     let is_plain = header.vihl == 0x45 && fragment == 0;
     if !is_plain && (!R::IS_THOROUGH || !(0x45..=0x4f).contains(&header.vihl)) {
-        return None;
+        return give_up();
     }
     let length = match header.tot_len() {
         0 => oversized_length(reader, start)?,
@@ -37,7 +37,7 @@ pub fn v4<R: Reader>(reader: R, start: u32, packet: &mut Packet) -> Option<()> {
     };
     (packet.source, packet.destination) =
         (Address::v4(header.src_addr), Address::v4(header.dst_addr));
-    packet.begin(Family::V4, length);
+    begin::<R>(packet, Family::V4, length);
     let offset = start + if is_plain { Ipv4Hdr::LEN as u32 } else { header.ihl().into() };
     let mut payload = Payload::new(header.proto, start, offset, length, header.ttl);
     if fragment != 0 {
@@ -49,10 +49,10 @@ pub fn v4<R: Reader>(reader: R, start: u32, packet: &mut Packet) -> Option<()> {
 
 /// Like [`v4`].
 #[inline(always)]
-pub fn v6(reader: impl Reader, start: u32, packet: &mut Packet) -> Option<()> {
+pub fn v6<R: Reader>(reader: R, start: u32, packet: &mut Packet) -> Option<()> {
     let header: Ipv6Hdr = reader.read(start)?;
     if header.version() != 6 {
-        return None;
+        return give_up();
     }
     // Word by word, or the compiler copies the addresses through the stack.
     let words = |bytes| Address(Address::v6(bytes).0.map(opaque));
@@ -61,15 +61,25 @@ pub fn v6(reader: impl Reader, start: u32, packet: &mut Packet) -> Option<()> {
         0 => oversized_length(reader, start)?,
         payload => Ipv6Hdr::LEN as u32 + u32::from(payload),
     };
-    packet.begin(Family::V6, length);
+    begin::<R>(packet, Family::V6, length);
     let offset = start + Ipv6Hdr::LEN as u32;
     let payload = Payload::new(header.next_hdr, start, offset, length, header.hop_limit);
     past_extensions(reader, Family::V6, packet, payload)
 }
 
+/// A quick reader finds the transport header or gives up, so it saves the stores that hide the port.
+#[inline(always)]
+fn begin<R: Reader>(packet: &mut Packet, family: Family, length: u32) {
+    packet.begin(family, length);
+    if R::IS_THOROUGH {
+        packet.hide_port();
+    }
+}
+
 /// Jumbograms and GRO frames over 64 KiB say that their length is zero.
 #[inline(always)]
 fn oversized_length(reader: impl Reader, start: u32) -> Option<u32> {
+    core::hint::cold_path();
     reader.frame_length()?.checked_sub(start)
 }
 
@@ -124,7 +134,7 @@ fn past_extensions<R: Reader>(
         _ if R::IS_THOROUGH && packet.kind == PacketKind::LaterFragment => Some(()),
         UDP => transport::udp(reader, packet, payload),
         TCP => transport::tcp(reader, packet, payload),
-        protocol if R::MOST_VLAN_TAGS == 0 || is_extension(family, protocol) => None,
+        protocol if R::MOST_VLAN_TAGS == 0 || is_extension(family, protocol) => give_up(),
         _ => transport::other(reader, packet, payload),
     };
     shown.or(hidden)

@@ -24,12 +24,12 @@ pub struct Packet {
     pub source: Address,
     pub destination: Address,
     pub family: Family,
+    /// How many packets on the wire this stands for.
+    pub segments: u32,
     /// Of the IP packet, by its header.
     pub length: u32,
     /// For a first fragment, the most that it can be after reassembly. Otherwise `length`.
     pub datagram_length: u32,
-    /// How many packets on the wire this stands for.
-    pub segments: u32,
     /// Where the IP header, the transport header and the payload start in the frame. They are known
     /// only if `kind` shows a port, or is a path-MTU error.
     pub network_offset: u16,
@@ -46,33 +46,44 @@ pub struct Packet {
     pub is_l3: bool,
 }
 
-/// All zeros in a whole packet.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Fragment {
     pub id: u32,
-    /// How far into the datagram's payload it reaches. Never zero in a fragment.
-    pub end: u32,
     /// What the IP or fragment header names as next.
     pub protocol: u32,
+    /// How far into the datagram's payload it reaches. In a whole packet this is zero, and the other
+    /// fields mean nothing.
+    pub end: u32,
 }
 
 impl Packet {
-    /// Resets everything but the addresses and `is_l3`, for a whole IP packet whose port is not known yet.
+    /// Starts on a whole IP packet. The parser then either shows its transport header, or hides it.
     #[inline(always)]
     pub fn begin(&mut self, family: Family, length: u32) {
-        (self.family, self.length, self.datagram_length, self.segments) =
-            (family, length, length, 1);
-        (self.network_offset, self.transport_offset, self.payload_offset, self.segment_size) =
-            (0, 0, 0, 0);
-        (self.transport, self.fragment) = ([0; 4], Fragment { id: 0, end: 0, protocol: 0 });
-        self.kind = PacketKind::HiddenPort;
+        (self.family, self.segments, self.length, self.datagram_length) =
+            (family, 1, length, length);
+        self.fragment.end = 0;
+    }
+
+    /// For as long as the transport header has not been found.
+    #[inline(always)]
+    pub fn hide_port(&mut self) {
+        (self.network_offset, self.transport_offset) = (0, 0);
+        (self.payload_offset, self.segment_size) = (0, 0);
+        (self.transport, self.kind) = ([0; 4], PacketKind::HiddenPort);
     }
 
     /// The destination port. Zero unless `kind` shows one.
     #[inline(always)]
     pub fn port(&self) -> u16 {
-        u16::from_be(bytemuck::cast::<_, [u16; 2]>(self.transport[0])[1])
+        u16::from_be(self.port_on_wire())
+    }
+
+    /// The same in network byte order.
+    #[inline(always)]
+    pub fn port_on_wire(&self) -> u16 {
+        bytemuck::cast_ref::<_, [u16; 8]>(&self.transport)[1]
     }
 
     /// Its connection, taking the sender for the client.

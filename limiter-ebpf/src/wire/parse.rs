@@ -5,8 +5,7 @@ use bytemuck::Zeroable;
 use limiter_common::settings::PacketKind;
 
 use super::{
-    ip,
-    link::{self, Payload},
+    ip, link,
     packet::Packet,
     reader::{Quick, Reader, Thorough},
 };
@@ -18,6 +17,7 @@ use crate::raw::{frame::Frame, global::global_fn};
 /// offsets and no call. A reader that meets something it does not handle leaves the frame to the next.
 #[inline(always)]
 pub fn frame(frame: impl Frame, is_l3: bool, into: &mut Packet) -> bool {
+    into.is_l3 = is_l3;
     if parse(Quick::<_, 0>(frame), is_l3, into) {
         return true;
     }
@@ -41,16 +41,14 @@ global_fn!(
 /// and so little on the stack.
 #[inline(always)]
 fn parse<R: Reader>(reader: R, is_l3: bool, packet: &mut Packet) -> bool {
-    let link =
-        if is_l3 { link::by_ip_version(reader).zip(Some(0)) } else { link::ethernet(reader) };
-    packet.is_l3 = is_l3;
+    let link = if is_l3 { link::by_ip_version(reader) } else { link::ethernet(reader) };
     let unread = match link {
-        None => return false,
-        Some((Payload::Ipv4, offset)) if ip::v4(reader, offset, packet).is_some() => return true,
-        Some((Payload::Ipv6, offset)) if ip::v6(reader, offset, packet).is_some() => return true,
-        Some((Payload::Ipv4 | Payload::Ipv6, _)) => PacketKind::Broken,
+        Some((link::IPV4, offset)) if ip::v4(reader, offset, packet).is_some() => return true,
+        Some((link::IPV6, offset)) if ip::v6(reader, offset, packet).is_some() => return true,
+        Some((link::IPV4 | link::IPV6, _)) => PacketKind::Broken,
         // Linux strips any number of priority tags, so there may be a real packet in there.
-        Some((Payload::MoreTags, _)) => PacketKind::HiddenSource,
+        Some((ether_type, _)) if link::is_tag(ether_type) => PacketKind::HiddenSource,
+        _ => return false,
     };
     if R::IS_THOROUGH {
         *packet = Packet { kind: unread, segments: 1, is_l3, ..Packet::zeroed() };

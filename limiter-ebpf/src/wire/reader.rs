@@ -14,6 +14,13 @@ pub trait Reader: Copy {
     fn frame_length(self) -> Option<u32>;
 }
 
+/// Tells the compiler that this is rare, so that it lays out a usual packet's path without jumps.
+#[inline(always)]
+pub fn give_up<T>() -> Option<T> {
+    core::hint::cold_path();
+    None
+}
+
 /// Reads the first buffer in place, and gives up on options, extension headers and fragments.
 #[derive(Clone, Copy)]
 pub struct Quick<F, const TAGS: u32>(pub F);
@@ -24,7 +31,7 @@ impl<F: Frame, const TAGS: u32> Reader for Quick<F, TAGS> {
 
     #[inline(always)]
     fn read<T: Wire>(self, offset: u32) -> Option<T> {
-        self.0.peek(offset)
+        self.0.peek(offset).or_else(give_up)
     }
 
     #[inline(always)]

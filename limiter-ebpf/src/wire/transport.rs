@@ -5,7 +5,7 @@ use network_types::udp::UdpHdr;
 
 use super::{
     packet::{ICMP, ICMPV6, Packet},
-    reader::Reader,
+    reader::{Reader, give_up},
     segment::{ACK, SYN},
 };
 use crate::raw::frame::Wire;
@@ -34,7 +34,7 @@ impl Payload {
     pub fn read<T: Wire>(&self, reader: impl Reader, at: u32) -> Option<T> {
         let offset = self.offset + at;
         if offset + size_of::<T>() as u32 > self.end {
-            return None;
+            return give_up();
         }
         reader.read(offset)
     }
@@ -44,6 +44,7 @@ impl Payload {
         (packet.network_offset, packet.transport_offset) =
             (self.packet_start as u16, self.offset as u16);
         (packet.payload_offset, packet.kind) = ((self.offset + header_length) as u16, kind);
+        packet.segment_size = 0;
         Some(())
     }
 
@@ -110,6 +111,7 @@ pub fn other<R: Reader>(reader: R, packet: &mut Packet, payload: Payload) -> Opt
         }
         _ => PacketKind::Other,
     };
+    packet.transport = [0; 4];
     const ICMP_LENGTH: u32 = 8;
     payload.show(packet, kind, ICMP_LENGTH)
 }
