@@ -24,6 +24,15 @@ pub struct Prefix {
     pub address: Address,
 }
 
+/// The length of the table that says which lists of banned ports contain each port.
+pub const PORT_INDEXES: u32 = 2 << u16::BITS;
+
+/// A port's place in that table.
+#[inline(always)]
+pub fn port_index(port: u16, is_udp: bool) -> u32 {
+    u32::from(is_udp) << u16::BITS | u32::from(port)
+}
+
 /// The words of a [`Prefix`] after its length, which is how aya wants a trie's key.
 pub type TrieKey = [u32; 5];
 

@@ -55,12 +55,14 @@ pub enum Failure {
     TableFull,
     /// A completed handshake was refused, for want of room for its splice.
     SplicesFull,
-    /// An open connection could not be put on its key's list, so the cap leaves it out.
+    /// An open connection found the table full, so the cap leaves it out.
     NotCounted,
+    /// As either of the last two, although the table had room: another CPU held a lock, or memory was short.
+    Contended,
 }
 
 impl Failure {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::BucketInsert,
         Self::QueueFull,
         Self::NotHeld,
@@ -69,6 +71,7 @@ impl Failure {
         Self::TableFull,
         Self::SplicesFull,
         Self::NotCounted,
+        Self::Contended,
     ];
 }
 
@@ -117,6 +120,29 @@ impl List {
     pub const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Ban];
 }
 
+/// How a segment to the port of a rule that counts requests begins.
+#[derive(Clone, Copy)]
+pub enum Opening {
+    /// With a usual method of HTTP/1.
+    Readable,
+    /// With a TLS handshake record (RFC 8446, section 5.1), or HTTP/2's preface (RFC 9113, section 3.4).
+    Unreadable,
+}
+
+impl Opening {
+    #[inline(always)]
+    pub fn of(start: [u8; 4]) -> Option<Self> {
+        const METHODS: [&[u8; 4]; 7] =
+            [b"GET ", b"HEAD", b"POST", b"PUT ", b"PATC", b"DELE", b"OPTI"];
+        let is = |text: &[u8; 4]| u32::from_ne_bytes(*text) == u32::from_ne_bytes(start);
+        match start {
+            [22, 3, 0..=3, _] => Some(Self::Unreadable),
+            _ if is(b"PRI ") => Some(Self::Unreadable),
+            _ => METHODS.into_iter().any(is).then_some(Self::Readable),
+        }
+    }
+}
+
 /// Nothing but `u64` counts, so that sums need not know the fields.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -146,6 +172,8 @@ pub struct Counters {
     pub heavy: Tallies,
     /// By slot: the cookies that came back.
     pub handshakes: [u64; MAX_RULES],
+    /// By slot, and by [`Opening`].
+    pub openings: [[u64; 2]; MAX_RULES],
     pub outsiders: Sketch,
 }
 

@@ -10,6 +10,13 @@ const TYPE_AND_CLASS: usize = 4;
 /// An OPT record with no options.
 const OPT_LENGTH: usize = 11;
 const OPT: u8 = 41;
+/// The code and the length that start each of its options.
+const OPTION_HEADER: usize = 4;
+const COOKIE: u16 = 10;
+/// Of a client's cookie and a server's together (RFC 7873, section 4).
+const WHOLE_COOKIE: core::ops::RangeInclusive<usize> = 16..=40;
+/// More than any client sends.
+const MOST_OPTIONS: usize = 6;
 /// What fits any path unfragmented.
 const EDNS_SIZE: [u8; 2] = 1232u16.to_be_bytes();
 
@@ -69,4 +76,35 @@ pub fn truncate(message: &mut [u8; WINDOW], length: usize, question_end: usize) 
     message[2] = RESPONSE | TRUNCATED | claim;
     message[3] = offer | second & CHECKING_DISABLED;
     Some(reply_length)
+}
+
+/// Where the COOKIE option starts among the options from `start` to `end`, if it has a server's cookie. A
+/// client that has one discards a reply without it (RFC 7873, section 5.3).
+#[inline(always)]
+pub fn find_cookie(message: &[u8; WINDOW], start: usize, end: usize) -> Option<usize> {
+    let number = |at: usize| u16::from_be_bytes([message[at % WINDOW], message[(at + 1) % WINDOW]]);
+    let mut at = start;
+    for _ in 0..MOST_OPTIONS {
+        let length = usize::from(number(at + 2));
+        let next = at + OPTION_HEADER + length;
+        if next > end.min(WINDOW) {
+            break;
+        } else if number(at) == COOKIE && WHOLE_COOKIE.contains(&length) {
+            return Some(at);
+        }
+        at = next;
+    }
+    None
+}
+
+/// Adds the option at `cookie` to a reply of `length` bytes that ends in an empty OPT record. Returns the new length.
+#[inline(always)]
+pub fn echo_cookie(message: &mut [u8; WINDOW], length: usize, cookie: usize) -> usize {
+    let size = OPTION_HEADER + usize::from(message[(cookie + 3) % WINDOW]);
+    for offset in 0..OPTION_HEADER + *WHOLE_COOKIE.end() {
+        // What is copied past the option's end is past the reply's end too.
+        message[(length + offset) % WINDOW] = message[(cookie + offset) % WINDOW];
+    }
+    message[length.wrapping_sub(1) % WINDOW] = size as u8;
+    length + size
 }

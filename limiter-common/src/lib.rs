@@ -22,6 +22,7 @@ pub mod meter;
 pub mod open;
 pub mod queue;
 pub mod ranges;
+pub mod receivers;
 pub mod rule;
 pub mod settings;
 pub mod simulation;

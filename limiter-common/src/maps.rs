@@ -35,6 +35,7 @@ pub mod prelude {
         open::{Connection, ConnectionKey, Header, Holder, Sample, Server, ServerKey},
         queue::{Held, Queue, Route},
         ranges::{Class, Node, RangeV4, RangeV6},
+        receivers::Receiver,
         rule::MAX_RULES,
         settings::Frozen,
         simulation::Simulation,
@@ -69,7 +70,7 @@ macro_rules! shared_maps {
             ALLOWANCES: LpmTrie<TrieKey, TrieValue> = entries(bans::MOST_ENTRIES, NO_FLAGS);
             /// A bit for each region of addresses that has an entry in either trie.
             BAN_FILTER: Array<CopiedWord> = entries(bans::FILTER_WORDS, NO_FLAGS);
-            /// For each port, a bit for each list of banned ports that contains it.
+            /// For each TCP port and then each UDP port, a bit for each list of banned ports that contains it.
             BANNED_PORTS: Array<CopiedWord> = entries(SIZED_BY_AGENT, NO_FLAGS);
 
             /// Each key's bucket.
@@ -97,6 +98,9 @@ macro_rules! shared_maps {
                 entries(HeavyTable::ALL.len() as u32, NO_FLAGS);
             /// The counts of the tables that take only a sample, by `heavy::sampled_index`.
             SAMPLED_TALLIES: PerCpu<Tallies> = entries(heavy::SAMPLED_TABLES, NO_FLAGS);
+
+            /// The Ethernet addresses whose frames may be answered. The values mean nothing.
+            RECEIVERS: HashMap<Receiver, u8> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);
 
             /// Each connection whose handshake we answered with a cookie.
             SPLICES: HashMap<Ends, Splice<CopiedWord>> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);

@@ -140,6 +140,33 @@ impl Meter {
         }
     }
 
+    /// Whether a frame is too large for [`Meter::charge`] only because GRO has merged its packets.
+    #[inline(always)]
+    pub fn needs_overdraft(&self, units: u32, segments: u32) -> bool {
+        u64::from(units) > self.capacity && u64::from(units) <= self.capacity * u64::from(segments)
+    }
+
+    /// Charges more than the capacity. Only a key that is as good as new may do so, and it then waits for
+    /// as long as the units take to come back. So the rate holds in the long run.
+    #[inline(always)]
+    pub fn overdraw(&self, state: State, units: u32, now: Moment) -> Decision {
+        let until = self.window_of(state).0;
+        if now < until {
+            return Decision::Refuse { until };
+        }
+        // In whole depths and a rest, since the product could overflow at the slowest rates.
+        let capacity = self.capacity.max(1);
+        let (depths, rest) = (u64::from(units) / capacity, u64::from(units) % capacity);
+        let most = Span::MAX.0 / self.depth.0.max(1);
+        let whole = now + Span(depths.min(most) * self.depth.0);
+        let next = match rest {
+            _ if !self.is_window() => (whole + self.cost(rest as u32)).0,
+            0 => (whole.0 & !self.count_mask) | capacity,
+            _ => ((whole + self.depth).0 & !self.count_mask) | capacity,
+        };
+        Decision::Admit { next: State(next), backlog: Span::ZERO }
+    }
+
     #[inline(always)]
     pub fn admits(&self, state: State, units: u32, now: Moment) -> bool {
         matches!(self.charge(state, units, now), Decision::Admit { .. })

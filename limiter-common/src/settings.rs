@@ -96,7 +96,9 @@ pub struct Settings {
     pub splices: bool,
     /// Some rule has a key that may stand for several IPv4 sources.
     pub has_wide_ipv4_keys: bool,
-    pub padding: [u8; 3],
+    pub padding: [u8; 1],
+    /// Where this kernel's `struct mptcp_sock` has its `local_key`.
+    pub mptcp_key_offset: u16,
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,

@@ -190,6 +190,9 @@ pub struct Signals<Word> {
     pub sketch_epoch: Word,
     /// Until when Redis counts as within reach. The agent renews it with every exchange.
     pub fleet_lease_ends: Word,
+    /// While the agent closes a banned client's connections: the fourth word of the TCP headers that it sends
+    /// in that client's name, which no ban may drop. Otherwise zero.
+    pub own_segments: Word,
     /// The length of the [`filter`](crate::filter), and whether it has every key of the table.
     pub filter_words: Word,
     pub is_filter_whole: Word,

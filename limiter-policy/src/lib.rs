@@ -5,7 +5,7 @@
 //! `settings/of_rule.rs`, and `rule/effects.rs` then fails to compile until it says what the setting does.
 //!
 //! The crate reads only what the settings name: the configuration file, its list files,
-//! `LIMITER_REDIS`, and the address of a host name in `metrics`. It does not inspect the host and
+//! `LIMITER_REDIS`, the port of a service's name, and the address of a host name in `metrics`. It does not inspect the host and
 //! does not log. The caller passes in [`HostPorts`], and gets warnings back as values.
 //!
 //! [`text`] and [`compression`] are not about policy. They are here because both this crate and the
@@ -23,6 +23,7 @@ mod prefixes;
 mod redis_url;
 mod rule;
 mod scope;
+mod services;
 mod settings;
 mod shadows;
 mod sizes;
@@ -51,9 +52,10 @@ pub use self::{
         requests::Requests,
     },
     scope::Scope,
+    services::Services,
     settings::{Setting, of_rule::OF_RULE as RULE_SETTINGS},
     sizes::{ListChange, ListSizes},
     source::flags::Flags,
     values::{choice as parse_choice, duration as parse_duration},
-    warnings::{ACKS_COUNT, HostPorts},
+    warnings::{ACKS_COUNT, HostPorts, UNREADABLE},
 };

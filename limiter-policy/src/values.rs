@@ -45,7 +45,12 @@ pub fn not_a_choice(text: &str, names: &[&str]) -> String {
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {
-    // Lower case, because to humantime `M` is a month.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(format!(
+            "in {}, M could be minutes or months; write min or month",
+            quoted(text)
+        ));
+    }
     let duration = humantime::parse_duration(&text.to_lowercase()).map_err(|_| {
         format!("{} is not a duration such as 500ms, 30s, 10min or 1day", quoted(text))
     })?;

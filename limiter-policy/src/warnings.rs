@@ -18,6 +18,8 @@ use crate::text::quoted;
 
 pub const ACKS_COUNT: &str =
     "and every packet counts, each ACK too; to limit new connections, use unit = \"connections\"";
+pub const UNREADABLE: &str = "in which the rule sees no request; count connections there, or put the rule behind the TLS proxy";
+const TLS_PORTS: [u16; 2] = [443, 8443];
 const FULL_PACKET: u64 = 1500;
 const UNPINNED_CHALLENGE: &str = "a challenged connection needs the kernel program for as long as it \
     lasts, so without a pin, stopping the agent resets it and a crash leaves it hanging; set pin";
@@ -97,6 +99,12 @@ fn about(rule: &Rule, HostPorts { listening, ephemeral }: &HostPorts) -> Vec<Str
         warnings.push(
             "a source can be forged, so anyone can bring the penalty on someone else; for TCP, challenge = \"always\" prevents that".to_owned(),
         );
+    }
+    if unit == Unit::Requests
+        && !rule.ports.is_any()
+        && let Some(port) = TLS_PORTS.into_iter().find(|&port| rule.ports.contains(port))
+    {
+        warnings.push(format!("port {port} usually carries TLS, {UNREADABLE}"));
     }
     if unit == Unit::Bytes && rule.meter().capacity() < FULL_PACKET {
         warnings.push(

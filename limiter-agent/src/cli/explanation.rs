@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use ipnet::IpNet;
 use limiter_policy::text::{self, Printable, quoted, seconds};
 
 use crate::daemon::control::reports::{BucketStatus, Explanation, Holder, ListEntry};
@@ -21,7 +22,7 @@ fn lasting(entry: &ListEntry) -> String {
 impl Explanation {
     fn verdict(&self) -> String {
         let bans = |names_ports| {
-            self.lists.bans.iter().filter(move |ban| ban.ports.is_some() == names_ports)
+            self.lists.bans.iter().filter(move |ban| ban.services.is_some() == names_ports)
         };
         let dry_run =
             if self.dry_run { ", but this is a dry run, so nothing is dropped" } else { "" };
@@ -35,7 +36,7 @@ impl Explanation {
             return format!("banned {}{dry_run}", lasting(ban));
         }
         let by_port = bans(true).filter_map(|ban| {
-            Some(format!("banned from {} {}{dry_run}", ban.ports.as_ref()?, lasting(ban)))
+            Some(format!("banned from {} {}{dry_run}", ban.services.as_ref()?, lasting(ban)))
         });
         let at_cap =
             self.open.iter().filter(|holder| Some(holder.open) >= holder.max_open).map(|holder| {
@@ -58,6 +59,10 @@ impl Explanation {
         let (rule, address) = (quoted(&bucket.rule), self.address);
         let refused =
             if bucket.dry_run { "would be refused, but for a dry run," } else { "refused" };
+        let shared = match bucket.key.parse::<IpNet>() {
+            Ok(key) => format!("{rule}, whose bucket all of {key} shares"),
+            Err(_) => rule.clone(),
+        };
         if bucket.penalty_seconds_left > 0.0 {
             let left = seconds(bucket.penalty_seconds_left.max(bucket.seconds_to_token));
             let cure = if bucket.key == "all" {
@@ -66,12 +71,17 @@ impl Explanation {
                 format!(", which `refill {address}` ends")
             };
             return Some(format!(
-                "{refused} for {left} more, under a penalty of rule {rule}{cure}"
+                "{refused} for {left} more, under a penalty of rule {shared}{cure}"
             ));
         }
         let left = seconds(bucket.seconds_to_token);
+        if bucket.over_new_key_rate {
+            return Some(format!(
+                "{refused} for {left} more, because it has no bucket yet and rule {rule} is over its new_key_rate"
+            ));
+        }
         (bucket.seconds_to_token > 0.0)
-            .then(|| format!("{refused} for {left} more, being over the limit of rule {rule}"))
+            .then(|| format!("{refused} for {left} more, being over the limit of rule {shared}"))
     }
 }
 
@@ -123,6 +133,6 @@ impl Display for Explanation {
             };
             writeln!(out, "rule {}: {fate}", quoted(&challenge.rule))?;
         }
-        Ok(())
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))
     }
 }

@@ -10,7 +10,9 @@ use std::{
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use ipnet::IpNet;
-use limiter_policy::{ConfigError, Ports, parse_duration, parse_prefix, read_list};
+use limiter_policy::{
+    ConfigError, Ports, Protocol, Protocols, Services, parse_duration, parse_prefix, read_list,
+};
 
 use super::output::Output;
 use crate::{
@@ -33,9 +35,12 @@ pub enum Change {
     Ban {
         #[command(flatten)]
         adding: Adding,
-        /// Only TCP and UDP to these ports, such as 80,443
+        /// Only TCP and UDP to these ports, such as 80,443 or ssh
         #[arg(long, value_name = "PORTS")]
         port: Vec<Ports>,
+        /// Only tcp, udp or both; `all` with any port is every IP packet [default: both with --port, else all]
+        #[arg(long, value_name = "PROTO")]
+        proto: Option<Proto>,
         /// Even if that cuts off this SSH session
         #[arg(long)]
         force: bool,
@@ -44,12 +49,16 @@ pub enum Change {
         close: bool,
     },
     /// End bans
+    #[command(mut_arg("arguments", |prefixes| prefixes.required(false).required_unless_present("all")))]
     Unban {
         #[command(flatten)]
         removing: Removing,
         /// Only take these out of the bans that name ports
         #[arg(long, value_name = "PORTS")]
         port: Vec<Ports>,
+        /// All the bans of the owner that --by names, as one change
+        #[arg(long, requires = "by", conflicts_with = "arguments")]
+        all: bool,
     },
     /// Pass everything from some prefixes
     Allow(Adding),
@@ -85,6 +94,24 @@ impl FromStr for Argument {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text == "-" { Ok(Self::StandardInput) } else { parse_prefix(text).map(Self::Prefix) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Proto {
+    All,
+    Only(Protocols),
+}
+
+impl FromStr for Proto {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("all") {
+            Ok(Self::All)
+        } else {
+            text.parse().map(Self::Only)
+        }
     }
 }
 
@@ -132,16 +159,27 @@ fn reason(text: &str) -> Result<String, String> {
     fits.then(|| text.into()).ok_or(format!("a reason has at most {LONGEST_REASON} characters"))
 }
 
-/// `None` for all of them, which makes a ban of every IP packet.
 fn joined(lists: Vec<Ports>) -> Option<Ports> {
-    lists.into_iter().reduce(Ports::with).filter(|ports| !ports.is_any())
+    lists.into_iter().reduce(Ports::with)
+}
+
+/// `None` is every IP packet.
+fn services(ports: Option<Ports>, proto: Option<Proto>) -> Option<Services> {
+    match (ports, proto) {
+        (ports, Some(Proto::Only(protocols))) => {
+            Some(Services::new(ports.unwrap_or_else(Ports::any), protocols))
+        }
+        (Some(ports), Some(Proto::All)) if ports.is_any() => None,
+        (ports, _) => ports.map(|ports| Services::new(ports, Protocols::default())),
+    }
 }
 
 impl Change {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Ban { adding, port, force, close } => {
-                let (addition, place) = adding.addition(ListKind::Ban, joined(port))?;
+            Self::Ban { adding, port, proto, force, close } => {
+                let (addition, place) =
+                    adding.addition(ListKind::Ban, services(joined(port), proto))?;
                 if !force {
                     guard_own_session(&addition)?;
                 }
@@ -151,7 +189,7 @@ impl Change {
                 let (addition, place) = adding.addition(ListKind::Allowance, None)?;
                 place.send(&Request::Addition(addition))
             }
-            Self::Unban { removing, port } => {
+            Self::Unban { removing, port, all: _ } => {
                 let (withdrawal, place) = removing.withdrawal(ListKind::Ban, joined(port))?;
                 place.send(&Request::Withdrawal(withdrawal))
             }
@@ -166,11 +204,18 @@ impl Change {
     }
 }
 
+/// `port` is the session's, if that is known.
+fn covers_ssh(banned: Option<&Services>, port: Option<u16>) -> bool {
+    banned.is_none_or(|it| {
+        port.map_or(it.protocols().contains(Protocol::Tcp), |port| it.has_tcp_port(port))
+    })
+}
+
 fn guard_own_session(Addition { prefixes, terms, .. }: &Addition) -> Result<()> {
     let Some(Session { client, port, .. }) = Session::own() else { return Ok(()) };
-    let spares_port =
-        terms.ports.as_ref().zip(port).is_some_and(|(ports, port)| !ports.contains(port));
-    if !spares_port && prefixes.iter().any(|prefix| prefix.contains(&client)) {
+    if covers_ssh(terms.services.as_ref(), port)
+        && prefixes.iter().any(|prefix| prefix.contains(&client))
+    {
         bail!(
             "that would cut off this SSH session, which comes from {client}; add --force to ban it anyway"
         );
@@ -183,13 +228,14 @@ fn guard_own_allowance(
     agent: &Client,
 ) -> Result<()> {
     let Some(Session { client, port, .. }) = Session::own() else { return Ok(()) };
-    let Ok(known) = agent.ask::<Explanation>(&Request::Explain(client)) else { return Ok(()) };
+    let Ok(known) = agent.ask::<Explanation>(&Request::Explain(client.into())) else {
+        return Ok(());
+    };
     let is_ended = |it: &ListEntry| {
-        prefixes.contains(&it.prefix) && choice.by.as_ref().is_none_or(|by| *by == it.by)
+        prefixes.as_ref().is_none_or(|named| named.contains(&it.prefix))
+            && choice.by.as_ref().is_none_or(|by| *by == it.by)
     };
-    let has_port = |ban: &ListEntry| {
-        ban.ports.as_ref().zip(port).is_none_or(|(ports, port)| ports.contains(port))
-    };
+    let has_port = |ban: &ListEntry| covers_ssh(ban.services.as_ref(), port);
     let (allowances, bans) = (&known.lists.allowances, &known.lists.bans);
     let is_exposed =
         known.allow.is_empty() && !allowances.is_empty() && allowances.iter().all(is_ended);
@@ -227,9 +273,9 @@ impl Subject {
 }
 
 impl Adding {
-    fn addition(self, kind: ListKind, ports: Option<Ports>) -> Result<(Addition, Where)> {
+    fn addition(self, kind: ListKind, services: Option<Services>) -> Result<(Addition, Where)> {
         let Self { subject, lasts, by, reason } = self;
-        let terms = Terms { by, ports, reason: reason.filter(|reason| !reason.is_empty()) };
+        let terms = Terms { by, services, reason: reason.filter(|reason| !reason.is_empty()) };
         Ok((
             Addition { kind, prefixes: subject.prefixes()?, lasts, terms, closes: false },
             subject.place,
@@ -239,7 +285,10 @@ impl Adding {
 
 impl Removing {
     fn withdrawal(self, kind: ListKind, ports: Option<Ports>) -> Result<(Withdrawal, Where)> {
-        let (prefixes, choice) = (self.subject.prefixes()?, Choice { by: self.by, ports });
+        // Only `--all` lets the prefixes be left out.
+        let prefixes =
+            (!self.subject.arguments.is_empty()).then(|| self.subject.prefixes()).transpose()?;
+        let choice = Choice { by: self.by, ports };
         Ok((Withdrawal { kind, prefixes, choice }, self.subject.place))
     }
 }

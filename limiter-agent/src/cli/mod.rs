@@ -95,6 +95,7 @@ impl Cli {
 
 pub fn main() -> ExitCode {
     crate::host::memory::map_large_blocks();
+    crate::host::descriptors::raise_limit();
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         // The message quotes the argument, so it is made again from ones that hold no password.
         let public = std::env::args_os()

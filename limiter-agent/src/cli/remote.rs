@@ -1,10 +1,11 @@
 //! The commands that are one request to a running agent.
 
-use std::{fmt::Display, net::IpAddr};
+use std::fmt::Display;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use limiter_policy::parse_prefix;
+use ipnet::IpNet;
+use limiter_policy::{parse_prefix, text::Printable};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::output::Output;
@@ -45,8 +46,8 @@ pub struct Common {
 #[derive(Args)]
 pub struct OfAddress {
     /// An address, or a key as `top` shows it
-    #[arg(value_name = "ADDR", value_parser = |text: &str| parse_prefix(text).map(|key| key.addr()))]
-    address: IpAddr,
+    #[arg(value_name = "ADDR", value_parser = parse_prefix)]
+    address: IpNet,
     #[command(flatten)]
     common: Common,
 }
@@ -55,12 +56,22 @@ impl Common {
     fn show<T: DeserializeOwned + Display + Serialize>(self, request: Request) -> Result<()> {
         self.output.print(&self.client.ask::<T>(&request)?)
     }
+
+    /// Fails if another program keeps packets from the limiter.
+    fn show_status(self) -> Result<()> {
+        let status = self.client.ask::<Status>(&Request::Status)?;
+        self.output.print(&status)?;
+        match status.interfaces.iter().find_map(|it| Some((&it.name, it.overtaken.as_ref()?))) {
+            Some((name, why)) => bail!("{} is not protected: {why}", Printable(name)),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Remote {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Status(common) => common.show::<Status>(Request::Status),
+            Self::Status(common) => common.show_status(),
             Self::Explain(of) => of.common.show::<Explanation>(Request::Explain(of.address)),
             Self::Refill(of) => of.common.show::<Done>(Request::Refill(of.address)),
             Self::Reload { force, common } => {

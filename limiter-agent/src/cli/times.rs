@@ -28,13 +28,16 @@ impl FromStr for When {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let colons = text.matches(':').count();
+        let (colons, age) = (text.matches(':').count(), text.trim_end_matches(" ago"));
         let padded = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
         let start = (text.parse().ok().map(Start::Exact))
             .or_else(|| text.parse().ok().filter(|_| text.contains('-')).map(Start::Local))
             .or_else(|| padded.parse().ok().filter(|_| colons > 0).map(Start::OfDay))
-            .or_else(|| parse_duration(text.trim_end_matches(" ago")).ok().map(Start::Ago));
+            .or_else(|| parse_duration(age).ok().map(Start::Ago));
         let start = start.ok_or_else(|| {
+            if let Err(cause) = parse_duration(age) && parse_duration(&age.to_lowercase()).is_ok() {
+                return cause;
+            }
             format!(
                 "{} is not a time such as 14:03, \"2026-03-01 14:03\" or 2026-03-01T14:03:00Z, or an age such as 10min",
                 quoted(text)

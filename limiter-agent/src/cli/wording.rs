@@ -1,10 +1,16 @@
 //! The agent's reports, for people.
 
-use std::fmt::{self, Display, Formatter};
+use std::{
+    fmt::{self, Display, Formatter},
+    time::Duration,
+};
 
 use limiter_policy::text::{self, Printable, quoted, seconds};
 
-use crate::daemon::control::reports::{Counts, Done, ListEntry, Penalties, Penalty, Status};
+use crate::{
+    daemon::control::reports::{Counts, Done, ListEntry, Penalties, Penalty, Status},
+    host::disk,
+};
 
 /// Leaves out the zeros.
 fn counts(counts: &Counts) -> String {
@@ -30,6 +36,8 @@ impl Display for Status {
         for interface in &self.interfaces {
             let state = if interface.attached {
                 format!("attached in {} mode", interface.mode)
+            } else if let Some(why) = &interface.overtaken {
+                format!("NOT PROTECTED: {why}")
             } else {
                 "NOT ATTACHED".into()
             };
@@ -75,6 +83,9 @@ impl Display for Status {
             }
             redis.disagreements.iter().try_for_each(|sentence| writeln!(out, "{sentence}"))?;
         }
+        if let Some(waited) = self.disk_stalled_seconds {
+            writeln!(out, "DISK: {}", disk::stall_in_words(Duration::from_secs_f64(waited)))?;
+        }
         if !self.reload_ok {
             writeln!(out, "the last reload FAILED, so the rules are older than the file")?;
         }
@@ -88,7 +99,7 @@ impl Display for ListEntry {
             .seconds_left
             .map_or("until removed".to_owned(), |left| format!("{} left", seconds(left)));
         write!(out, "{:<24} {left}, by {}", text::prefix(&self.prefix), Printable(&self.by))?;
-        self.ports.iter().try_for_each(|ports| write!(out, ", from {ports}"))?;
+        self.services.iter().try_for_each(|services| write!(out, ", from {services}"))?;
         self.reason.iter().try_for_each(|reason| write!(out, ": {}", Printable(reason)))
     }
 }

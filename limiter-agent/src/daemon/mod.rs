@@ -16,6 +16,7 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -46,8 +47,15 @@ struct Agent {
     detached: Arc<Notify>,
 }
 
-#[tokio::main(flavor = "current_thread")]
-pub async fn run(flags: Flags, supervisor: &Supervisor) -> Result<()> {
+pub fn run(flags: Flags, supervisor: &Supervisor) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(flags, supervisor));
+    // A command that waits for a stalled disk must not keep the agent from exiting.
+    runtime.shutdown_timeout(Duration::from_secs(5));
+    outcome
+}
+
+async fn serve(flags: Flags, supervisor: &Supervisor) -> Result<()> {
     // A signal that comes during the start waits until the agent is serving.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;

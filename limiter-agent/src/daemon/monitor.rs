@@ -1,8 +1,11 @@
 //! All that can be read of a running agent, for commands, metrics and the log.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Result;
@@ -31,6 +34,9 @@ pub struct InterfaceStatus {
     pub name: String,
     pub mode: String,
     pub attached: bool,
+    /// Which other program runs before the limiter there. `attached` is then false.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overtaken: Option<String>,
 }
 
 /// Nothing here waits for a reload.
@@ -49,14 +55,18 @@ pub struct Monitor {
     pub splices: SpliceTotals,
     /// Names and patterns that are wanted, and are not protected.
     pub awaited: Arc<Mutex<Vec<InterfaceStatus>>>,
+    /// By interface: the other program that the limiter cannot get ahead of.
+    pub overtaken: Arc<Mutex<BTreeMap<String, String>>>,
     pub auditor: Arc<Auditor>,
 }
 
 impl Monitor {
     /// As they are at this moment.
     pub fn interfaces(&self) -> Vec<InterfaceStatus> {
+        let overtaken = self.overtaken.lock().clone();
         let links = self.links.all().into_iter().map(|link| InterfaceStatus {
-            attached: link.is_attached(),
+            attached: link.is_attached() && !overtaken.contains_key(&link.interface.name),
+            overtaken: overtaken.get(&link.interface.name).cloned(),
             mode: link.mode.to_string(),
             name: link.interface.name,
         });
@@ -75,6 +85,7 @@ impl Monitor {
             name: name.clone(),
             mode: mode.to_string(),
             attached: false,
+            overtaken: None,
         };
         *self.awaited.lock() = names.iter().map(status).collect();
     }
@@ -94,8 +105,8 @@ impl Monitor {
 
     /// Logs those that are new, and returns them all.
     pub fn look_for_misses(&self, host: &Host) -> Vec<String> {
-        let seen = self.counters.stats().ok().map(|stats| stats.totals.seen);
-        self.auditor.examine(host, || self.current.policy(), seen, &self.events)
+        let stats = self.counters.stats().ok();
+        self.auditor.examine(host, || self.current.policy(), stats.as_ref(), &self.events)
     }
 
     /// `None` if no Redis is set.

@@ -61,12 +61,17 @@ impl Agent {
         let (bans, state_dir) =
             (Bans::restore(&settings.state_dir, bans)?, settings.state_dir.at.clone());
         let events = if bans.has_folder() {
-            Log::for_agent(&state_dir, settings.events)
+            Log::for_agent(&state_dir, settings.events).queued()
         } else {
             Log::default()
         };
         supervisor.record_in(events.clone());
         shed_privileges(&settings, &files)?;
+        let queue = events.clone();
+        supervisor.spawn_thread(Task::Events, move || {
+            queue.drain();
+            Ok(())
+        })?;
 
         let AgentSettings { redis, redis_prefix, max_keys, pin, .. } = settings.clone();
         let fleet = redis.map(|url| Fleet::new(&url, &redis_prefix, shared_buckets, max_keys));
@@ -83,6 +88,7 @@ impl Agent {
             held_lost: Arc::default(),
             splices: Default::default(),
             awaited: Arc::default(),
+            overtaken: Arc::default(),
             auditor: Arc::default(),
         };
         let mut enforcer = Enforcer::new(
@@ -93,11 +99,12 @@ impl Agent {
             monitor.clone(),
             supervisor.clone(),
         );
-        enforcer.start(wanted)?;
-        if let Some((fleet, mut syncer)) = fleet {
+        // First, since attaching to many interfaces takes longer than Redis may be silent.
+        if let Some((_, mut syncer)) = fleet {
             supervisor.spawn_thread(Task::Fleet, move || syncer.run())?;
-            fleet.wait_until_synced();
         }
+        enforcer.start(wanted)?;
+        monitor.fleet.iter().for_each(Fleet::wait_until_synced);
         if let Some(listener) = &listener {
             log::info!("metrics are at http://{}/metrics", listener.local_addr()?);
         }

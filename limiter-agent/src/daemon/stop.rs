@@ -7,8 +7,8 @@ use sd_notify::NotifyState;
 
 use super::{Agent, start_output, summary};
 use crate::{
-    features::fleet::Fleet,
-    host::{panics::catch, systemd},
+    features::{bans, fleet::Fleet},
+    host::{disk, panics::catch, systemd},
 };
 
 impl Agent {
@@ -45,7 +45,9 @@ impl Agent {
     /// A last try to store the removals that a full disk has refused. Bans that a panic has damaged
     /// are never written.
     fn store_bans(&self) -> Result<()> {
-        self.bans.lock()?.tend().ok();
+        if disk::stalled_for().is_none() {
+            bans::lock(&self.bans)?.tend().ok();
+        }
         Ok(())
     }
 
@@ -54,6 +56,7 @@ impl Agent {
         let limits = if pin.is_some() { "left the limits pinned" } else { "ended the limits" };
         let reason = failure.map(|reason| format!(", because {reason}")).unwrap_or_default();
         self.monitor.events.note("stop", format!("stopped, and {limits}{reason}"));
+        self.monitor.events.finish();
         if let Some(pin) = pin.map(|pin| pin.display()) {
             log::info!("the limits stay in force until `limiter-agent detach --pin {pin}`");
         }

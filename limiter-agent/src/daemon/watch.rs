@@ -21,7 +21,7 @@ const AUDIT_EVERY: Duration = Duration::from_secs(2);
 /// A look is followed by a rest this many times as long, for hosts with thousands of interfaces or rules.
 const REST: u32 = 50;
 /// A look that was merely held up must not leave a new interface bare for long.
-const LONGEST_POLL: Duration = Duration::from_secs(2);
+const LONGEST_POLL: Duration = Duration::from_millis(1500);
 const LONGEST_AUDIT_REST: Duration = Duration::from_secs(30);
 
 /// Attaches to interfaces as they appear, until `detach` ends enforcement. It then notifies `detached`.

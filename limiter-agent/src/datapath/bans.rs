@@ -8,12 +8,14 @@ use std::{
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use limiter_common::{
-    bans::{FILTER_WORDS, PORT_SETS, Prefix, TrieValue, region, region_offset},
+    bans::{
+        FILTER_WORDS, PORT_INDEXES, PORT_SETS, Prefix, TrieValue, port_index, region, region_offset,
+    },
     rule::Slot,
     state::Family,
     time::{Moment, Span},
 };
-use limiter_policy::Ports;
+use limiter_policy::{Protocol, Services};
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -35,7 +37,7 @@ pub enum ListKind {
 pub struct Listing<'a> {
     pub prefix: IpNet,
     /// `None` is every IP packet.
-    pub ports: Option<&'a Ports>,
+    pub services: Option<&'a Services>,
     pub time_left: Option<Duration>,
 }
 
@@ -47,7 +49,7 @@ pub struct BanMaps {
     filter_words: Vec<u64>,
     by_port: Table<u32, u64>,
     /// The lists of ports, by their bits there.
-    port_sets: [Option<Ports>; PORT_SETS],
+    port_sets: [Option<Services>; PORT_SETS],
     store: Arc<Store>,
 }
 
@@ -64,13 +66,13 @@ impl BanMaps {
     }
 
     /// `None` if the ports have no bit.
-    fn key(&self, prefix: IpNet, ports: Option<&Ports>) -> Option<Prefix> {
+    fn key(&self, prefix: IpNet, services: Option<&Services>) -> Option<Prefix> {
         let key = Prefix::new(
             prefix.addr().into(),
             Family::of(prefix.addr()),
             prefix.prefix_len().into(),
         );
-        let Some(ports) = ports else { return Some(key) };
+        let Some(ports) = services else { return Some(key) };
         let bit = self.port_sets.iter().position(|set| set.as_ref() == Some(ports))?;
         Some(key.in_set(Slot::of_position(bit)))
     }
@@ -80,15 +82,15 @@ impl BanMaps {
     pub fn set<'a>(
         &mut self,
         kind: ListKind,
-        in_use: &[Ports],
+        in_use: &[Services],
         listings: impl Iterator<Item = Listing<'a>>,
     ) -> Result<()> {
         self.assign_bits(in_use)?;
         let (now, mut words, mut families) =
             (self.store.clock.now(), self.filter_words.clone(), [0; 2]);
         let mut entries = Vec::new();
-        for Listing { prefix, ports, time_left } in listings {
-            let key = self.key(prefix, ports).context("bans name too many lists of ports")?;
+        for Listing { prefix, services, time_left } in listings {
+            let key = self.key(prefix, services).context("bans name too many lists of ports")?;
             mark_regions(prefix, &mut words);
             families[key.family.index()] = u64::MAX;
             let ends = time_left.map_or(Moment(u64::MAX), |left| now + Span::saturating_from(left));
@@ -111,24 +113,33 @@ impl BanMaps {
         Ok(())
     }
 
-    fn assign_bits(&mut self, in_use: &[Ports]) -> Result<()> {
+    fn assign_bits(&mut self, in_use: &[Services]) -> Result<()> {
         let mut sets = self.port_sets.clone();
         for ports in
             in_use.iter().filter(|&ports| !self.port_sets.iter().flatten().any(|set| set == ports))
         {
             let is_free =
-                |set: &&mut Option<Ports>| set.as_ref().is_none_or(|set| !in_use.contains(set));
+                |set: &&mut Option<Services>| set.as_ref().is_none_or(|set| !in_use.contains(set));
             *sets.iter_mut().find(is_free).context("bans name too many lists of ports")? =
                 Some(ports.clone());
         }
         if sets == self.port_sets {
             return Ok(());
         }
-        let (mut words, mut all) = (vec![0; 1 << u16::BITS], 0);
-        for (bit, ports) in
+        let (mut words, mut all) = (vec![0; PORT_INDEXES as usize], 0);
+        for (bit, services) in
             sets.iter().enumerate().filter_map(|(bit, set)| Some((bit, set.as_ref()?)))
         {
-            ports.iter().for_each(|port| words[usize::from(port)] |= 1 << bit);
+            for protocol in services.protocols().iter() {
+                let is_udp = match protocol {
+                    Protocol::Tcp => false,
+                    Protocol::Udp => true,
+                };
+                services
+                    .ports
+                    .iter()
+                    .for_each(|port| words[port_index(port, is_udp) as usize] |= 1 << bit);
+            }
             all |= 1 << bit;
         }
         self.by_port.set_all((0..).zip(words))?;
@@ -137,8 +148,13 @@ impl BanMaps {
         Ok(())
     }
 
-    pub fn remove(&mut self, kind: ListKind, prefix: IpNet, ports: Option<&Ports>) -> Result<()> {
-        let Some(key) = self.key(prefix, ports) else { return Ok(()) };
+    pub fn remove(
+        &mut self,
+        kind: ListKind,
+        prefix: IpNet,
+        services: Option<&Services>,
+    ) -> Result<()> {
+        let Some(key) = self.key(prefix, services) else { return Ok(()) };
         self.tries[kind as usize].remove(&key)?;
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, net::IpAddr, sync::Arc, time::D
 use anyhow::Result;
 use limiter_common::{
     command::{Operation, Target},
-    meter::Decision,
+    meter::{Decision, Meter},
     state::{Bucket, Key},
 };
 use limiter_policy::{KeyBy, Rule};
@@ -13,6 +13,7 @@ use limiter_policy::{KeyBy, Rule};
 use super::{
     encode::keys::{bucket_of, key_label},
     generation::Current,
+    open::OwnSegments,
     store::Store,
 };
 
@@ -25,6 +26,8 @@ pub struct Level {
     pub full_in: Duration,
     /// Until it has a token.
     pub wait: Duration,
+    /// `wait` is that of `new_key_rate`, since the key has no bucket.
+    pub is_over_new_key_rate: bool,
     pub penalty_left: Duration,
     pub dry_run: bool,
     pub is_refillable: bool,
@@ -47,26 +50,37 @@ impl Buckets {
         Self { store, current }
     }
 
+    /// Only one of these may last at a time.
+    pub fn allow_own_segments(&self) -> OwnSegments {
+        OwnSegments::allow(self.store.clone())
+    }
+
     /// Under each rule that applies to `address`.
     pub fn levels(&self, address: IpAddr) -> Result<Vec<Level>> {
         let generation = self.current.generation();
         let levels = generation.rules().filter_map(|(rule, entry)| {
             let target = bucket_of(&generation.policy, rule, entry, address)?;
-            let mut read = [entry.command(Operation::READ, target)];
+            let mut read = [target, Target::budget(entry.budget + 1)]
+                .map(|it| entry.command(Operation::READ, it));
             Some(self.store.run(&mut read).map(|()| {
                 let Bucket { state, refusal_ends, .. } = read[0].bucket;
                 let (meter, now) = (entry.meter, self.store.clock.now());
                 let capacity = rule.limit.map_or(0, |_| meter.capacity());
+                let wait = |meter: Meter, state| match meter.charge(state, 1, now) {
+                    Decision::Refuse { until } => (until - now).into(),
+                    Decision::Admit { .. } => Duration::ZERO,
+                };
+                let new_keys = entry.new_keys.filter(|_| read[0].operation == Operation::FAILED);
+                let wait_as_new =
+                    new_keys.map_or(Duration::ZERO, |it| wait(it, read[1].bucket.state));
                 Level {
                     rule: rule.name.clone(),
                     key: key_label(&generation.policy, rule, &target.key),
                     capacity,
                     available: (capacity as f64 - meter.spent(state, now)).max(0.0),
                     full_in: meter.time_to_full(state, now).into(),
-                    wait: match meter.charge(state, 1, now) {
-                        Decision::Refuse { until } => (until - now).into(),
-                        Decision::Admit { .. } => Duration::ZERO,
-                    },
+                    wait: wait(meter, state).max(wait_as_new),
+                    is_over_new_key_rate: !wait_as_new.is_zero(),
                     penalty_left: (refusal_ends - now).into(),
                     dry_run: rule.dry_run,
                     is_refillable: rule.key != KeyBy::All,

@@ -55,6 +55,9 @@ impl Generation {
         if policy.holds() && !maps.settings.simulated {
             maps.open_delay_queue()?;
         }
+        if policy.answers() && !maps.settings.simulated {
+            maps.receivers()?;
+        }
         let (ranges, ports) = (RangeTables::of(&policy), rules::by_port(&policy));
         let mut settings = Settings {
             migrating: maps.former.is_some(),

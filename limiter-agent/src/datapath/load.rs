@@ -60,7 +60,8 @@ impl Datapath {
         let (publisher, receiver) = watch::channel(first.clone());
         let current = Current::from(receiver);
         let counters = Counters::new(first, store.clone());
-        let shared_buckets = SharedBuckets::new(store.clone(), current.clone(), &maps)?;
+        let shared_buckets =
+            SharedBuckets::new(store.clone(), current.clone(), &maps, earlier.is_some())?;
         Ok(Self {
             attachment,
             bans: BanMaps::new(&maps)?,

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use limiter_common::{
+    bans::PORT_INDEXES,
     cache::WAYS,
     fleet::DIRTY_RING_BYTES,
     settings::Settings,
@@ -17,7 +18,7 @@ use limiter_common::{
 use super::{
     declared::{
         ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS, BUCKETS, BUDGETS, CACHE, DIRTY_KEYS, FORMER,
-        KEY_FILTER, LATECOMERS, Maps, OCCUPANCY, PROBATION, SIGNALS, SIMULATION,
+        KEY_FILTER, LATECOMERS, Maps, OCCUPANCY, PROBATION, RECEIVERS, SIGNALS, SIMULATION,
     },
     delay_queue::DelayQueue,
     encode::settings,
@@ -25,6 +26,7 @@ use super::{
     open::OpenTables,
     options::Options,
     pin::PinnedState,
+    receivers::Receivers,
     store::{KeyMaps, Signals, Store, filter},
     sys::Table,
 };
@@ -55,9 +57,10 @@ pub struct SharedMaps {
     /// An earlier agent's buckets, if their table had another size or kind.
     pub former: Option<Table<Key, Bucket>>,
     by_name: BTreeMap<&'static str, OwnedFd>,
-    /// These two are made when a rule first needs them.
+    /// These are made when a rule first needs them.
     delay_queue: Option<Arc<DelayQueue>>,
     open: Option<Arc<OpenTables>>,
+    receivers: Option<Receivers>,
 }
 
 impl SharedMaps {
@@ -68,7 +71,7 @@ impl SharedMaps {
         let settings = settings::common(options, kept.map(KeyMaps::seeds).transpose()?)?;
         let mut sizes = vec![
             (CACHE.name, settings.cache_ways / WAYS as u32),
-            (BANNED_PORTS.name, 1 << u16::BITS),
+            (BANNED_PORTS.name, PORT_INDEXES),
             (LATECOMERS.name, latecomers(max_keys)),
             (KEY_FILTER.name, filter::most_words(max_keys)),
         ];
@@ -94,6 +97,7 @@ impl SharedMaps {
             former: former.map(|map| FORMER.open(map)).transpose()?,
             by_name: BTreeMap::new(),
             delay_queue: None,
+            receivers: None,
             open: open.transpose()?.map(Arc::new),
         };
         SHARED.into_iter().try_for_each(|name| maps.keep(name, object.map(name)?))?;
@@ -126,8 +130,17 @@ impl SharedMaps {
         Ok(self.open.insert(tables).clone())
     }
 
+    pub fn receivers(&mut self) -> Result<&mut Receivers> {
+        let receivers = match self.receivers.take() {
+            Some(receivers) => receivers,
+            None => Receivers::create()?,
+        };
+        Ok(self.receivers.insert(receivers))
+    }
+
     pub fn share_with(&self, object: &mut Object) -> Result<()> {
         self.former.iter().try_for_each(|former| object.share(FORMER.name, former.as_fd()))?;
+        self.receivers.iter().try_for_each(|it| object.share(RECEIVERS.name, it.map()))?;
         self.delay_queue.iter().try_for_each(|queue| queue.share_with(object))?;
         self.by_name.iter().try_for_each(|(name, map)| object.share(name, map.as_fd()))
     }

@@ -22,6 +22,7 @@ mod object;
 mod open;
 mod options;
 mod pin;
+mod receivers;
 mod rule_table;
 mod rules;
 mod shared_buckets;
@@ -35,7 +36,7 @@ mod sys;
 mod transaction;
 
 pub use self::{
-    attachment::{Attachment, Link, Links, Placement, Places},
+    attachment::{Attachment, Link, Links, Placement, Places, Rival},
     bans::{BanMaps, ListKind, Listing},
     buckets::{Buckets, Penalised},
     clock::{now, wait_for_running_programs},
@@ -49,7 +50,7 @@ pub use self::{
     generation::Current,
     load::Datapath,
     object::Diagnostics,
-    open::{OpenTables, Prober, ServerRecord},
+    open::{Approach, Multipath, OpenTables, OwnSegments, Prober, ServerRecord},
     options::Options,
     pin::{Detached, detach},
     rules::Rules,

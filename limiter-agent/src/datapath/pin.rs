@@ -224,6 +224,11 @@ impl Pin {
         })
     }
 
+    /// Leaves the other links as they are.
+    pub fn add_link(&self, link: &PinnedLink, transaction: &mut Transaction) -> Result<()> {
+        link.entries().try_for_each(|(name, object)| self.set(&name, Some(object), transaction))
+    }
+
     /// Every other link is unpinned.
     pub fn set_links(&self, links: &[PinnedLink], transaction: &mut Transaction) -> Result<()> {
         let wanted: BTreeMap<_, _> = links.iter().flat_map(PinnedLink::entries).collect();

@@ -1,6 +1,9 @@
 //! Putting a policy in force: the first, and each one after it.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use limiter_common::state::RuleId;
@@ -66,6 +69,11 @@ impl Rules {
         self.maps.open_delay_queue()
     }
 
+    /// Sets the Ethernet addresses whose frames may be answered, by the index of their interface.
+    pub fn set_receivers(&mut self, receivers: &BTreeMap<u32, BTreeSet<[u8; 6]>>) -> Result<()> {
+        Ok(self.maps.receivers()?.set(receivers)?)
+    }
+
     /// Due before a reload to a policy that has caps.
     pub fn open_tables(&mut self) -> Result<Arc<OpenTables>> {
         self.maps.open_tables()
@@ -105,6 +113,7 @@ impl Rules {
                 "the new rules are in force, but old buckets may be too strict until they refill, or `refill` fills them: {error:#}"
             );
         }
+        self.shared_buckets.resume();
         Ok(())
     }
 

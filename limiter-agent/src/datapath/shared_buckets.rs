@@ -50,8 +50,15 @@ fn shared_rules(generation: &Generation) -> Vec<SharedRule> {
 }
 
 impl SharedBuckets {
-    pub(super) fn new(store: Arc<Store>, current: Current, maps: &SharedMaps) -> Result<Self> {
-        let active = Active { rules: shared_rules(&current.generation()), version: 0 };
+    /// Buckets that `are_inherited` must first be fitted to their rules, and are shared only after [`Self::resume`].
+    pub(super) fn new(
+        store: Arc<Store>,
+        current: Current,
+        maps: &SharedMaps,
+        are_inherited: bool,
+    ) -> Result<Self> {
+        let rules = if are_inherited { Vec::new() } else { shared_rules(&current.generation()) };
+        let active = Active { rules, version: 0 };
         let dirty_keys = maps.map(DIRTY_KEYS.name)?.try_clone_to_owned()?.into();
         Ok(Self { store, current, active: Arc::new(active.into()), dirty_keys })
     }

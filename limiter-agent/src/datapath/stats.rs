@@ -35,6 +35,7 @@ pub fn failure_name(failure: Failure) -> &'static str {
         Failure::TableFull => "table_full",
         Failure::SplicesFull => "splices_full",
         Failure::NotCounted => "not_counted",
+        Failure::Contended => "contended",
     }
 }
 
@@ -54,6 +55,8 @@ pub struct RuleStats {
     traffic: RuleTraffic,
     /// The cookies that came back. `None` for a rule with no `challenge`.
     pub handshakes: Option<u64>,
+    /// By [`Opening`](limiter_common::counters::Opening), since the last reload.
+    pub openings: [u64; 2],
 }
 
 impl RuleStats {
@@ -98,6 +101,7 @@ impl Stats {
             RuleStats {
                 name: rule.name.clone(),
                 traffic: sum(cpus.iter().map(|cpu| cpu.rules[slot])),
+                openings: sum(cpus.iter().map(|cpu| cpu.openings[slot])),
                 handshakes: rule
                     .challenge
                     .map(|_| cpus.iter().map(|cpu| cpu.handshakes[slot]).sum()),

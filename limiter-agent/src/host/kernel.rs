@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use limiter_policy::Mode;
+use std::io::Read;
 
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Kernel(pub u32, pub u32);
@@ -43,4 +44,23 @@ pub fn check_preemption() -> Result<()> {
          and get its verdict; use a kernel without it"
     );
     Ok(())
+}
+
+/// Where a field is in one of the running kernel's structures. `None` if the kernel has no such structure.
+pub fn offset_of(structure: &str, field: &str) -> Result<Option<u32>> {
+    const TYPES: &str = "/sys/kernel/btf/vmlinux";
+    struct Bytes(Vec<u8>);
+    impl btfparse::Readable for Bytes {
+        fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
+            Ok(self.0.get(offset as usize..).unwrap_or_default().read_exact(buffer)?)
+        }
+    }
+    let unreadable = |error| anyhow!("cannot read {TYPES}: {error:?}");
+    let bytes = Bytes(std::fs::read(TYPES).with_context(|| format!("cannot read {TYPES}"))?);
+    let types = btfparse::TypeInformation::new(&bytes).map_err(unreadable)?;
+    let Some(id) = types.id_of(structure) else { return Ok(None) };
+    match types.offset_of(id, field).map_err(unreadable)? {
+        (_, btfparse::Offset::ByteOffset(offset)) => Ok(Some(offset)),
+        _ => Err(anyhow!("{field} is a bit field")),
+    }
 }

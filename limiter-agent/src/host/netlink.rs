@@ -39,8 +39,18 @@ impl Netlink {
 
     /// Returns the payload of the one reply, which is empty if the reply is an acknowledgement.
     pub fn ask(&self, request: &impl NetlinkSerializable, flags: u16) -> io::Result<Vec<u8>> {
+        self.ask_with(request, &[], flags)
+    }
+
+    /// Like [`Netlink::ask`], with `extra` attributes that the request's type has no field for.
+    pub fn ask_with(
+        &self,
+        request: &impl NetlinkSerializable,
+        extra: &[DefaultNla],
+        flags: u16,
+    ) -> io::Result<Vec<u8>> {
         let mut reply = Vec::new();
-        self.send(request, &[], flags)?;
+        self.send(request, extra, flags)?;
         self.receive(false, |payload| reply = payload.to_vec())?;
         Ok(reply)
     }
@@ -54,7 +64,7 @@ impl Netlink {
         self.dump_with(request, &[], visit)
     }
 
-    /// Like [`Netlink::dump`], with `extra` attributes that the request's type has no field for.
+    /// Like [`Netlink::dump`], with `extra` attributes.
     pub fn dump_with(
         &self,
         request: &impl NetlinkSerializable,

@@ -5,11 +5,12 @@ use std::{
     future::{pending, poll_fn},
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     pin::pin,
-    sync::{MutexGuard, PoisonError},
+    sync::{MutexGuard, PoisonError, TryLockError},
     task::Poll,
+    time::Duration,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 
 /// Turns a panic in `work` into an error. The caller decides whether it is safe to go on with the
 /// data that `work` was changing.
@@ -62,9 +63,24 @@ impl<T> Critical<T> {
     }
 
     pub fn lock(&self) -> Result<MutexGuard<'_, T>> {
-        self.state.lock().map_err(|_| {
-            anyhow!("a panic may have left {} half-changed, so the agent must restart", self.what)
-        })
+        self.state.lock().map_err(|_| self.damaged())
+    }
+
+    /// The same, but it stops waiting with whatever error `obstacle` comes to give.
+    pub fn lock_unless(&self, obstacle: impl Fn() -> Option<Error>) -> Result<MutexGuard<'_, T>> {
+        const POLL: Duration = Duration::from_millis(2);
+        loop {
+            match self.state.try_lock() {
+                Ok(guard) => return Ok(guard),
+                Err(TryLockError::Poisoned(_)) => return Err(self.damaged()),
+                Err(TryLockError::WouldBlock) => obstacle().map_or(Ok(()), Err)?,
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    fn damaged(&self) -> Error {
+        anyhow!("a panic may have left {} half-changed, so the agent must restart", self.what)
     }
 
     /// For cleaning up at exit, which is worth trying even after a panic.

@@ -293,7 +293,7 @@ fn a_ban_or_unban_that_the_kernel_refuses_is_neither_listed_nor_stored() -> Resu
                     || match is_banned {
                         false => bans.add(ListKind::Ban, &[source.into()], None, Terms::default()),
                         true => bans
-                            .remove(ListKind::Ban, &[source.into()], Choice::default())
+                            .remove(ListKind::Ban, Some(&[source.into()]), Choice::default())
                             .map(drop),
                     },
                 )?;

@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::{
+    forwarded::Forwarded,
     text::{Digest, MAX_HEADERS},
     value::{Identity, Value},
 };
@@ -15,11 +16,18 @@ enum Stage {
     Value,
 }
 
+const FORWARDED: Digest = Digest::of("Forwarded");
+/// It always ends in a port, and has no brackets round an IPv6 address.
+const CLOUDFRONT_VIEWER_ADDRESS: Digest = Digest::of("CloudFront-Viewer-Address");
+
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Fields {
     stage: Stage,
     has_name: bool,
+    /// A comma has ended the value. The next one replaces it, unless that is empty (RFC 9110, section 5.6.1).
+    has_ended: bool,
+    forwarded: Forwarded,
     /// Whose value is being read.
     header: usize,
     name: Digest,
@@ -43,17 +51,30 @@ impl Fields {
             (Stage::Name, b'\n') if !self.has_name => return false,
             (stage, b'\n') => {
                 if stage == Stage::Value {
-                    self.identities[self.header % MAX_HEADERS] = self.value.finish();
+                    let named = self.value.finish(self.name == CLOUDFRONT_VIEWER_ADDRESS);
+                    self.identities[self.header % MAX_HEADERS] = self.forwarded.finish(named);
                 }
                 (self.stage, self.name, self.has_name) = (Stage::Name, Digest(0), false);
             }
             (Stage::RestOfLine, _) | (Stage::Name, b'\r') => {}
             (Stage::Name, b':') => self.end_name(wanted),
             (Stage::Name, _) => (self.name, self.has_name) = (self.name.with(byte), true),
-            (Stage::Value, b',') => self.value = Value::zeroed(),
-            (Stage::Value, _) => self.value.feed(byte),
+            (Stage::Value, _) if self.is_part_of_value(byte) => self.value.feed(byte),
+            (Stage::Value, _) => {}
         }
         true
+    }
+
+    #[inline(always)]
+    fn is_part_of_value(&mut self, byte: u8) -> bool {
+        if self.name == FORWARDED {
+            return self.forwarded.feed(byte, &mut self.value);
+        } else if byte == b',' {
+            self.has_ended = true;
+        } else if byte > b' ' && core::mem::take(&mut self.has_ended) {
+            self.value = Value::zeroed();
+        }
+        byte != b','
     }
 
     #[inline(always)]
@@ -61,6 +82,7 @@ impl Fields {
         match wanted.iter().position(|&name| name == self.name) {
             Some(header) if self.has_name => {
                 (self.stage, self.header, self.value) = (Stage::Value, header, Value::zeroed());
+                (self.has_ended, self.forwarded) = (false, Forwarded::zeroed());
                 // If this line is cut off, an earlier one is not to be believed in its place.
                 self.identities[header % MAX_HEADERS] = Identity::MISSING;
             }

@@ -5,6 +5,7 @@
 
 mod fields;
 mod flow;
+mod forwarded;
 mod head;
 mod path;
 mod patterns;

@@ -6,6 +6,9 @@ use super::text::hex_digit;
 use crate::state::{Address, Family};
 
 const GROUPS: u32 = 8;
+const PORT_DIGITS: u32 = 5;
+/// In place of the last byte, when that was the second colon of `::`. No blank is ever fed.
+const GAP: u8 = b' ';
 const NOT_DECIMAL: u32 = 1000;
 
 /// Whom a header names.
@@ -20,6 +23,9 @@ pub struct Identity {
 impl Identity {
     pub const MISSING: Self = Self::new(Address([0, 0]), Family::TEXT);
 
+    /// For a `Forwarded` header that no proxy would write, so that the client must have.
+    pub const MALFORMED: Self = Self::new(Address([1, 0]), Family::TEXT);
+
     /// In place of a value that was out of sight. `connection` is a digest.
     pub const fn unseen(connection: u64) -> Self {
         Self::new(Address([0, connection | 1]), Family::TEXT)
@@ -30,7 +36,11 @@ impl Identity {
     }
 }
 
-/// Reads `1.2.3.4`, `1.2.3.4:80`, `2001:db8::1` and `[2001:db8::1]:80`. Blanks do not count.
+/// Reads `1.2.3.4`, `1.2.3.4:80`, `2001:db8::1`, `[2001:db8::1]:80` and `fe80::1%eth0`, in quotes or not.
+/// A port may be obfuscated, as in `1.2.3.4:_a` (RFC 7239, section 6.3). Blanks do not count.
+///
+/// CloudFront and some Java proxies put a port after an IPv6 address with no brackets. A last number is taken
+/// for a port if it cannot be a group: it has five digits, or the address is whole without it.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Value {
@@ -48,7 +58,11 @@ pub struct Value {
     digits: u32,
     last_byte: u8,
     has_gap: bool,
+    /// The number in hand has a hexadecimal letter.
+    has_letter: bool,
     is_in_port: bool,
+    /// In a zone or an obfuscated port, where any character may stand.
+    is_in_name: bool,
     is_text: bool,
 }
 
@@ -63,16 +77,21 @@ impl Value {
         let first = mix(first ^ u64::from(byte), 0x9e37_79b9_7f4a_7c15);
         self.digest = [first ^ second, mix(second.wrapping_add(first), 0xc2b2_ae3d_27d4_eb4f)];
 
+        if byte == b'"' || self.is_in_name {
+            return;
+        }
         let last = core::mem::replace(&mut self.last_byte, byte);
         match (byte, hex_digit(byte)) {
+            (b'_', _) if self.is_in_port && last == b':' => self.is_in_name = true,
             _ if self.is_in_port => self.is_text |= !matches!(byte, b'0'..=b':'),
+            (b'%', _) if self.dots == 0 => (self.is_in_port, self.is_in_name) = (true, true),
             (_, Some(digit)) => self.add_digit(digit.into()),
             (b'[', _) if last == 0 => {}
             (b']', _) => self.is_in_port = true,
-            (b':', _) if self.dots != 0 => self.is_in_port = true,
+            (b':', _) if self.dots != 0 || last == GAP => self.is_in_port = true,
             (b':', _) if last == b':' => {
                 self.is_text |= self.has_gap;
-                self.has_gap = true;
+                (self.has_gap, self.last_byte) = (true, GAP);
             }
             (b':', _) => self.end_group(),
             (b'.', _) => self.end_octet(),
@@ -80,9 +99,21 @@ impl Value {
         }
     }
 
+    /// Whether it is plain by now that this is no address.
     #[inline(always)]
-    pub fn finish(&mut self) -> Identity {
+    pub fn is_text(&self) -> bool {
+        self.is_text
+    }
+
+    /// `ends_in_port` is for a header that always has a port, which settles what `2001:db8::1:443` means.
+    #[inline(always)]
+    pub fn finish(&mut self, ends_in_port: bool) -> Identity {
         if self.dots == 0 {
+            let is_whole = self.groups + u32::from(self.has_gap) == GROUPS;
+            let may_be_port = !self.is_in_port && !self.has_letter && self.digits <= PORT_DIGITS;
+            if may_be_port && (ends_in_port || is_whole || self.digits == PORT_DIGITS) {
+                self.digits = 0;
+            }
             self.end_group();
         } else {
             self.end_octet();
@@ -109,22 +140,23 @@ impl Value {
         self.decimal =
             if digit < 10 { (self.decimal * 10 + digit).min(NOT_DECIMAL) } else { NOT_DECIMAL };
         self.digits += 1;
-        self.is_text |= self.digits > 4;
+        self.has_letter |= digit >= 10;
     }
 
     #[inline(always)]
     fn end_octet(&mut self) {
-        self.is_text |= self.digits == 0 || self.decimal > 255;
+        self.is_text |= !(1..=4).contains(&self.digits) || self.decimal > 255;
         (self.dotted, self.dots) = (self.dotted << 8 | (self.decimal & 0xff), self.dots + 1);
         (self.hex, self.decimal, self.digits) = (0, 0, 0);
     }
 
     #[inline(always)]
     fn end_group(&mut self) {
+        self.is_text |= self.digits > 4;
         if self.digits != 0 {
             self.add_group(self.hex);
         }
-        (self.hex, self.decimal, self.digits) = (0, 0, 0);
+        (self.hex, self.decimal, self.digits, self.has_letter) = (0, 0, 0, false);
     }
 
     #[inline(always)]

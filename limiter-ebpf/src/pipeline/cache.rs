@@ -5,6 +5,7 @@
 
 use bytemuck::Zeroable;
 use limiter_common::{
+    bans,
     cache::{HORIZON, WAYS, WorkingSet, entry, is_live},
     counters::{Counters, Verdict as RuleVerdict},
     hash::{SPREAD, place},
@@ -274,6 +275,10 @@ fn hash_the_rest(packet: &Packet, rules: RuleSet, units: u32) -> u64 {
         hash = seeds.mix(hash, seeds.hash(packet.destination, packet.family));
     }
     // A refusal says nothing about a smaller charge, or about another port if a ban names ports.
-    let port = if signals().port_sets.get() == 0 { 0 } else { u64::from(packet.port()) };
-    hash.wrapping_add((u64::from(units) << 16 | port).wrapping_mul(seeds.other[1]))
+    let port: u64 = if signals().port_sets.get() == 0 {
+        0
+    } else {
+        bans::port_index(packet.port(), packet.kind == PacketKind::Udp).into()
+    };
+    hash.wrapping_add((u64::from(units) << 17 | port).wrapping_mul(seeds.other[1]))
 }

@@ -13,7 +13,7 @@ use crate::{
     facts::Facts,
     features::{delay::queue, fleet, repeats},
     matching::keys,
-    raw::global::global_fn,
+    raw::{atomic::Word, global::global_fn},
     shared::{
         maps::LiveBucket,
         policy::{RuleRef, settings},
@@ -52,8 +52,12 @@ pub fn charge(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) 
 #[inline(always)]
 fn charge_new(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) -> Option<Ruling> {
     let (now, units) = (facts.clock.now(), keys::units(&rule, &facts.packet));
-    let Decision::Admit { next, .. } = rule.meter.charge(State::FRESH, units, now) else {
-        return Some(Ruling::REFUSE_ONCE);
+    let next = match rule.meter.charge(State::FRESH, units, now) {
+        Decision::Admit { next, .. } => next,
+        _ if rule.meter.needs_overdraft(units, facts.packet.segments) => {
+            overdrawn(rule, units, now)
+        }
+        _ => return Some(Ruling::REFUSE_ONCE),
     };
     if rule.caps_new_keys && !budgets::admits_new_key(rule, now) {
         return Some(Ruling::REFUSE_ONCE);
@@ -86,6 +90,12 @@ fn charge_known(
     let is_penalised = rule.penalty != Span::ZERO && now < before.refusal_ends;
     let decision = if is_penalised {
         Decision::Refuse { until: before.refusal_ends }
+    } else if rule.meter.needs_overdraft(units, facts.packet.segments) {
+        core::hint::cold_path();
+        match overdraw(rule, &stored.bucket.state, units, now) {
+            Moment::UNSET => Decision::Admit { next: State::FRESH, backlog: Span::ZERO },
+            until => Decision::Refuse { until },
+        }
     } else {
         spend(&rule.meter, &stored.bucket.state, units, now)
     };
@@ -123,6 +133,31 @@ fn charge_known(
     }
     ruling
 }
+
+global_fn!(
+    /// The state of a new key after a GRO frame that stands for more than the burst.
+    fn overdrawn(rule: RuleRef, units: u32, now: Moment) -> State {
+        match rule.meter.overdraw(State::FRESH, units, now) {
+            Decision::Admit { next, .. } => next,
+            Decision::Refuse { .. } => State::FRESH,
+        }
+    }
+);
+
+global_fn!(
+    /// Charges a known key for such a frame. Returns until when it is refused, or `UNSET` if it is admitted.
+    fn overdraw(rule: RuleRef, word: &Word, units: u32, now: Moment) -> Moment {
+        let seen = word.get();
+        match rule.meter.overdraw(State(seen), units, now) {
+            Decision::Admit { next, .. } if word.compare_and_swap(seen, next.0) == seen => {
+                Moment::UNSET
+            }
+            // Another CPU has just spent from the bucket, so it is no longer full.
+            Decision::Admit { .. } => now,
+            Decision::Refuse { until } => until,
+        }
+    }
+);
 
 /// Records that a rule with no penalty has refused the key, which protects the key from eviction. It
 /// seldom writes, so that CPUs that refuse one key do not fight over its cache line.

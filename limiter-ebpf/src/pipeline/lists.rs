@@ -59,12 +59,21 @@ pub fn check(configured: Listing, packet: &Packet, counters: &mut Counters) -> L
         count::exception(Exception::ExemptIcmp, packet, counters);
         return Listed::Decided(Verdict::Pass);
     }
+    if list != List::Allow && is_agents_own(packet) {
+        return Listed::Decided(Verdict::Pass);
+    }
     count::listed(list, packet, counters);
     match list {
         List::Allow => Listed::Decided(Verdict::Pass),
         _ if settings().lists_dry_run => Listed::OnDryRun,
         _ => Listed::Decided(Verdict::Listed),
     }
+}
+
+#[inline(always)]
+fn is_agents_own(packet: &Packet) -> bool {
+    let own = signals().own_segments.get();
+    own != 0 && packet.kind == PacketKind::Tcp && u64::from(packet.transport[3]) == own
 }
 
 /// The list that has the source. Allowing wins over the others.
@@ -111,7 +120,9 @@ fn is_banned_from_port(packet: &Packet) -> bool {
     if sets == 0 || !(packet.kind.shows_port() || packet.kind == PacketKind::HiddenPort) {
         return false;
     } else if packet.kind.shows_port() {
-        sets &= BANNED_PORTS.get(packet.port().into()).map_or(0, Word::get);
+        sets &= BANNED_PORTS
+            .get(bans::port_index(packet.port(), packet.kind == PacketKind::Udp))
+            .map_or(0, Word::get);
     }
     for _ in 0..bans::PORT_SETS {
         if sets == 0 {

@@ -109,7 +109,7 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
                         break 'decided Verdict::Reject(rule);
                     }
                 }
-                let challenger = challenger.filter(|&rule| syn::needs_cookie(rule, facts));
+                let challenger = challenger.filter(|&rule| syn::needs_cookie(frame, rule, facts));
 
                 // 7. The rules, in order, until one refuses. A SYN that needs a cookie pays nothing yet.
                 let refusal = match challenger {

@@ -18,11 +18,13 @@ use crate::{
             queue::{self, Delay},
             ticket,
         },
-        http::{EXCHANGE, flow, read, refuse},
+        http::{EXCHANGE, flow, openings, read, refuse},
+        reply,
     },
     matching,
     raw::{global::global_fn, tc::TcFrame},
     shared::policy::{rules_for_port, settings},
+    stats::count,
     verdict::Verdict,
     wire::{hook::Hook, parse},
 };
@@ -62,6 +64,7 @@ pub fn judge(hook: Hook<TcFrame>, context: &mut Context) -> Verdict {
     }
 
     // 3. Read the request. A retransmission is charged only by the rules that it has not paid yet.
+    openings::count(frame, left & request_rules, &facts.packet, counters);
     let met = read::request(frame, left & request_rules, &facts.packet, exchange, counters);
     let charges = if met.is_empty() { 0 } else { read::identify(exchange, &mut facts.identities) };
     let (facts, packet) = (&*facts, &facts.packet);
@@ -88,6 +91,9 @@ pub fn judge(hook: Hook<TcFrame>, context: &mut Context) -> Verdict {
     // 5. Hold a request that must wait, or tell the client of a refusal.
     let verdict = refusal.map_or(Verdict::Pass, |refusal| Verdict::refused_by(refusal.rule));
     match queue::hold(hook, verdict, *delay, packet, counters) {
+        Verdict::Reject(rule) if !reply::is_for_this_host(frame, packet) => {
+            count::answer(rule, false, packet, counters)
+        }
         Verdict::Reject(rule) if rule.action == Action::Respond => {
             let wait = retry_after(exchange.met, facts);
             refuse::respond(frame, (rule, wait), facts, exchange, draft, counters)

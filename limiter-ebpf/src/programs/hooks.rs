@@ -191,6 +191,27 @@ pub fn limiter_open(frame: TcContext) -> i32 {
     conn_limit::command::answer(frame.into()).into()
 }
 
+/// Likewise. It is a program of its own, because only a kernel that has Multipath TCP accepts it.
+#[classifier]
+#[inline(always)]
+pub fn limiter_mptcp(frame: TcContext) -> i32 {
+    conn_limit::command::read_multipath_key(frame.into()).into()
+}
+
+/// These two do nothing. They hold the old and the new place while the agent moves a program to the front of
+/// a hook, since the kernel lets no program be on one hook twice.
+#[classifier]
+#[inline(always)]
+pub fn limiter_idle_a(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
+#[classifier]
+#[inline(always)]
+pub fn limiter_idle_b(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
 /// On the agent's own TAP, where held frames come back.
 #[classifier]
 #[inline(always)]

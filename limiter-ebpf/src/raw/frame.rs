@@ -115,6 +115,7 @@ pub unsafe trait Frame: Copy {
         #[repr(C, align(8))]
         struct Padded<T>(T);
 
+        const { assert!(size_of::<T>() > 0) };
         let mut buffer = MaybeUninit::<Padded<T>>::uninit();
         let mut copy = MaybeUninit::<Padded<T>>::uninit();
         let [from, to] = [&mut buffer, &mut copy].map(|padded| padded.as_mut_ptr().cast::<u64>());

@@ -59,6 +59,7 @@ impl<T: Zeroable> PerCpu<T> {
         let flag = unsafe { &(*cell).is_borrowed };
         let was_borrowed = flag.get();
         flag.set(1);
+        keep_order();
         if was_borrowed == 0 { Some(Borrowed(cell)) } else { None }
     }
 }
@@ -74,7 +75,15 @@ impl<T> Borrowed<T> {
 impl<T> Drop for Borrowed<T> {
     #[inline(always)]
     fn drop(&mut self) {
+        keep_order();
         // SAFETY: the map outlives the program's run, and this refers only to the flag.
         unsafe { &(*self.0).is_borrowed }.set(0);
     }
+}
+
+/// Keeps the compiler from moving an access to the value across a write of the flag.
+#[inline(always)]
+fn keep_order() {
+    // SAFETY: it holds no instruction.
+    unsafe { core::arch::asm!("") }
 }

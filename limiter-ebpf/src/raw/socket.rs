@@ -3,7 +3,8 @@
 use aya_ebpf::{
     bindings::bpf_sock,
     helpers::generated::{
-        bpf_sk_release, bpf_skc_lookup_tcp, bpf_tcp_check_syncookie, bpf_tcp_sock,
+        bpf_sk_release, bpf_skc_lookup_tcp, bpf_skc_to_mptcp_sock, bpf_tcp_check_syncookie,
+        bpf_tcp_sock,
     },
 };
 
@@ -38,6 +39,18 @@ impl Socket {
         unsafe {
             bpf_tcp_check_syncookie(self.0.cast(), ip.cast(), ip_length, tcp.cast(), tcp_length)
                 == 0
+        }
+    }
+
+    /// If it is a subflow of a Multipath TCP connection, the word at `offset` in that connection's
+    /// `struct mptcp_sock`. The verifier refuses the program unless a number of that size is there.
+    #[inline(always)]
+    pub fn multipath_word(&self, offset: u16) -> Option<u64> {
+        // SAFETY: the reference is held. The verifier checks the read against the kernel's types.
+        unsafe {
+            let connection = bpf_skc_to_mptcp_sock(self.0.cast());
+            (!connection.is_null())
+                .then(|| connection.byte_add(offset.into()).cast::<u64>().read_volatile())
         }
     }
 

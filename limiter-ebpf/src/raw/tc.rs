@@ -107,6 +107,20 @@ impl TcFrame {
         unsafe { bpf_clone_redirect(self.0, interface, 0) == 0 }
     }
 
+    /// Call it between two calls of [`Frame::blank`], with the same `transport_offset`.
+    ///
+    /// The first has left the kernel's offset of the transport header negative. Before commit 9ecc4d858b92
+    /// (December 2024), `bpf_skb_change_tail` takes that for a huge least length, and
+    /// fails. Giving the cut bytes back makes the offset what it was.
+    #[inline(always)]
+    pub fn prepare_for_reuse(self, transport_offset: u16) {
+        // SAFETY: the context is live, and no pointer into the packet is kept. If this fails for a VLAN tag
+        // in the frame, so did the cut.
+        unsafe {
+            bpf_skb_adjust_room(self.0, i32::from(transport_offset) + 1, BPF_ADJ_ROOM_MAC, 0)
+        };
+    }
+
     /// Has a copy arrive on `interface`.
     #[inline(always)]
     pub fn receive_copy(self, interface: u32) -> bool {

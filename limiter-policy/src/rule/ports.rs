@@ -2,8 +2,10 @@
 
 use std::{
     fmt::{self, Display},
+    fs,
     ops::RangeInclusive,
     str::FromStr,
+    sync::LazyLock,
 };
 
 use serde::{Deserialize, Serialize};
@@ -15,29 +17,49 @@ use crate::{
 
 const EVERY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
 
+const SERVICES: &str = "/etc/services";
+
+/// The port of a service's name or alias. Each line of the file is `name port/protocol alias… # comment`.
+fn service(name: &str) -> Option<u16> {
+    static TEXT: LazyLock<String> =
+        LazyLock::new(|| fs::read_to_string(SERVICES).unwrap_or_default());
+    TEXT.lines().filter(|_| name.contains(char::is_alphabetic)).find_map(|line| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        let (first, (port, protocol)) = (words.next()?, words.next()?.split_once('/')?);
+        let is_named = words.chain([first]).any(|word| word.eq_ignore_ascii_case(name));
+        port.parse().ok().filter(|_| is_named && ["tcp", "udp"].contains(&protocol))
+    })
+}
+
 /// Sorted ranges that neither overlap nor touch.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Ports(Vec<RangeInclusive<u16>>);
 
 impl Ports {
-    /// `8080`, `8000-8099` or `any`.
+    /// `8080`, `https`, `8000-8099`, `8000:8099` or `any`. A range may start at 0, as in `0:65535`.
     pub fn parse_range(text: &str) -> Parsed<RangeInclusive<u16>> {
         if text.eq_ignore_ascii_case("any") {
             return Ok(EVERY_PORT);
         }
-        let port = |text: &str| text.trim().parse().ok().filter(|&port: &u16| port != 0);
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        match (port(first), port(last)) {
+        let port = |text: &str| text.trim().parse().ok().or_else(|| service(text.trim()));
+        // A service's name may have a hyphen, as `ftp-data` has.
+        let ends = text.split_once(':').or(text.split_once('-')).filter(|_| port(text).is_none());
+        let (first, last) = ends.unwrap_or((text, text));
+        match (port(first), port(last).filter(|&port| port != 0 || ends.is_some())) {
             (Some(first), Some(last)) if first <= last => Ok(first..=last),
             (Some(first), Some(last)) => {
                 Err(format!("the range is backwards; write {last}-{first}"))
             }
             _ => Err(format!(
-                "{} is not a port from 1 to 65535, a range such as 8000-8099, or \"any\"",
+                "{} is not a port from 1 to 65535, a name in {SERVICES}, a range such as 8000-8099, or \"any\"",
                 quoted(text)
             )),
         }
+    }
+
+    pub fn any() -> Self {
+        Self(vec![EVERY_PORT])
     }
 
     pub fn new(mut ranges: Vec<RangeInclusive<u16>>) -> Self {
@@ -74,7 +96,8 @@ impl Ports {
 
     fn ranges(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|range| match (range.start(), range.end()) {
-            (first, last) if first == last => first.to_string(),
+            // A lone 0 would not be read back.
+            (first, last) if first == last && *first != 0 => first.to_string(),
             (first, last) => format!("{first}-{last}"),
         })
     }

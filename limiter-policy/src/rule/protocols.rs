@@ -5,14 +5,18 @@
 //! needs an answer for each protocol matches on [`Protocol`] without a wildcard, so a new protocol
 //! fails to compile there until it is handled.
 
-use crate::settings::of_rule as settings;
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    str::FromStr,
+};
 
+use serde::{Deserialize, Serialize};
 use strum::{VariantArray, VariantNames};
 
 use super::limit::Unit;
 use crate::{
     error::ConfigError,
+    settings::of_rule as settings,
     source::section::Section,
     text::listed,
     values::{Parsed, not_a_choice},
@@ -61,8 +65,16 @@ impl Display for Protocol {
 }
 
 /// A set of protocols, with a bit for each. A rule's set is never empty.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Protocols(u8);
+
+/// TCP and UDP.
+impl Default for Protocols {
+    fn default() -> Self {
+        Self::of(Protocol::all().filter(|protocol| protocol.is_default()))
+    }
+}
 
 impl Protocols {
     /// The protocols that `proto` names, less those in which `unit` cannot be counted.
@@ -85,7 +97,7 @@ impl Protocols {
     fn from_text(text: &str) -> Parsed<Self> {
         let names = <Protocol as VariantNames>::VARIANTS;
         if text.eq_ignore_ascii_case(BOTH) {
-            return Ok(Self::of(Protocol::all().filter(|protocol| protocol.is_default())));
+            return Ok(Self::default());
         }
         match Protocol::all().zip(names).find(|(_, name)| text.eq_ignore_ascii_case(name)) {
             Some((protocol, _)) => Ok(Self::of([protocol])),
@@ -110,7 +122,7 @@ impl Protocols {
         self.iter().next().filter(|_| self.0.is_power_of_two())
     }
 
-    fn iter(self) -> impl Iterator<Item = Protocol> {
+    pub fn iter(self) -> impl Iterator<Item = Protocol> {
         Protocol::all().filter(move |&protocol| self.contains(protocol))
     }
 }
@@ -119,5 +131,30 @@ impl Protocols {
 impl Display for Protocols {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&listed(self.iter(), "and"))
+    }
+}
+
+/// With commas between them.
+impl FromStr for Protocols {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        text.split(',')
+            .try_fold(Self(0), |all, name| Ok(Self(all.0 | Self::from_text(name.trim())?.0)))
+    }
+}
+
+impl TryFrom<String> for Protocols {
+    type Error = String;
+
+    fn try_from(text: String) -> Parsed<Self> {
+        text.parse()
+    }
+}
+
+impl From<Protocols> for String {
+    fn from(protocols: Protocols) -> Self {
+        let names = protocols.iter().map(|it| <Protocol as VariantNames>::VARIANTS[it as usize]);
+        Vec::from_iter(names).join(",")
     }
 }

@@ -2,15 +2,18 @@
 
 use std::{fs::File, io::Read, path::Path, sync::Arc};
 
+use limiter_common::rule::{MAX_GROUPS, MAX_RULES};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
+use toml_parser::lexer::TokenKind::{Comma, Dot, Equals, LeftCurlyBracket, LeftSquareBracket};
 
 use super::section::{Item, Section};
 use crate::{
     compression::{self, Compression},
     error::ConfigError,
+    lists::MOST_PREFIXES,
     settings::of_agent::OF_AGENT,
     settings::of_rule::OF_RULE,
     settings::{Arity, Setting},
@@ -18,6 +21,10 @@ use crate::{
 };
 
 const LARGEST_CONFIG_MIB: u64 = 32;
+/// Signs that start a setting, a table or a list. The most rules and groups, with every setting, have a tenth of this.
+const MOST_STRUCTURE: usize = 50_000;
+/// A file of the largest size with a short prefix on each line has fewer.
+const MOST_TOKENS: usize = 12_000_000;
 const LONGEST_PLACE: usize = 256;
 const RULE: &str = "rule";
 const GROUPS: &str = "groups";
@@ -58,6 +65,7 @@ pub fn read(path: &Path) -> Result<Document, ConfigError> {
         path: path.into(),
         line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
     };
+    source.check_size(&text)?;
     let table = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = text.lines().nth(source.line(offset) - 1).unwrap_or_default();
@@ -83,6 +91,31 @@ impl Source {
 
     fn place(&self, offset: usize) -> String {
         format!("{}:{}", self.path.display(), self.line(offset))
+    }
+
+    /// Parsing takes up to a hundred times the text's memory, and counting its tokens takes none.
+    fn check_size(&self, text: &str) -> Result<(), ConfigError> {
+        let (mut structure, mut commas) = (0, 0);
+        for (count, token) in toml_parser::Source::new(text).lex().enumerate() {
+            match token.kind() {
+                Equals | Dot | LeftSquareBracket | LeftCurlyBracket => structure += 1,
+                Comma => commas += 1,
+                _ => {}
+            }
+            let cause = if structure > MOST_STRUCTURE {
+                format!(
+                    "that is over the limit of {MAX_RULES} rules and {MAX_GROUPS} groups, or not a configuration"
+                )
+            } else if commas > MOST_PREFIXES || count > MOST_TOKENS {
+                format!(
+                    "that is too many values or lines; put long lists, of at most {MOST_PREFIXES} prefixes in all, in list files"
+                )
+            } else {
+                continue;
+            };
+            return Err(ConfigError::at(self.place(token.span().start()), cause));
+        }
+        Ok(())
     }
 
     fn item(&self, name: &str, text: &str, offset: usize) -> Item {

@@ -80,6 +80,10 @@ impl FromArgMatches for Flags {
 }
 
 impl Flags {
+    pub fn has_config(&self) -> bool {
+        self.config.is_some()
+    }
+
     /// From words as they would follow the program's name.
     pub fn from_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Self, clap::Error> {
         let command = Self::augment_args(Command::new("").no_binary_name(true));

@@ -1,6 +1,6 @@
 //! What goes over the socket.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -20,8 +20,8 @@ pub enum Request {
     Top(Ranking),
     TopByPassed(Ranking),
     TopByOpen(Ranking),
-    Explain(IpAddr),
-    Refill(IpAddr),
+    Explain(IpNet),
+    Refill(IpNet),
     Addition(Addition),
     Withdrawal(Withdrawal),
     Page { kind: ListKind, after: Option<IpNet> },
@@ -49,7 +49,8 @@ pub struct Addition {
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Withdrawal {
     pub kind: ListKind,
-    pub prefixes: Vec<IpNet>,
+    /// `None` is every prefix.
+    pub prefixes: Option<Vec<IpNet>>,
     pub choice: Choice,
 }
 

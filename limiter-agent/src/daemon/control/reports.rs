@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
-use limiter_policy::{ListChange, Ports};
+use limiter_policy::{ListChange, Services};
 use serde::{Deserialize, Serialize};
 
 use crate::{daemon::monitor::InterfaceStatus, features::fleet::Health};
@@ -27,6 +27,9 @@ pub struct Status {
     pub reload_ok: bool,
     /// Why some rule or interface likely protects nothing.
     pub misplaced: Vec<String>,
+    /// For how long a write to `state_dir` has waited, if the disk is stalled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_stalled_seconds: Option<f64>,
     /// `None` if no Redis is set.
     pub redis: Option<Health>,
 }
@@ -126,8 +129,9 @@ pub struct ListEntry {
     /// `None` if it lasts until it is removed.
     pub seconds_left: Option<f64>,
     pub by: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ports: Option<Ports>,
+    /// `None` is every IP packet.
+    #[serde(flatten)]
+    pub services: Option<Services>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -169,6 +173,8 @@ pub struct Explanation {
     pub open: Vec<Holder>,
     /// Lists and bans drop nothing.
     pub dry_run: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -180,6 +186,9 @@ pub struct BucketStatus {
     pub seconds_to_full: f64,
     pub seconds_to_token: f64,
     pub penalty_seconds_left: f64,
+    /// The key has no bucket, and `new_key_rate` admits no new key for `seconds_to_token`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub over_new_key_rate: bool,
     pub dry_run: bool,
 }
 

@@ -1,5 +1,6 @@
 //! The one owner of the rules and the attachment. Starts, reloads and repairs take turns here.
 
+mod precedence;
 mod repair;
 mod wanted;
 
@@ -14,6 +15,7 @@ use limiter_policy::{
 };
 use sd_notify::NotifyState;
 
+use self::precedence::Precedence;
 pub use self::wanted::Wanted;
 use crate::{
     daemon::{
@@ -41,6 +43,7 @@ pub struct Enforcer {
     releaser: Option<Releaser>,
     /// The last thing logged about each part that is out of order.
     complaints: BTreeMap<String, String>,
+    precedence: Precedence,
 }
 
 /// Who has asked for a reload.
@@ -52,6 +55,7 @@ pub struct Caller {
 }
 
 pub struct Reloaded {
+    pub message: String,
     pub lists: Vec<ListChange>,
     pub warnings: Vec<String>,
 }
@@ -65,7 +69,7 @@ impl Enforcer {
         monitor: Monitor,
         supervisor: Supervisor,
     ) -> Self {
-        let (releaser, complaints) = Default::default();
+        let (releaser, complaints, precedence) = Default::default();
         Self {
             flags,
             settings,
@@ -76,6 +80,7 @@ impl Enforcer {
             supervisor,
             releaser,
             complaints,
+            precedence,
         }
     }
 
@@ -114,11 +119,10 @@ impl Enforcer {
         self.monitor.reload_ok.store(result.is_ok(), Relaxed);
         systemd::notify(&[NotifyState::Ready]);
         match &result {
-            Ok(Reloaded { lists, .. }) => {
-                let rules = counted(self.rules.policy().rules.len() as u64, "rule");
+            Ok(Reloaded { message, lists, .. }) => {
                 let changed = lists.iter().filter(|list| list.before != list.after);
                 let changed: String = changed.map(|list| format!("; {list}")).collect();
-                self.monitor.events.inform("reload", format!("reloaded {rules}{changed}"));
+                self.monitor.events.inform("reload", format!("{message}{changed}"));
             }
             Err(error) => {
                 log::error!("{error:#}");
@@ -129,7 +133,7 @@ impl Enforcer {
     }
 
     fn try_reload(&mut self, Caller { session, forces }: Caller) -> Result<Reloaded> {
-        let Config { agent: settings, policy, sizes, mut warnings, .. } =
+        let Config { agent: settings, policy, sizes, mut warnings, files } =
             Config::load(&self.flags)?;
         if let Some(key) = self.settings.first_difference(&settings) {
             return Err(ConfigError::new(format!("{key} changed, which takes a restart")).into());
@@ -168,7 +172,17 @@ impl Enforcer {
         let old_sizes = std::mem::replace(&mut self.sizes, sizes);
         self.settings = settings;
         warnings.extend(self.sizes.warnings_since(&old_sizes));
+        const FROM_FLAGS: &str =
+            "the agent was started without --config, so changing its rules takes a restart";
+        let message = match (self.flags.has_config(), files.is_empty()) {
+            (true, _) => {
+                format!("reloaded {}", counted(self.rules.policy().rules.len() as u64, "rule"))
+            }
+            (false, false) => format!("read the list files again; {FROM_FLAGS}"),
+            (false, true) => format!("there is nothing to read again; {FROM_FLAGS}"),
+        };
         Ok(Reloaded {
+            message,
             lists: self.sizes.since(&old_sizes),
             warnings: self.announce(warnings, session),
         })
@@ -202,6 +216,7 @@ impl Enforcer {
     /// Starts the threads that `policy` needs. Call it before `policy` meets a packet.
     fn prepare(&mut self, policy: &Arc<Policy>, wanted: &Wanted) -> Result<()> {
         self.monitor.conn_limits.protect(wanted.present.iter().map(|it| it.name.clone()).collect());
+        self.tell_receivers(policy, &wanted.present)?;
         if policy.has_caps() {
             self.monitor.conn_limits.prepare(policy, self.rules.open_tables()?, |mut tracer| {
                 self.supervisor.spawn_thread(Task::ConnTracer, move || tracer.run())

@@ -1,17 +1,21 @@
 //! Following the interfaces as they come and go.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
-use limiter_policy::text::Printable;
+use limiter_policy::{Policy, text::Printable};
 
 use super::Enforcer;
 use crate::{
     datapath::Link,
-    host::interfaces::{Interface, is_pattern, select},
+    host::interfaces::{Interface, is_pattern, receivers, select},
 };
 
 /// No interface has a space in its name.
 const TAP: &str = "the TAP";
+const REPLIES: &str = "the replies";
 const ALL: &str = "all interfaces";
 
 impl Enforcer {
@@ -24,15 +28,24 @@ impl Enforcer {
         );
         let started = Instant::now();
         let (selection, links) = (select(&self.settings.interfaces), self.monitor.links.all());
-        let is_protected =
-            |name: &str| links.iter().any(|link| link.interface.name == name && link.is_attached());
-        let due = selection.iter().flatten().filter(|(name, _)| !is_protected(name));
+        let attached = links.iter().filter(|link| link.is_attached());
+        let protected: BTreeSet<_> = attached.map(|link| &link.interface.name).collect();
+        let due = selection.iter().flatten().filter(|(name, _)| !protected.contains(name));
         let due: Vec<_> = due.map(|(name, _)| name.clone()).collect();
+        let rivals = self.find_rivals();
+        let present: Vec<_> =
+            selection.iter().flatten().filter_map(|(_, it)| it.as_ref().ok()?.clone()).collect();
+        let unlisted = self.tell_receivers(&self.rules.policy(), &present).err();
         let took = started.elapsed();
         // In this order, because `detach` removes the layout before the links.
         if self.monitor.links.were_detached() || self.settings.interfaces.is_empty() {
             return took;
         }
+        self.overtake(rivals);
+        self.complain(
+            REPLIES,
+            unlisted.map(|error| format!("the rules may answer the wrong frames: {error:#}")),
+        );
         let failure = selection.as_ref().err();
         self.complain(
             ALL,
@@ -61,7 +74,8 @@ impl Enforcer {
                 complaint.map(|why| format!("{} is not protected: {why}", Printable(&name))),
             );
         }
-        self.complaints.retain(|name, _| awaited.contains(name) || [TAP, ALL].contains(&&**name));
+        self.complaints
+            .retain(|name, _| awaited.contains(name) || [TAP, REPLIES, ALL].contains(&&**name));
         self.monitor.await_interfaces(&awaited, self.settings.mode);
 
         let before = self.monitor.links.all();
@@ -95,8 +109,23 @@ impl Enforcer {
     fn complain(&mut self, part: &str, complaint: Option<String>) {
         let Some(complaint) = complaint else { return drop(self.complaints.remove(part)) };
         if self.complaints.insert(part.to_owned(), complaint.clone()).as_ref() != Some(&complaint) {
-            self.monitor.events.warn(if part == TAP { "pressure" } else { "detached" }, complaint);
+            self.monitor.events.warn(
+                if [TAP, REPLIES].contains(&part) { "pressure" } else { "detached" },
+                complaint,
+            );
         }
+    }
+
+    /// Tells the kernel which frames it may answer on `interfaces`, if `policy` answers any.
+    pub(super) fn tell_receivers(
+        &mut self,
+        policy: &Policy,
+        interfaces: &[Interface],
+    ) -> anyhow::Result<()> {
+        if policy.answers() && !interfaces.is_empty() {
+            self.rules.set_receivers(&receivers(interfaces)?)?;
+        }
+        Ok(())
     }
 
     pub(super) fn tell_conn_limits(&self) {

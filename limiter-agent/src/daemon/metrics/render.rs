@@ -4,12 +4,19 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use limiter_common::counters::List;
+use limiter_policy::text::Printable;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::{
     daemon::monitor::Monitor,
     datapath::{list_name, verdict_name},
+    host::disk,
 };
+
+/// Users' text, with control characters spelled out. The format has an escape of its own only for a newline.
+fn label(text: &str) -> String {
+    Vec::from_iter(text.split('\n').map(|line| Printable(line).to_string())).join("\n")
+}
 
 /// Filled afresh for each scrape, because the kernel keeps the counts.
 #[derive(Default)]
@@ -24,7 +31,7 @@ impl Page {
     ) -> Result<()> {
         let family = IntCounterVec::new(Opts::new(name, help), &labels)?;
         for (values, count) in series {
-            family.with_label_values(&values).inc_by(count);
+            family.with_label_values(&values.map(label)).inc_by(count);
         }
         Ok(self.0.register(Box::new(family))?)
     }
@@ -37,7 +44,7 @@ impl Page {
     ) -> Result<()> {
         let family = IntGaugeVec::new(Opts::new(name, help), &labels)?;
         for (values, level) in series {
-            family.with_label_values(&values).set(level as i64);
+            family.with_label_values(&values.map(label)).set(level as i64);
         }
         Ok(self.0.register(Box::new(family))?)
     }
@@ -115,6 +122,10 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     page.gauge(
         ("limiter_reload_ok", "0 if the last reload failed."),
         monitor.reload_ok.load(Relaxed),
+    )?;
+    page.gauge(
+        ("limiter_disk_stalled", "1 while a write to state_dir has waited for over 2 seconds."),
+        disk::stalled_for().is_some(),
     )?;
     if let Some(redis) = monitor.redis() {
         page.gauge(("limiter_redis_up", "1 while this node syncs with Redis."), redis.up)?;

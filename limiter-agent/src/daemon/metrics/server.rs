@@ -12,7 +12,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use limiter_policy::Place;
+use limiter_policy::{Place, text::Printable};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinHandle,
@@ -24,7 +24,7 @@ use crate::daemon::{
     monitor::Monitor,
     supervisor::{Supervisor, Task},
 };
-use crate::host::fallback::or_without;
+use crate::host::{disk, fallback::or_without};
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 * 1024;
@@ -76,20 +76,27 @@ async fn converse(stream: TcpStream, monitor: Monitor) {
     }
 }
 
+/// A stalled disk is no failure: limiting goes on, and a restart would not help.
+fn health(monitor: &Monitor) -> (StatusCode, String) {
+    let stall =
+        disk::stalled_for().map(|waited| disk::stall_in_words(waited) + "\n").unwrap_or_default();
+    match monitor.interfaces().iter().find(|interface| !interface.attached) {
+        Some(lost) => {
+            let why = lost.overtaken.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            let name = Printable(&lost.name);
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{name} is not protected{why}\n{stall}"))
+        }
+        None => (StatusCode::OK, format!("ok\n{stall}")),
+    }
+}
+
 fn answer(request: &Request<Incoming>, monitor: &Monitor) -> Response<Full<Bytes>> {
     let (status, body) = match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, "/metrics") => match render(monitor) {
             Ok(metrics) => (StatusCode::OK, metrics),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
         },
-        (&Method::GET | &Method::HEAD, "/healthz") => {
-            match monitor.interfaces().iter().find(|interface| !interface.attached) {
-                Some(lost) => {
-                    (StatusCode::SERVICE_UNAVAILABLE, format!("{} is not protected\n", lost.name))
-                }
-                None => (StatusCode::OK, "ok\n".into()),
-            }
-        }
+        (&Method::GET | &Method::HEAD, "/healthz") => health(monitor),
         (_, "/metrics" | "/healthz") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
         _ => (StatusCode::NOT_FOUND, "try /metrics or /healthz\n".into()),
     };

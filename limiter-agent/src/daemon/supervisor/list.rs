@@ -45,6 +45,8 @@ pub enum Task {
     Fleet,
     /// Writes the log, and the totals at exit.
     Output,
+    /// Writes the event files.
+    Events,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -76,6 +78,7 @@ impl Task {
             | Self::Control
             | Self::Metrics
             | Self::Watchdog
+            | Self::Events
             | Self::Output => OnDeath::Restart,
             // It connects again and catches up, as it does after an outage of Redis.
             Self::Fleet => OnDeath::Restart,

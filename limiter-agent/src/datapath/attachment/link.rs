@@ -16,7 +16,11 @@ use crate::{
         transaction::Transaction,
     },
     host::{
-        interfaces::{Filters, Framing, Interface},
+        descriptors,
+        interfaces::{
+            Direction::{Egress, Ingress},
+            Filters, Framing, Interface,
+        },
         kernel::Kernel,
     },
 };
@@ -35,10 +39,10 @@ pub struct Link {
     pub interface: Interface,
     /// Never [`Mode::Auto`].
     pub mode: Mode,
-    main: Hook,
-    extras: Extras,
+    pub(super) main: Hook,
+    pub(super) extras: Extras,
     /// In place of the extras that splice, before Linux 6.6.
-    filters: Option<Arc<Filters>>,
+    pub(super) filters: Option<Arc<Filters>>,
 }
 
 pub fn main_program(generation: &Generation, mode: Mode, framing: Framing) -> Result<Program> {
@@ -75,7 +79,8 @@ impl Link {
     ) -> Result<Self> {
         let (name, modes) = (&interface.name, interface.modes(wanted, generation.policy.answers()));
         let usual = wanted.candidates()[0];
-        if let Some(why) = interface.loses_replies(usual).filter(|_| modes[0] != usual) {
+        let is_unusual = modes[0] != usual && !interface.prefers_tc();
+        if let Some(why) = interface.loses_replies(usual).filter(|_| is_unusual) {
             log::info!(
                 "{name}: trying {} mode first, because the rules send replies, and {why}",
                 modes[0]
@@ -126,7 +131,9 @@ impl Link {
     /// Under whatever name.
     pub fn is_on(&self, interface: &Interface) -> bool {
         let is_on_it = |hook: &Hook| hook.interface().ok().flatten() == Some(interface.index);
-        is_on_it(&self.main) && self.extras.values().all(is_on_it)
+        self.interface.index == interface.index
+            && is_on_it(&self.main)
+            && self.extras.values().all(is_on_it)
     }
 
     pub(super) fn renamed(self, interface: &Interface) -> Self {
@@ -161,8 +168,10 @@ impl Link {
         // The others must see a packet as the client numbered it.
         let after = self.extras.get(&Extra::Http).or(main).map(|hook| hook.link.as_fd());
         let link = match extra {
-            Extra::Http | Extra::Inbound => sys::create_tcx_link(program.as_fd(), *index, after),
-            Extra::Outbound => sys::create_tcx_egress_link(program.as_fd(), *index),
+            Extra::Http | Extra::Inbound => {
+                sys::create_tcx_link(program.as_fd(), *index, Ingress, after)
+            }
+            Extra::Outbound => sys::create_tcx_link(program.as_fd(), *index, Egress, None),
         };
         let link = link.with_context(|| match extra {
             Extra::Http => format!("cannot attach the HTTP program to {name}; unit = \"requests\" needs Linux 6.6 or later"),
@@ -172,7 +181,7 @@ impl Link {
     }
 
     /// They read no policy, so a reload leaves them as they are.
-    fn install_filters(&self, generation: &Generation) -> Result<Arc<Filters>> {
+    pub(super) fn install_filters(&self, generation: &Generation) -> Result<Arc<Filters>> {
         let Interface { name, index, framing } = &self.interface;
         let program =
             |extra| extra_program(generation, extra, *framing)?.context("nothing is spliced");
@@ -220,9 +229,11 @@ impl Link {
 fn create(program: Program, interface: &Interface, mode: Mode) -> io::Result<Hook> {
     let (descriptor, interface) = (program.as_fd(), interface.index);
     let link = match mode {
-        Mode::Tc => sys::create_tcx_link(descriptor, interface, None),
+        Mode::Tc => sys::create_tcx_link(descriptor, interface, Ingress, None),
         Mode::Generic => sys::create_xdp_link(descriptor, interface, XDP_FLAGS_SKB_MODE),
         _ => sys::create_xdp_link(descriptor, interface, XDP_FLAGS_DRV_MODE),
     };
-    Ok(Hook::new(link?, program))
+    let link = link?;
+    descriptors::check_reserve(link.as_fd())?;
+    Ok(Hook::new(link, program))
 }

@@ -1,6 +1,7 @@
 //! Putting a generation on the interfaces and in the pin, whole or not at all.
 
 mod link;
+mod order;
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use limiter_policy::{Mode, text::counted};
 use tokio::sync::watch;
 
 pub use self::link::{Link, Placement, extra_program, main_program};
+pub use self::order::Rival;
 use super::{
     generation::{Current, Generation},
     pin::{self, Pin, PinnedLink, PinnedState, end},
@@ -227,16 +229,35 @@ impl Attachment {
         // What is left of it would stand in the way.
         let lost = links.extract_if(.., |link| link.interface.name == interface.name);
         let lost = lost.inspect(|link| link.leave_filters(true)).map(|link| link.as_pinned());
-        end(&lost.collect::<Vec<_>>(), None)?;
+        let lost: Vec<_> = lost.collect();
+        let is_new = lost.is_empty() && kept.is_none();
+        end(&lost, None)?;
         let link = match kept {
             Some(link) => link.renamed(interface),
             None => Link::attach(&current.generation(), interface, placement)?,
         };
-        let mode = link.mode;
+        let (mode, pinned) = (link.mode, link.as_pinned());
         links.push(link);
-        Transaction::run(|transaction| self.pin_links(&links, transaction))?;
+        Transaction::run(|transaction| match &self.pin {
+            // Pinning them all for each of a thousand new interfaces would take minutes.
+            Some(pin) if is_new => pin.add_link(&pinned, transaction),
+            _ => self.pin_links(&links, transaction),
+        })?;
         self.set_links(links);
         Ok(mode)
+    }
+
+    /// Moves the TC programs on the interface of that name to the front of their hooks.
+    pub fn go_first(&mut self, current: &Current, name: &str) -> Result<()> {
+        let mut links = self.links().all();
+        let Some(link) = links.iter_mut().find(|link| link.interface.name == name) else {
+            return Ok(());
+        };
+        // Even after a failure, the link may have changed in part.
+        let (moved, pinned) = (link.go_first(&current.generation()), link.as_pinned());
+        self.set_links(links);
+        let pin = |pin: &Pin| Transaction::run(|transaction| pin.add_link(&pinned, transaction));
+        self.pin.iter().try_for_each(pin).and(moved)
     }
 
     /// Ends enforcement on the interface of that name.

@@ -18,6 +18,7 @@ pub fn key_label(policy: &Policy, rule: &Rule, key: &Key) -> String {
         // A value may be a secret, and only its digest is kept.
         KeyBy::Header if key.family == Family::TEXT => match key.address {
             Address([0, 0]) => "no header".to_owned(),
+            Address([1, 0]) => "malformed header".to_owned(),
             Address([0, digest]) => format!("unseen header #{:08x}", digest >> 32),
             Address([digest, _]) => format!("value #{:08x}", digest >> 32),
         },

@@ -110,6 +110,7 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         migrating: common.migrating,
         splices: common.splices,
         padding: common.padding,
+        mptcp_key_offset: common.mptcp_key_offset,
         orphan_fragments: common.orphan_fragments,
         exempt_icmp: common.exempt_icmp,
         all_exempt_icmp: common.all_exempt_icmp,

@@ -10,11 +10,20 @@ use limiter_common::{
 };
 use parking_lot::Mutex;
 
+use super::multipath;
 use crate::datapath::{
     inject::{self, Injector},
     object::{Object, Program},
     sys,
 };
+
+/// How a segment of ours gets to a server's socket.
+pub struct Approach {
+    /// As the segment must have them.
+    pub ends: Ends,
+    pub mac: [u8; 6],
+    pub way: Injection,
+}
 
 pub struct Prober {
     /// Linux 6.1 may switch threads in the middle of a run, and each CPU has scratch space for one.
@@ -59,6 +68,22 @@ impl Prober {
 
     pub fn probe(&self, ends: Ends, backend: Backend, interface: u32) -> Result<Found> {
         Ok(self.ask(ends, backend, interface)?.0)
+    }
+
+    /// Aborts the Multipath TCP connection that has this subflow and `key`. `window` is from [`OwnSegments`].
+    ///
+    /// [`OwnSegments`]: crate::datapath::OwnSegments
+    pub fn fast_close(
+        &self,
+        (ends, backend, interface): (Ends, Backend, u32),
+        key: u64,
+        window: u16,
+        approach: &Approach,
+    ) -> Result<()> {
+        let (Found::Open, numbers) = self.ask(ends, backend, interface)? else { return Ok(()) };
+        let segment = multipath::fast_close(&approach.ends, numbers, key, window)?;
+        let link_header = inject::ethernet(approach.mac, ends.family);
+        self.injector.send(inject::frame(link_header, segment, approach.way)).map(drop)
     }
 
     /// Resets a connection in the container that has `mac`, at the far end of `interface`.

@@ -15,6 +15,7 @@ use aya_obj::generated::{
 };
 
 use super::call::{bpf, information, open, raw};
+use crate::host::interfaces::Direction;
 
 pub fn create_xdp_link(
     program: BorrowedFd,
@@ -28,15 +29,37 @@ pub fn create_xdp_link(
 pub fn create_tcx_link(
     program: BorrowedFd,
     interface: u32,
+    direction: Direction,
     after: Option<BorrowedFd>,
 ) -> io::Result<OwnedFd> {
     let place = if after.is_some() { BPF_F_AFTER | BPF_F_LINK } else { BPF_F_BEFORE };
-    create_link(program, interface, bpf_attach_type::BPF_TCX_INGRESS, place, after)
+    create_link(program, interface, tcx_hook(direction), place, after)
 }
 
-/// First in line.
-pub fn create_tcx_egress_link(program: BorrowedFd, interface: u32) -> io::Result<OwnedFd> {
-    create_link(program, interface, bpf_attach_type::BPF_TCX_EGRESS, BPF_F_BEFORE, None)
+fn tcx_hook(direction: Direction) -> bpf_attach_type {
+    match direction {
+        Direction::Ingress => bpf_attach_type::BPF_TCX_INGRESS,
+        Direction::Egress => bpf_attach_type::BPF_TCX_EGRESS,
+    }
+}
+
+/// The ids of the programs on a TCX hook, in the order in which they run. aya would also open each, which
+/// takes `CAP_SYS_ADMIN`.
+pub fn tcx_programs(interface: u32, direction: Direction) -> io::Result<Vec<u32>> {
+    const MOST_ON_A_HOOK: usize = 64;
+    let mut ids = vec![0u32; MOST_ON_A_HOOK];
+    // SAFETY: `ids` has room for that many, and the kernel sets the count.
+    let (result, count) = unsafe {
+        let (result, attributes) = bpf(bpf_cmd::BPF_PROG_QUERY, |attributes| {
+            attributes.query.__bindgen_anon_1.target_ifindex = interface;
+            attributes.query.attach_type = tcx_hook(direction) as u32;
+            attributes.query.prog_ids = ids.as_mut_ptr() as u64;
+            attributes.query.__bindgen_anon_2.count = MOST_ON_A_HOOK as u32;
+        });
+        (result, attributes.query.__bindgen_anon_2.count)
+    };
+    ids.truncate(count as usize);
+    result.map(|_| ids)
 }
 
 /// Attaches `program` until the link, and any pin of it, is gone. Never replaces another program.

@@ -14,8 +14,8 @@ mod table;
 
 pub use self::{
     link::{
-        create_tcx_egress_link, create_tcx_link, create_xdp_link, detach_link, link_info,
-        open_pinned, pin, update_link,
+        create_tcx_link, create_xdp_link, detach_link, link_info, open_pinned, pin, tcx_programs,
+        update_link,
     },
     mapped::{Atomic, Mapped, MappedWords},
     per_cpu::PerCpuArray,

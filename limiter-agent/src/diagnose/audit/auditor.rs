@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use limiter_policy::Policy;
+use limiter_common::counters::Opening;
+use limiter_policy::{Policy, UNREADABLE, text::quoted};
 use parking_lot::Mutex;
 
 use super::{bypass::Bypass, host::Host, lockout, place};
-use crate::features::events::Log;
+use crate::{
+    datapath::{RuleStats, Stats},
+    features::events::Log,
+};
 
 const MOST_WARNINGS: usize = 1000;
 
@@ -46,17 +50,18 @@ impl Auditor {
         self.misses.lock().clone()
     }
 
-    /// Logs those that are new, and returns them all. `seen` is the limiter's count of packets.
+    /// Logs those that are new, and returns them all.
     pub fn examine(
         &self,
         host: &Host,
         in_force: impl FnOnce() -> Arc<Policy>,
-        seen: Option<u64>,
+        stats: Option<&Stats>,
         events: &Log,
     ) -> Vec<String> {
         let mut bypass = self.bypass.lock();
         let mut misses = place::misses(host, &in_force());
-        misses.extend(seen.and_then(|seen| bypass.check(host, seen)));
+        misses.extend(stats.and_then(|stats| bypass.check(host, stats.totals.seen)));
+        misses.extend(stats.iter().flat_map(|stats| &stats.rules).filter_map(unreadable));
         let known = self.misses();
         for miss in misses.iter().filter(|miss| !known.contains(miss)) {
             events.warn("misplaced", miss.clone());
@@ -65,4 +70,15 @@ impl Auditor {
         self.misses.lock().clone_from(&misses);
         misses
     }
+}
+
+/// Says so if most clients of a rule that counts requests speak something else than plain HTTP/1.
+fn unreadable(rule: &RuleStats) -> Option<String> {
+    /// A scanner's stray handshake or two says nothing.
+    const FEWEST: u64 = 3;
+    let [readable, others] =
+        [Opening::Readable, Opening::Unreadable].map(|it| rule.openings[it as usize]);
+    (others >= FEWEST && others > readable).then(|| {
+        format!("rule {}: its clients speak TLS or HTTP/2, {UNREADABLE}", quoted(&rule.name))
+    })
 }

@@ -76,6 +76,9 @@ pub fn examine(
                 likely_mode(&mut report, &facts, &order)
             }
         };
+        if wanted == Mode::Auto && mode == Some(Mode::Tc) && interface.prefers_tc() {
+            report.ok(format!("{} is a veth, where XDP would slow down all bulk TCP", facts.name));
+        }
         check_replies(&mut report, interface, &facts, mode, policy);
         report.forecast(&facts.name, mode);
         modes.extend(mode);

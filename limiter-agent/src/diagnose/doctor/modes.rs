@@ -59,6 +59,10 @@ pub fn refusal(facts: &Facts, mode: Mode, error: &io::Error) -> Vec<Problem> {
     let unforeseen = |remedy| Problem::new(format!("{name} refused {mode} mode ({error})"), remedy);
     vec![match (mode, code) {
         (_, Some(libc::ENODEV)) => Problem::new(format!("{name} has gone"), "see `ip link`"),
+        (_, Some(libc::EMFILE)) => Problem::new(
+            "the agent is at its limit of open files",
+            "raise the hard limit, with `ulimit -Hn` or LimitNOFILE",
+        ),
         (_, Some(libc::EPERM | libc::EACCES)) => {
             unforeseen("run as root, outside any sandbox that forbids bpf()")
         }

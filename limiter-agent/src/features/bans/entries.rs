@@ -1,25 +1,35 @@
 //! What is banned or allowed, by whom, and how a change alters that. Each owner's entry stands alone.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
-use limiter_policy::Ports;
+use limiter_policy::{Ports, Services};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::datapath::ListKind;
+use crate::{datapath::ListKind, host::boot};
 
 pub const DEFAULT_OWNER: &str = "cli";
 
-/// Milliseconds since 1970, since an entry outlasts a reboot.
+/// Milliseconds since this boot, so a step of the wall clock does not move it.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub struct End(pub u64);
+pub struct End(pub i64);
 
 impl End {
-    pub const NEVER: Self = Self(u64::MAX);
+    pub const NEVER: Self = Self(i64::MAX);
 
-    pub fn unix_ms(self) -> Option<u64> {
-        (self != Self::NEVER).then_some(self.0)
+    pub fn after(time: Duration) -> Self {
+        boot::uptime().saturating_add(time).as_millis().try_into().map_or(Self::NEVER, Self)
+    }
+
+    pub fn now() -> Self {
+        Self::after(Duration::ZERO)
+    }
+
+    /// `None` if it never comes.
+    pub fn time_from(self, now: Self) -> Option<Duration> {
+        let left = self.0.saturating_sub(now.0).try_into().unwrap_or(0);
+        (self != Self::NEVER).then(|| Duration::from_millis(left))
     }
 }
 
@@ -27,13 +37,13 @@ impl End {
 pub struct Terms {
     pub by: String,
     /// `None` is every IP packet.
-    pub ports: Option<Ports>,
+    pub services: Option<Services>,
     pub reason: Option<String>,
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        Self { by: DEFAULT_OWNER.into(), ports: None, reason: None }
+        Self { by: DEFAULT_OWNER.into(), services: None, reason: None }
     }
 }
 
@@ -51,7 +61,7 @@ pub type Entries = BTreeMap<(ListKind, IpNet), Held>;
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Choice {
     pub by: Option<String>,
-    /// These are taken out of the bans that name ports. A ban of every port stays.
+    /// These are taken out of the bans that name ports. A ban of every IP packet stays.
     pub ports: Option<Ports>,
 }
 
@@ -70,7 +80,7 @@ pub struct Change {
 }
 
 fn is_same(a: &OwnerEntry, b: &OwnerEntry) -> bool {
-    (&a.terms.by, &a.terms.ports) == (&b.terms.by, &b.terms.ports)
+    (&a.terms.by, &a.terms.services) == (&b.terms.by, &b.terms.services)
 }
 
 impl Edit {
@@ -97,11 +107,12 @@ impl Edit {
 
 impl Choice {
     fn leaves(&self, entry: OwnerEntry) -> Option<OwnerEntry> {
-        match (&self.ports, &entry.terms.ports) {
+        match (&self.ports, &entry.terms.services) {
             _ if self.by.as_ref().is_some_and(|by| *by != entry.terms.by) => Some(entry),
             (None, _) => None,
-            (Some(lifted), Some(ports)) if lifted.overlaps(ports) => {
-                let terms = Terms { ports: Some(ports.without(lifted)?), ..(*entry.terms).clone() };
+            (Some(lifted), Some(banned)) if lifted.overlaps(&banned.ports) => {
+                let left = Services::new(banned.ports.without(lifted)?, banned.protocols());
+                let terms = Terms { services: Some(left), ..(*entry.terms).clone() };
                 Some(OwnerEntry { terms: terms.into(), ..entry })
             }
             (Some(_), _) => Some(entry),
@@ -121,21 +132,23 @@ pub fn store(entries: &mut Entries, key: (ListKind, IpNet), held: Held) {
 mod tests {
     use super::*;
 
-    fn after(edits: &[(&str, &str, Option<u64>)]) -> Vec<String> {
+    fn after(edits: &[(&str, &str, Option<i64>)]) -> Vec<String> {
         let mut held = Held::new();
         for &(by, ports, end) in edits {
             let ports = (!ports.is_empty()).then(|| ports.parse().unwrap());
             let edit = match end {
                 Some(end) => {
-                    let terms = Terms { by: by.into(), ports, reason: None };
+                    let services = ports.map(|ports| Services::new(ports, Default::default()));
+                    let terms = Terms { by: by.into(), services, reason: None };
                     Edit::Add(OwnerEntry { end: End(end), terms: terms.into() })
                 }
                 None => Edit::Remove(Choice { by: (!by.is_empty()).then(|| by.into()), ports }),
             };
             edit.apply(&mut held);
         }
-        let ports =
-            |entry: &OwnerEntry| entry.terms.ports.clone().map(String::from).unwrap_or_default();
+        let ports = |entry: &OwnerEntry| {
+            entry.terms.services.clone().map(|it| String::from(it.ports)).unwrap_or_default()
+        };
         held.iter()
             .map(|entry| format!("{}:{}:{}", entry.terms.by, ports(entry), entry.end.0))
             .collect()
@@ -157,5 +170,6 @@ mod tests {
             ["a:22,80,82:5", "a:22:7", "b::1"]
         );
         assert_eq!(after(&[&edits[..], &[("", "80-90", None)]].concat()), ["a:22:7", "b::1"]);
+        assert_eq!(after(&[&edits[..], &[("", "any", None)]].concat()), ["b::1"]);
     }
 }

@@ -17,11 +17,14 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{
     entries::{Change, Edit, Entries, store},
-    format::{self, Extent},
+    format::{self, Epoch, Extent},
 };
 use crate::{
     datapath::ListKind,
-    host::lock::{Lock, open_private},
+    host::{
+        disk,
+        lock::{Lock, open_private},
+    },
 };
 
 const FILE_NAME: &str = "lists.jsonl";
@@ -113,28 +116,32 @@ impl Journal {
 
     /// `entries` have the change already. On failure the file holds the same entries as before.
     pub fn record(&mut self, change: &Change, entries: &Entries) -> Result<()> {
-        if self.extent.version == 1
-            && self.open().and_then(|file| format::upgrade_in_place(&file)).is_ok()
-        {
-            self.extent.version = format::LATEST;
-        }
+        let _wait = disk::Wait::begin();
         let is_removal = matches!(change.edit, Edit::Remove(_));
-        let can_append = self.extent.version == format::LATEST
+        let can_append = self.extent.length > 0
             && change.prefixes.len() <= MOST_IN_A_LINE
             && (is_removal || !self.is_behind);
-        let written = if can_append && self.extent.changes <= 2 * entries.len() + SLACK {
+        let is_due = self.has_old_header() || self.extent.changes > 2 * entries.len() + SLACK;
+        let written = if can_append && !is_due {
             self.append(change)
         } else {
             // Without room to rewrite the file, there may still be room for some more lines.
-            match self.rewrite(entries) {
-                Err(_) if can_append => self.append(change),
-                rewritten => rewritten,
+            match can_append {
+                true => self.catch_up(entries).or_else(|_| self.append(change)),
+                false => self.rewrite(entries),
             }
         };
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
+    /// Whether the header is from before an upgrade, a reboot, or a step of the wall clock.
+    pub fn has_old_header(&self) -> bool {
+        !self.extent.is_of_this_boot || self.extent.epoch.is_outdated()
+    }
+
+    /// Rewrites the file, if the disk has room.
     pub fn catch_up(&mut self, entries: &Entries) -> io::Result<()> {
+        let _wait = disk::Wait::begin();
         let disk = rustix::fs::statvfs(&self.path)?;
         // Each try would otherwise fill the disk again.
         if disk.f_bfree * disk.f_frsize < self.extent.length.min(100 * entries.len() as u64) {
@@ -164,7 +171,7 @@ impl Journal {
                 file
             }
         };
-        format::write_change(&mut line, *kind, prefixes, edit)?;
+        format::write_change(&mut line, self.extent.epoch, *kind, prefixes, edit)?;
         if let Edit::Add(_) = edit {
             reserve(&file, length + line.len() as u64)?;
         }
@@ -196,10 +203,14 @@ fn reserve(file: &File, end: u64) -> io::Result<()> {
 
 fn write_whole(path: &Path, entries: &Entries) -> io::Result<Extent> {
     let mut file = BufWriter::new(open_private(path, File::options().write(true).truncate(true))?);
-    format::write_header(&mut file)?;
-    for (&(kind, prefix), held) in entries {
+    let epoch = Epoch::by_wall_clock();
+    format::write_header(&mut file, epoch)?;
+    for (index, (&(kind, prefix), held)) in entries.iter().enumerate() {
+        if index % 1000 == 0 {
+            disk::note_progress();
+        }
         for entry in held {
-            format::write_change(&mut file, kind, &[prefix], &Edit::Add(entry.clone()))?;
+            format::write_change(&mut file, epoch, kind, &[prefix], &Edit::Add(entry.clone()))?;
         }
     }
     let file = file.into_inner()?;
@@ -207,7 +218,7 @@ fn write_whole(path: &Path, entries: &Entries) -> io::Result<Extent> {
     // It must not keep a removal from being stored.
     reserve(&file, length).ok();
     file.sync_all()?;
-    Ok(Extent { version: format::LATEST, length, changes: entries.len(), is_torn: false })
+    Ok(Extent { epoch, is_of_this_boot: true, length, changes: entries.len(), is_torn: false })
 }
 
 #[cfg(test)]
@@ -233,21 +244,32 @@ mod tests {
 {"change":"remove","list":"ban","prefix":"192.0.2.2/32","by":"ann","ports":"22"}
 "#;
 
+    /// Likewise, from an earlier boot.
+    const VERSION_3: &str = r#"{"limiter_lists_version":3,"boot_id":"5f0c9c3e-0000-4000-8000-000000000000","booted_unix_ms":1790000000000}
+{"change":"add","list":"ban","prefix":"192.0.2.1/32","ends_unix_ms":1800000000000,"ports":"22,80","proto":"tcp"}
+{"change":"remove","list":"ban","prefix":"192.0.2.1/32","ports":"22"}
+"#;
+
     fn folder_with(text: impl AsRef<[u8]>) -> TempDir {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(FILE_NAME), text).unwrap();
         folder
     }
 
-    fn in_words(entries: &Entries) -> Vec<String> {
+    fn in_words((entries, extent): &(Entries, Extent)) -> Vec<String> {
         let line = |(kind, prefix): &(ListKind, IpNet), OwnerEntry { end, terms }: &OwnerEntry| {
-            let ports = terms.ports.clone().map(String::from);
-            format!("{kind} {prefix} {:?} {} {ports:?} {:?}", end.unix_ms(), terms.by, terms.reason)
+            let ports = terms.services.as_ref().map(ToString::to_string);
+            format!(
+                "{kind} {prefix} {:?} {} {ports:?} {:?}",
+                extent.epoch.unix_ms(*end),
+                terms.by,
+                terms.reason
+            )
         };
         entries.iter().flat_map(|(key, held)| held.iter().map(|entry| line(key, entry))).collect()
     }
 
-    fn record(folder: &Path, changes: impl IntoIterator<Item = (u64, Terms)>) -> Entries {
+    fn record(folder: &Path, changes: impl IntoIterator<Item = (i64, Terms)>) -> Entries {
         let (mut entries, extent) = read(folder).unwrap();
         let mut journal = Journal::new(folder, Journal::lock(folder).unwrap().unwrap(), extent);
         for (end, terms) in changes {
@@ -262,7 +284,7 @@ mod tests {
 
     #[test]
     fn each_version_opens_whole() {
-        let opened = |text| in_words(&read(folder_with(text).path()).unwrap().0);
+        let opened = |text| in_words(&read(folder_with(text).path()).unwrap());
         assert_eq!(
             opened(VERSION_1),
             [
@@ -273,20 +295,24 @@ mod tests {
         assert_eq!(
             opened(VERSION_2),
             [
-                r#"ban 192.0.2.1/32 None ann Some("22,80-90") Some("scans")"#,
+                r#"ban 192.0.2.1/32 None ann Some("ports 22 and 80-90") Some("scans")"#,
                 "ban 192.0.2.1/32 Some(5) cli None None",
-                r#"ban 192.0.2.2/32 None ann Some("80-90") Some("scans")"#,
+                r#"ban 192.0.2.2/32 None ann Some("ports 80-90") Some("scans")"#,
             ]
+        );
+        assert_eq!(
+            opened(VERSION_3),
+            [r#"ban 192.0.2.1/32 Some(1800000000000) cli Some("port 80 over TCP") None"#]
         );
     }
 
     #[test]
-    fn a_file_of_version_1_goes_to_version_2_at_its_first_change_and_loses_nothing() {
-        for text in [VERSION_1.to_owned(), VERSION_1.replacen(":1}", ": 1}", 1)] {
+    fn an_older_file_goes_to_the_latest_version_at_its_first_change_and_loses_nothing() {
+        for text in [VERSION_1, &VERSION_1.replacen(":1}", ": 1}", 1), VERSION_2, VERSION_3] {
             let folder = folder_with(text);
             let expected = record(folder.path(), [(1, Terms::default())]);
             let (entries, extent) = read(folder.path()).unwrap();
-            assert_eq!((extent.version, in_words(&entries).len()), (2, 3));
+            assert!(extent.is_of_this_boot && entries.len() > 1);
             assert_eq!(entries, expected);
         }
     }
@@ -310,7 +336,7 @@ mod tests {
             (VERSION_1.replace("2001:", "20?1:"), "line 3"),
             (VERSION_1.replacen(r#","ends_unix_ms":null"#, "", 1), "line 2"),
             (format!("{VERSION_1}rubbish"), "line 6"),
-            (VERSION_1.replacen(":1}", ":3}", 1), "version 3"),
+            (VERSION_1.replacen(":1}", ":4}", 1), "version 4"),
         ] {
             let error = format!("{:#}", read(folder_with(file).path()).err().unwrap());
             assert!(error.contains(cause), "{error}");
@@ -321,7 +347,7 @@ mod tests {
     fn a_file_of_undone_changes_does_not_grow_for_ever() {
         let folder = folder_with(VERSION_1);
         let expected =
-            record(folder.path(), (0..SLACK as u64 + 100).map(|end| (end, Terms::default())));
+            record(folder.path(), (0..SLACK as i64 + 100).map(|end| (end, Terms::default())));
         let (entries, extent) = read(folder.path()).unwrap();
         assert!(entries == expected && extent.changes < 200);
     }

@@ -8,14 +8,14 @@ mod task;
 use std::{
     ops::Bound,
     path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    sync::{Arc, MutexGuard},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::IpNet;
 use limiter_common::bans::{MOST_ENTRIES, PORT_SETS};
-use limiter_policy::{Place, Ports};
+use limiter_policy::{Place, Services};
 
 pub use self::entries::{Choice, DEFAULT_OWNER, Terms};
 pub(crate) use self::task::remove_expired;
@@ -26,19 +26,22 @@ use self::{
 pub use crate::datapath::ListKind;
 use crate::{
     datapath::{BanMaps, Listing},
-    host::{fallback::or_without, lock::Lock},
+    host::{disk, fallback::or_without, lock::Lock, panics::Critical},
 };
 
 /// Whoever is about to lock the folder holds this, and a command for as long as it runs. So an agent
 /// that is starting waits for a command, and does not take it for another agent.
 const TURNSTILE: &str = "turnstile";
 
-fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
-}
-
-fn time_left(end: End, now_ms: u64) -> Option<Duration> {
-    end.unix_ms().map(|end| Duration::from_millis(end.saturating_sub(now_ms)))
+/// Fails rather than wait behind a change that a stalled disk holds up.
+pub fn lock(bans: &Critical<Bans>) -> Result<MutexGuard<'_, Bans>> {
+    bans.lock_unless(|| {
+        let waited = disk::stalled_for()?;
+        Some(anyhow!(
+            "{}, so bans cannot be read or changed; limiting goes on",
+            disk::stall_in_words(waited)
+        ))
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -51,11 +54,11 @@ pub struct Listed {
 fn in_force<'a>(
     entries: impl Iterator<Item = (&'a (ListKind, IpNet), &'a Held)>,
 ) -> impl Iterator<Item = Listed> {
-    let now = now_ms();
+    let now = End::now();
     entries.flat_map(move |(&(_, prefix), held)| {
-        held.iter().filter(move |entry| entry.end.0 > now).map(move |entry| Listed {
+        held.iter().filter(move |entry| entry.end > now).map(move |entry| Listed {
             prefix,
-            time_left: time_left(entry.end, now),
+            time_left: entry.end.time_from(now),
             terms: entry.terms.clone(),
         })
     })
@@ -84,7 +87,7 @@ pub struct Bans {
     /// No entry ends before this.
     next_end: End,
     /// Those that bans name, and maybe some that they no longer do.
-    port_sets: Vec<Ports>,
+    port_sets: Vec<Services>,
     /// `None` if the default folder could not be had, so that nothing can be changed.
     journal: Option<Journal>,
     _turn: Option<Lock>,
@@ -123,7 +126,8 @@ impl Bans {
             if lock.is_some() { journal::read(folder)? } else { Default::default() };
         let journal = lock.map(|lock| Journal::new(folder, lock, extent));
         let (maps, port_sets) = Default::default();
-        let mut bans = Self { maps, entries, next_end: End(0), port_sets, journal, _turn: None };
+        let mut bans =
+            Self { maps, entries, next_end: End(i64::MIN), port_sets, journal, _turn: None };
         bans.remove_ended()?;
         bans.count_port_sets();
         Ok(bans)
@@ -135,7 +139,8 @@ impl Bans {
 
     fn count_port_sets(&mut self) {
         self.port_sets.clear();
-        for ports in self.entries.values().flatten().filter_map(|entry| entry.terms.ports.as_ref())
+        for ports in
+            self.entries.values().flatten().filter_map(|entry| entry.terms.services.as_ref())
         {
             if !self.port_sets.contains(ports) {
                 self.port_sets.push(ports.clone());
@@ -151,7 +156,7 @@ impl Bans {
         lasts: Option<Duration>,
         terms: Terms,
     ) -> Result<()> {
-        let end = lasts.map_or(End::NEVER, |lasts| End(now_ms() + lasts.as_millis() as u64));
+        let end = lasts.map_or(End::NEVER, End::after);
         let edit = Edit::Add(OwnerEntry { end, terms: terms.into() });
         let change = Change { kind, prefixes: prefixes.to_vec(), edit };
         let mut before = self.apply(&change)?;
@@ -163,15 +168,17 @@ impl Bans {
         Ok(())
     }
 
-    /// With an agent it takes effect even if it cannot be stored.
+    /// With no `prefixes` it is about all of them. With an agent it takes effect even if it cannot be stored.
     pub fn remove(
         &mut self,
         kind: ListKind,
-        prefixes: &[IpNet],
+        prefixes: Option<&[IpNet]>,
         choice: Choice,
     ) -> Result<Removal> {
         self.remove_ended()?;
-        let mut change = Change { kind, prefixes: prefixes.to_vec(), edit: Edit::Remove(choice) };
+        let all = || self.entries.keys().filter(|key| key.0 == kind).map(|key| key.1).collect();
+        let prefixes = prefixes.map_or_else(all, <[_]>::to_vec);
+        let mut change = Change { kind, prefixes, edit: Edit::Remove(choice) };
         change.prefixes = self.apply(&change)?.into_iter().map(|(prefix, _)| prefix).collect();
         let unstored = (!change.prefixes.is_empty()).then(|| self.record(&change).err()).flatten();
         match (unstored, &mut self.journal) {
@@ -218,7 +225,7 @@ impl Bans {
 
     fn admit_port_sets(&mut self, edited: &[(IpNet, Held)]) -> Result<()> {
         let wanted =
-            || edited.iter().flat_map(|(_, held)| held).filter_map(|it| it.terms.ports.as_ref());
+            || edited.iter().flat_map(|(_, held)| held).filter_map(|it| it.terms.services.as_ref());
         if wanted().all(|ports| self.port_sets.contains(ports)) {
             return Ok(());
         }
@@ -247,10 +254,10 @@ impl Bans {
         maps.set(kind, port_sets, listings(held))?;
         for (prefix, before) in others.iter() {
             let is_kept = |ports| {
-                now(*prefix).into_iter().flatten().any(|it| it.terms.ports.as_ref() == ports)
+                now(*prefix).into_iter().flatten().any(|it| it.terms.services.as_ref() == ports)
             };
             let mut ended =
-                before.iter().map(|it| it.terms.ports.as_ref()).filter(|&it| !is_kept(it));
+                before.iter().map(|it| it.terms.services.as_ref()).filter(|&it| !is_kept(it));
             ended.try_for_each(|ports| maps.remove(kind, *prefix, ports))?;
         }
         // Bans sort first.
@@ -265,7 +272,7 @@ impl Bans {
 
     /// The file needs no change, since it has their ends.
     fn remove_ended(&mut self) -> Result<()> {
-        let now = End(now_ms());
+        let now = End::now();
         if now < self.next_end {
             return Ok(());
         }
@@ -285,16 +292,21 @@ impl Bans {
         Ok(())
     }
 
-    /// Removes expired bans, and stores the removals that a full disk has refused. Call it once a second.
+    /// Removes expired bans, and stores what the file lacks: the removals that a full disk has refused, and
+    /// the wall times of timed entries after the wall clock was stepped. Call it once a second.
     pub fn tend(&mut self) -> Result<()> {
-        if let Some(journal) = self.journal.as_mut().filter(|journal| journal.is_behind)
+        self.remove_ended()?;
+        let Some(journal) = self.journal.as_mut() else { return Ok(()) };
+        let (was_behind, has_timed) = (journal.is_behind, self.next_end != End::NEVER);
+        if (was_behind || has_timed && journal.has_old_header())
             && journal.catch_up(&self.entries).is_ok()
+            && was_behind
         {
             log::info!(
                 "the disk has room again, and the bans that were lifted meanwhile are stored"
             );
         }
-        self.remove_ended()
+        Ok(())
     }
 
     /// The entries of up to `most` prefixes that come `after` one.
@@ -319,12 +331,16 @@ impl Bans {
 fn listings<'a>(
     held: impl Iterator<Item = (IpNet, &'a Held)>,
 ) -> impl Iterator<Item = Listing<'a>> {
-    let now = now_ms();
+    let now = End::now();
     held.flat_map(move |(prefix, held)| {
         held.iter().map(move |entry| {
-            let alike = held.iter().filter(|other| other.terms.ports == entry.terms.ports);
+            let alike = held.iter().filter(|other| other.terms.services == entry.terms.services);
             let end = alike.fold(entry.end, |end, other| end.max(other.end));
-            Listing { prefix, ports: entry.terms.ports.as_ref(), time_left: time_left(end, now) }
+            Listing {
+                prefix,
+                services: entry.terms.services.as_ref(),
+                time_left: end.time_from(now),
+            }
         })
     })
 }

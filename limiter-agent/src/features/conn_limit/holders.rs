@@ -3,21 +3,33 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::OnceLock,
+    thread::sleep,
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use limiter_common::{open::Found, state::RuleId, tcp::ends::Ends};
+use limiter_common::{
+    open::Found,
+    state::RuleId,
+    tcp::{ends::Ends, splice::Injection},
+};
 use limiter_policy::{Policy, Protocol, Rule};
+use parking_lot::Mutex;
 
 use super::{ConnLimits, Holding};
 use crate::{
-    datapath::{Prober, keys_of, wait_for_running_programs},
-    host::sockets::{self, Candidate, Home, Topology, conntrack, diag},
+    datapath::{Approach, Buckets, Multipath, Prober, keys_of, wait_for_running_programs},
+    host::{
+        interfaces::Details,
+        sockets::{self, Candidate, Home, Route, Topology, conntrack, diag},
+    },
 };
 
 /// A segment that was under way can move a connection's numbers past a reset, or complete a handshake.
 const ATTEMPTS: usize = 3;
+/// The kernel aborts a Multipath TCP connection on a worker thread.
+const TIME_TO_ABORT: Duration = Duration::from_millis(30);
 /// Listing more would hold up a ban for over a tenth of a second.
 const MOST_FLOWS_TO_COUNT: u64 = 50_000;
 
@@ -30,15 +42,40 @@ pub struct Banned<'a> {
     pub is_by_port: bool,
 }
 
+pub struct Closing {
+    pub closed: u64,
+    pub open: u64,
+    /// Why the server may still have some Multipath TCP connection, although its subflow is closed.
+    pub multipath_error: Option<anyhow::Error>,
+}
+
+/// A container's segment goes straight to it. The host's arrives as the client's do, and so meets the same NAT.
+fn approach(connection: &Candidate) -> Result<Approach> {
+    let (ends, mac, interface, is_inbound) = match &connection.home {
+        Home::Container(container) => (connection.translated, container.mac()?, container.outer, 0),
+        Home::Host(_) => {
+            let bound = Some(connection.interface()).filter(|&index| index != 0);
+            let route = Route::to(connection.ends.client().ip(), bound)
+                .context("no route to the client")?;
+            (connection.ends, Details::of(route.interface)?.mac, route.interface, 1)
+        }
+    };
+    Ok(Approach { ends, mac, way: Injection { interface, is_inbound } })
+}
+
 /// The programs are loaded when a container first has a connection to look at.
 #[derive(Default)]
-pub struct Holders(OnceLock<Prober>);
+pub struct Holders {
+    prober: OnceLock<Prober>,
+    /// Unset until a ban first closes a connection. Held for all of a closing, so that they take turns.
+    multipath: Mutex<Option<Option<Multipath>>>,
+}
 
 impl Holders {
     fn prober(&self) -> Result<&Prober> {
-        match self.0.get() {
+        match self.prober.get() {
             Some(prober) => Ok(prober),
-            None => Prober::load().map(|prober| self.0.get_or_init(|| prober)),
+            None => Prober::load().map(|prober| self.prober.get_or_init(|| prober)),
         }
     }
 
@@ -94,19 +131,56 @@ impl Holders {
         Ok((self.only_open(found)?.len() as u64, is_whole))
     }
 
-    /// Ends them, and returns how many it has closed, and how many are left. Their packets must be
-    /// dropped by now.
-    pub fn close(&self, limits: &ConnLimits, banned: &Banned) -> Result<(u64, u64)> {
+    /// Ends them. Their packets must be dropped by now.
+    pub fn close(
+        &self,
+        limits: &ConnLimits,
+        buckets: &Buckets,
+        banned: &Banned,
+    ) -> Result<Closing> {
         let topology = limits.topology()?;
         let mut open = self.all_of(limits, &topology, banned)?;
         let at_first = open.len();
+        let multipath_error = self.abort_multipath(&open, buckets).err();
         for _ in 0..ATTEMPTS {
             if !open.is_empty() {
                 self.end(&open)?;
                 open = self.all_of(limits, &topology, banned)?;
             }
         }
-        Ok((at_first.saturating_sub(open.len()) as u64, open.len() as u64))
+        let closed = at_first.saturating_sub(open.len()) as u64;
+        Ok(Closing { closed, open: open.len() as u64, multipath_error })
+    }
+
+    /// Aborts the Multipath TCP connections of which any of these is a subflow.
+    fn abort_multipath(&self, connections: &[Candidate], buckets: &Buckets) -> Result<()> {
+        let mut multipath = self.multipath.lock();
+        if multipath.is_none() && !connections.is_empty() {
+            *multipath = Some(Multipath::load()?);
+        }
+        let Some(Some(multipath)) = &*multipath else { return Ok(()) };
+        let own_segments = buckets.allow_own_segments();
+        let mut left: Vec<_> = connections.iter().collect();
+        for attempt in 0..=ATTEMPTS {
+            let mut subflows = Vec::new();
+            for connection in left {
+                let socket = (connection.translated, connection.backend(), connection.interface());
+                let Some(key) = multipath.key(socket.0, socket.1, socket.2)? else { continue };
+                ensure!(attempt < ATTEMPTS, "the server did not take MP_FASTCLOSE");
+                self.prober()?.fast_close(
+                    socket,
+                    key,
+                    own_segments.window,
+                    &approach(connection)?,
+                )?;
+                subflows.push(connection);
+            }
+            if !subflows.is_empty() {
+                sleep(TIME_TO_ABORT * (1 << attempt));
+            }
+            left = subflows;
+        }
+        Ok(())
     }
 
     fn all_of(

@@ -2,6 +2,7 @@
 //! lists, clears away those that are over, and has [`servers`] tell the kernel where the sockets are.
 //! [`holders`] finds and ends an address's connections, with or without a limit.
 
+mod flows;
 pub mod holders;
 mod servers;
 mod task;

@@ -18,6 +18,7 @@ use limiter_common::{
 use limiter_policy::Rule;
 use parking_lot::Mutex;
 
+use super::flows::{Flows, Lookup};
 use crate::{
     datapath::{OpenTables, ServerRecord, now},
     host::sockets::{Candidate, Topology, conntrack, diag},
@@ -28,6 +29,8 @@ const REFRESH_EVERY: Duration = Duration::from_secs(2);
 const REFRESH_REST: u32 = 50;
 /// A server that has backends in and out of sight stays blind for this long after it used one of the latter.
 const STAYS_HIDDEN: Duration = Duration::from_secs(10);
+/// For a search of conntrack's zones. Other samples find no room while many wait.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 /// Half of the map is left for the addresses of the host and its containers.
 const MOST_LEARNED: usize = MOST_SERVERS as usize / 2;
@@ -59,6 +62,7 @@ pub struct Servers {
     tables: Arc<OpenTables>,
     interfaces: Protected,
     topology: Topology,
+    flows: Flows,
     read_at: Moment,
     reading_took: Duration,
     learned: HashMap<ServerKey, Learned>,
@@ -86,11 +90,12 @@ impl Servers {
         });
         let mut learned: HashMap<_, _> = learned.collect();
         learned.retain(|_, server| !server.backends.is_empty());
-        let (topology, read_at, reading_took, has_news) = Default::default();
+        let (topology, flows, read_at, reading_took, has_news) = Default::default();
         let mut servers = Self {
             tables,
             interfaces,
             topology,
+            flows,
             read_at,
             reading_took,
             learned,
@@ -162,7 +167,14 @@ impl Servers {
 
     /// False if it is too early to say where the sample went.
     pub fn trace(&mut self, sample: &Sample, is_last_look: bool) -> Result<bool> {
-        let (key, flow) = (ServerKey::of(&sample.ends), conntrack::get(&sample.ends)?);
+        let key = ServerKey::of(&sample.ends);
+        let flow = match self.flows.look_up(&sample.ends)? {
+            Lookup::Found(flow) => Some(flow),
+            Lookup::Postponed if is_last_look && since(sample.taken) < LONGEST_WAIT => {
+                return Ok(false);
+            }
+            Lookup::Absent | Lookup::Postponed => None,
+        };
         let translated = flow.as_ref().map_or(sample.ends, |flow| flow.translated);
         let is_answered = flow.as_ref().map(|flow| flow.is_answered || sample.is_answered != 0);
         if translated.client != sample.ends.client {

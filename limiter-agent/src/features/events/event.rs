@@ -21,6 +21,8 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ports: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub proto: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// When what it reports began, if that was earlier.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +42,14 @@ pub struct Event {
 impl Event {
     pub fn new(event: &str, message: impl Into<String>) -> Self {
         Self { time: now(), event: event.into(), message: message.into(), ..Self::default() }
+    }
+
+    /// Counts the others in `left_out`.
+    pub(super) fn keep_prefixes(&mut self, most: usize) {
+        if self.prefixes.len() > most {
+            *self.left_out.get_or_insert(0) += (self.prefixes.len() - most) as u64;
+            self.prefixes = self.prefixes[..most].to_vec();
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! is a row of numbered files, of a JSON record a line, whose oldest is deleted to make room.
 
 mod event;
+mod log;
 mod reader;
 pub mod refusals;
 mod stream;
@@ -11,7 +12,7 @@ mod writer;
 
 pub use self::{
     event::{Event, now},
+    log::Log,
     reader::Reader,
     stream::Stream,
-    writer::Log,
 };

@@ -1,4 +1,4 @@
-//! Adding events, within a budget of disk. A failure here stops nothing else.
+//! Writing the event files, within a budget of disk.
 
 use std::{
     collections::VecDeque,
@@ -6,11 +6,9 @@ use std::{
     io::{self, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use limiter_policy::DEFAULT_EVENTS;
-use parking_lot::Mutex;
 
 use super::{
     event::Event,
@@ -27,19 +25,14 @@ const OFF_FILE: &str = "no-events";
 /// The last of a disk is left to the bans.
 const LEFT_FREE: u64 = 64 << 10;
 const FILES_A_STREAM: u64 = 8;
+/// In one event.
+pub const MOST_PREFIXES: usize = 1000;
 
-/// A clone writes to the same files. The default is a log that is off.
-#[derive(Clone, Default)]
-pub struct Log(Option<Arc<Mutex<Files>>>);
-
-struct Files {
-    folder: PathBuf,
+pub struct Files {
+    pub folder: PathBuf,
     budget: u64,
     /// By stream. `None` until it is first written, and after a failure.
     rows: [Option<Row>; Stream::ALL.len()],
-    lost: u64,
-    /// Those lost since the last that was written.
-    unreported: u64,
 }
 
 struct Row {
@@ -48,97 +41,37 @@ struct Row {
     last: File,
 }
 
-impl Log {
-    /// The caller must hold the lock on `state_dir`. With no `budget`, what is there stays as it is.
-    pub fn for_agent(state_dir: &Path, budget: Option<u64>) -> Self {
-        let folder = state_dir.join(FOLDER);
+impl Files {
+    /// `None` if events are off, which no `budget` means.
+    pub fn for_agent(state_dir: &Path, budget: Option<u64>) -> Option<Self> {
         let Some(budget) = budget else {
             append_to(&state_dir.join(OFF_FILE)).ok();
-            return Self::default();
+            return None;
         };
         fs::remove_file(state_dir.join(OFF_FILE)).ok();
-        let mut files = Files::new(folder, budget);
+        let mut files = Self { folder: state_dir.join(FOLDER), budget, rows: Default::default() };
         // The budget may have shrunk. A failure comes up again with the first event.
         for stream in Stream::ALL {
             if stream.numbers(&files.folder).is_ok_and(|numbers| !numbers.is_empty()) {
                 files.row(stream, 0).ok();
             }
         }
-        Self(Some(Arc::new(files.into())))
+        Some(files)
     }
 
-    /// Likewise, with the budget of the last agent.
-    pub fn for_command(state_dir: &Path) -> Self {
+    /// With the setting of the last agent.
+    pub fn for_command(state_dir: &Path) -> Option<Self> {
         let folder = state_dir.join(FOLDER);
         let budget = fs::read_to_string(folder.join(BUDGET_FILE)).ok();
         let budget = budget.and_then(|text| text.trim().parse().ok()).unwrap_or(DEFAULT_EVENTS);
-        Self(
-            (!state_dir.join(OFF_FILE).exists())
-                .then(|| Arc::new(Files::new(folder, budget).into())),
-        )
+        (!state_dir.join(OFF_FILE).exists()).then(|| Self {
+            folder,
+            budget,
+            rows: Default::default(),
+        })
     }
 
-    /// The most disk that a stream takes. Zero if the log is off.
     pub fn share(&self, stream: Stream) -> u64 {
-        self.0.as_ref().map_or(0, |files| files.lock().share(stream))
-    }
-
-    /// How many events could not be written.
-    pub fn lost(&self) -> u64 {
-        self.0.as_ref().map_or(0, |files| files.lock().lost)
-    }
-
-    pub fn add(&self, stream: Stream, event: Event) {
-        let Some(mut files) = self.0.as_ref().map(|files| files.lock()) else { return };
-        match files.write(stream, event) {
-            Ok(()) if files.unreported > 0 => {
-                let lost = std::mem::take(&mut files.unreported);
-                let message = format!("{lost} events before this could not be written");
-                files
-                    .write(
-                        Stream::Agent,
-                        Event { left_out: Some(lost), ..Event::new("lost", message) },
-                    )
-                    .ok();
-            }
-            Ok(()) => {}
-            Err(error) => {
-                if files.unreported == 0 {
-                    let folder = files.folder.display();
-                    log::warn!(
-                        "events are being lost, and limiting goes on: cannot write in {folder}: {error}; free some disk, or set events = \"off\""
-                    );
-                }
-                files.rows[stream as usize] = None;
-                files.lost += 1;
-                files.unreported += 1;
-            }
-        }
-    }
-
-    /// For what the agent itself does, or meets.
-    pub fn note(&self, event: &str, message: impl Into<String>) {
-        self.add(Stream::Agent, Event::new(event, message));
-    }
-
-    /// The same, and it goes in the log too.
-    pub fn inform(&self, event: &str, message: String) {
-        log::info!("{message}");
-        self.note(event, message);
-    }
-
-    pub fn warn(&self, event: &str, message: String) {
-        log::warn!("{message}");
-        self.note(event, message);
-    }
-}
-
-impl Files {
-    fn new(folder: PathBuf, budget: u64) -> Self {
-        Self { folder, budget, rows: Default::default(), lost: 0, unreported: 0 }
-    }
-
-    fn share(&self, stream: Stream) -> u64 {
         let eighths = match stream {
             Stream::Agent => 1,
             Stream::Bans => 3,
@@ -152,13 +85,13 @@ impl Files {
         (self.share(stream) / FILES_A_STREAM / BLOCK).max(1) * BLOCK
     }
 
-    fn write(&mut self, stream: Stream, mut event: Event) -> io::Result<()> {
+    pub fn write(&mut self, stream: Stream, event: Event) -> io::Result<()> {
+        self.append(stream, event).inspect_err(|_| self.rows[stream as usize] = None)
+    }
+
+    fn append(&mut self, stream: Stream, mut event: Event) -> io::Result<()> {
         // Half of a file may go to prefixes, of which the longest takes 46 bytes.
-        let most = (self.longest_file(stream) as usize / 2 / 46).min(1000);
-        if event.prefixes.len() > most {
-            event.left_out = Some((event.prefixes.len() - most) as u64);
-            event.prefixes.truncate(most);
-        }
+        event.keep_prefixes((self.longest_file(stream) as usize / 2 / 46).min(MOST_PREFIXES));
         event.message.truncate(event.message.floor_char_boundary(1000));
         let mut line = serde_json::to_vec(&event)?;
         line.push(b'\n');
@@ -229,7 +162,7 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
-    use crate::features::events::reader::Reader;
+    use crate::features::events::{Log, reader::Reader};
 
     fn read(state_dir: &Path) -> (Vec<String>, u64) {
         let mut reader = Reader::open(state_dir).unwrap();

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use limiter_policy::{Host, Login, RedisUrl, Servers, Tls};
 use redis::{
     Client, ConnectionAddr, ConnectionInfo, ConnectionLike, IntoConnectionInfo,
@@ -25,20 +25,38 @@ impl Connection {
             Servers::Sentinels { hosts, master, login } => first_to_work(hosts, |sentinel| {
                 let master =
                     ask_for_master(settings(address(sentinel, url.tls), login, 0)?, master)?;
-                let redis = connect(info(address(&master, url.tls))?);
+                let redis = connect(info(address(&master, url.tls))?)
+                    .and_then(|mut redis| check_role(&hello(&mut redis)?).map(|()| redis));
                 Ok(single(redis.with_context(|| format!("its master {master}"))?))
             }),
             Servers::Hosts(hosts) => first_to_work(hosts, |host| {
                 let info = info(address(host, url.tls))?;
                 let mut redis = connect(info.clone())?;
-                let hello: HashMap<String, Value> = redis::cmd("HELLO").query(&mut redis)?;
-                match hello.get("mode") {
-                    Some(Value::BulkString(mode)) if mode == b"cluster" => join_cluster(info),
-                    _ => Ok(single(redis)),
+                let hello = hello(&mut redis)?;
+                if says(&hello, "mode", "cluster") {
+                    return join_cluster(info);
                 }
+                check_role(&hello).map(|()| single(redis))
             }),
         }
     }
+}
+
+type Hello = HashMap<String, Value>;
+
+fn hello(redis: &mut redis::Connection) -> Result<Hello> {
+    Ok(redis::cmd("HELLO").query(redis)?)
+}
+
+fn says(hello: &Hello, field: &str, expected: &str) -> bool {
+    matches!(hello.get(field), Some(Value::BulkString(value)) if value == expected.as_bytes())
+}
+
+/// A Sentinel that is behind the times names a former master, which has become a replica. Redis's guide for
+/// clients asks `ROLE`. `HELLO` says the same, and needs no further right in an ACL.
+fn check_role(hello: &Hello) -> Result<()> {
+    ensure!(!says(hello, "role", "replica"), "it is a replica, and not the master");
+    Ok(())
 }
 
 fn first_to_work<T>(hosts: &[Host], attempt: impl Fn(&Host) -> Result<T>) -> Result<T> {

@@ -56,7 +56,8 @@ impl Fleet {
 
     /// Waits, for at most two seconds, until this node has read the fleet's buckets.
     pub fn wait_until_synced(&self) {
-        self.status.wait_until_synced(LONGEST_WAIT);
+        let version = self.buckets.lock().version();
+        self.status.wait_until_synced(version, LONGEST_WAIT);
     }
 
     /// Reports what was spent since the last round.

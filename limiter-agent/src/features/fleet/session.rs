@@ -112,7 +112,7 @@ impl Session<'_> {
                 heartbeat_due = started + HEARTBEAT;
             }
             if matches!(phase, Phase::Steady) {
-                self.status.has_synced();
+                self.status.has_synced(version);
             }
             thread::sleep(ROUND.saturating_sub(started.elapsed()));
         }

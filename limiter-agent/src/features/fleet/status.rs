@@ -40,8 +40,8 @@ struct State {
     lease_ends: Option<Moment>,
     /// The cause that the log last gave for an outage, while that outage lasts.
     logged_outage: Option<String>,
-    /// The node has caught up with the fleet once, or has failed to.
-    has_synced: bool,
+    /// The latest version of the shared rules under which the node has caught up with the fleet, or has failed to.
+    synced: Option<u64>,
 }
 
 pub struct Status {
@@ -65,9 +65,12 @@ impl Status {
     }
 
     /// So that a node which joins does not call itself ready while it would give out fresh bursts.
-    pub fn wait_until_synced(&self, longest: Duration) {
-        let waited =
-            self.synced.wait_while_for(&mut self.state(), |state| !state.has_synced, longest);
+    pub fn wait_until_synced(&self, version: u64, longest: Duration) {
+        let waited = self.synced.wait_while_for(
+            &mut self.state(),
+            |state| state.synced < Some(version),
+            longest,
+        );
         if waited.timed_out() {
             log::warn!(
                 "still reading the fleet's buckets; until that is done, a key may get a fresh burst here"
@@ -101,7 +104,7 @@ impl Status {
     pub fn failed(&self, error: &anyhow::Error) {
         let cause = Printable(&self.url.without_passwords(cause_of(error))).to_string();
         let mut state = self.state();
-        if state.lease_ends.is_none() && !state.has_synced {
+        if state.lease_ends.is_none() && state.synced.is_none() {
             self.buckets.set_lease(Moment::UNSET);
         }
         let is_down = state.lease_ends.is_none_or(|end| end <= now());
@@ -114,11 +117,12 @@ impl Status {
         }
         state.health.error = Some(cause);
         drop(state);
-        self.has_synced();
+        let version = self.buckets.lock().version();
+        self.has_synced(version);
     }
 
-    pub fn has_synced(&self) {
-        if !std::mem::replace(&mut self.state().has_synced, true) {
+    pub fn has_synced(&self, version: u64) {
+        if self.state().synced.replace(version) != Some(version) {
             self.synced.notify_all();
         }
     }

@@ -60,8 +60,20 @@ impl Interface {
     /// The modes to try, in order. If the rules send replies, those that lose them come last.
     pub fn modes(&self, wanted: Mode, sends_replies: bool) -> Vec<Mode> {
         let mut modes = wanted.candidates().to_vec();
-        modes.sort_by_cached_key(|&mode| sends_replies && self.loses_replies(mode).is_some());
+        modes.sort_by_cached_key(|&mode| {
+            (
+                sends_replies && self.loses_replies(mode).is_some(),
+                mode != Mode::Tc || !self.prefers_tc(),
+            )
+        });
         modes
+    }
+
+    /// A veth's packets come from a network stack, often as 64 KiB at once. For either XDP mode the kernel must
+    /// first cut them up and copy them, which takes two thirds off all bulk TCP there.
+    pub fn prefers_tc(&self) -> bool {
+        Kernel::running() >= Kernel::WITH_TCX
+            && driver(&self.name).is_ok_and(|driver| driver == "veth")
     }
 
     /// Why a reply may not leave it in `mode`, with the remedy.

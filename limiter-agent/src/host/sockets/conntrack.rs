@@ -3,7 +3,7 @@
 use std::{fs, io, net::SocketAddr, path::Path};
 
 use limiter_common::tcp::ends::Ends;
-use netlink_packet_core::{Emitable, Parseable};
+use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, Parseable, parse_u16_be};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage,
     NetfilterProtoFamily::{self, IPv4, IPv6, Unspec},
@@ -12,7 +12,20 @@ use netlink_packet_netfilter::{
     },
 };
 
-use crate::host::netlink::{Netlink, attributes};
+use crate::host::netlink::{Netlink, attributes, find};
+
+// The crate models none of these.
+const CTA_TUPLE_ORIG: u16 = 1;
+const CTA_TUPLE_ZONE: u16 = 3;
+const CTA_ZONE: u16 = 18;
+const CTA_FILTER: u16 = 25;
+const CTA_FILTER_ORIG_FLAGS: u16 = 1;
+/// The protocol and both ports. The kernel's filter is not asked about addresses, since it compares IPv6 ones wrongly.
+const BY_PORTS: u32 = 0b111_000;
+
+/// Conntrack keeps each zone's flows apart, and a lookup sees only one zone. `ct zone set` chooses it.
+#[derive(Clone, Copy, Default, Eq, PartialEq)]
+pub struct Zone(u16);
 
 pub struct Flow {
     pub ends: Ends,
@@ -87,10 +100,7 @@ pub fn prepare() {
     }
 }
 
-pub fn get(ends: &Ends) -> io::Result<Option<Flow>> {
-    if flows() == 0 {
-        return Ok(None);
-    }
+fn original_tuple(ends: &Ends) -> NetfilterMessage {
     let (client, server) = (ends.client(), ends.server());
     let tuple = ConntrackAttribute::CtaTupleOrig(vec![
         Tuple::Ip(vec![
@@ -103,12 +113,36 @@ pub fn get(ends: &Ends) -> io::Result<Option<Flow>> {
             ProtoTuple::DestinationPort(server.port()),
         ]),
     ]);
-    let family = if client.is_ipv4() { IPv4 } else { IPv6 };
-    match Netlink::netfilter()?.ask(&request(family, vec![tuple]), 0) {
+    request(if client.is_ipv4() { IPv4 } else { IPv6 }, vec![tuple])
+}
+
+pub fn get(ends: &Ends, zone: Zone) -> io::Result<Option<Flow>> {
+    // A kernel without zones refuses the attribute.
+    let zone = (zone.0 != 0).then(|| DefaultNla::new(CTA_ZONE, zone.0.to_be_bytes().into()));
+    match Netlink::netfilter()?.ask_with(&original_tuple(ends), zone.as_slice(), 0) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         // The kernel also finds a flow whose reply direction has these ends.
         answer => Ok(Flow::parse(&answer?).filter(|flow| flow.ends == *ends)),
     }
+}
+
+/// Like [`get`], in every zone. The kernel goes through all of its flows for this.
+pub fn search(ends: &Ends) -> io::Result<Option<(Flow, Zone)>> {
+    let flags = DefaultNla::new(CTA_FILTER_ORIG_FLAGS, BY_PORTS.to_ne_bytes().into());
+    let mut filter = vec![0; flags.buffer_len()];
+    flags.emit(&mut filter);
+    let zone_of = |message: &[u8]| {
+        let rest = &message[NetfilterHeader::parse(message).ok()?.buffer_len()..];
+        let zone = find(rest, &[CTA_ZONE]).or(find(rest, &[CTA_TUPLE_ORIG, CTA_TUPLE_ZONE]))?;
+        parse_u16_be(zone).ok().map(Zone)
+    };
+    let (mut found, filter) = (None, DefaultNla::new(CTA_FILTER | NLA_F_NESTED, filter));
+    Netlink::netfilter()?.dump_with(&original_tuple(ends), &[filter], |message| {
+        if let Some(flow) = Flow::parse(message).filter(|flow| flow.ends == *ends) {
+            found = Some((flow, zone_of(message).unwrap_or_default()));
+        }
+    })?;
+    Ok(found)
 }
 
 pub fn dump(mut visit: impl FnMut(Flow)) -> io::Result<()> {

@@ -83,9 +83,10 @@ global_fn!(
             let until = facts.clock.now() + PROVEN_FOR;
             PROVEN.insert(Key::of_host(packet.source, packet.family), until, 0).ok();
         }
-        let has_room = splices::reserve(packet.ends());
-        counters.fail(Failure::SplicesFull, !has_room);
-        has_room
+        let failure = splices::reserve(packet.ends()).err();
+        counters.fail(Failure::SplicesFull, failure == Some(Failure::SplicesFull));
+        counters.fail(Failure::Contended, failure == Some(Failure::Contended));
+        failure.is_none()
     }
 );
 

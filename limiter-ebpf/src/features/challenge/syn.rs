@@ -15,6 +15,7 @@ use network_types::tcp::TcpHdr;
 use super::{cookie::make_cookie, handshake, splice::table::issuer};
 use crate::{
     facts::Facts,
+    features::reply,
     raw::{atomic::Word, frame::Frame, global::global_fn},
     shared::policy::{RuleRef, settings},
     stats::count,
@@ -42,9 +43,12 @@ pub fn challenger(matched: RuleSet, packet: &Packet) -> Option<RuleRef> {
         .or(RuleRef::first_of(matched & settings().challenge_rules))
 }
 
+/// A SYN that we may not answer is judged unchallenged. It may be for a host behind this bridge that has
+/// been silent for so long that the bridge has forgotten it.
 #[inline(always)]
-pub fn needs_cookie(rule: RuleRef, facts: &Facts) -> bool {
-    rule.is_in(settings().always_challenge_rules) || !is_spared(rule, facts)
+pub fn needs_cookie(frame: impl Frame, rule: RuleRef, facts: &Facts) -> bool {
+    (rule.is_in(settings().always_challenge_rules) || !is_spared(rule, facts))
+        && reply::is_for_this_host(frame, &facts.packet)
 }
 
 global_fn!(

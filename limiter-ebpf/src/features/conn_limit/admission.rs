@@ -158,9 +158,10 @@ fn claim(
     (visit.counts_until, visit.is_promised) = (visit.now + grace, found == Found::Cookie);
     let admission = lists::admit(frame, visit);
     // A SYN that goes uncounted is no loss, since the ACK of its handshake is judged again.
-    let is_lost = matches!(admission, Admission::Uncounted | Admission::Busy)
-        && matches!(visit.claim, Claim::Proven | Claim::Forced);
-    counters.fail(Failure::NotCounted, is_lost);
+    if matches!(visit.claim, Claim::Proven | Claim::Forced) {
+        counters.fail(Failure::NotCounted, admission == Admission::Uncounted);
+        counters.fail(Failure::Contended, admission == Admission::Busy);
+    }
     Room::after(admission, Room::Taken)
 }
 

@@ -13,8 +13,10 @@ use super::{
 };
 use crate::{
     raw::{frame::Frame, per_cpu::PerCpu, tc::TcFrame},
-    shared::clock,
+    shared::{clock, policy::settings},
 };
+
+const SIZE: u32 = size_of::<Command>() as u32;
 
 #[map]
 static OPEN_SCRATCH: PerCpu<Scratch> = PerCpu::new();
@@ -28,7 +30,6 @@ struct Scratch {
 /// False if the frame holds no command.
 #[inline(always)]
 pub fn answer(frame: TcFrame) -> bool {
-    const SIZE: u32 = size_of::<Command>() as u32;
     let Some(mut scratch) = OPEN_SCRATCH.borrow() else { return false };
     let Scratch { command, visit } = scratch.get();
     if !frame.load(0, SIZE, bytes_of_mut(command)) {
@@ -52,6 +53,25 @@ pub fn answer(frame: TcFrame) -> bool {
         }
     };
     frame.store(0, SIZE, bytes_of(command))
+}
+
+/// Answers a command about a Multipath TCP connection: its `numbers` become the key that the server chose
+/// (RFC 8684, section 3.1). False if the frame holds no command, or that is no such connection.
+#[inline(always)]
+pub fn read_multipath_key(frame: TcFrame) -> bool {
+    let Some(mut scratch) = OPEN_SCRATCH.borrow().filter(|_| settings().mptcp_key_offset != 0)
+    else {
+        return false;
+    };
+    let Scratch { command, visit } = scratch.get();
+    if !frame.load(0, SIZE, bytes_of_mut(command)) {
+        return false;
+    }
+    visit.search.begin(command.ends, command.backend);
+    let socket = visit.search.socket(frame);
+    let key = socket.and_then(|socket| socket.multipath_word(settings().mptcp_key_offset));
+    command.numbers = bytemuck::cast(key.unwrap_or(0));
+    key.is_some() && frame.store(0, SIZE, bytes_of(command))
 }
 
 #[inline(always)]

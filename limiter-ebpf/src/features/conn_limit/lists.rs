@@ -52,9 +52,9 @@ pub enum Claim {
 #[derive(Clone, Copy, Eq, NoUninit, PartialEq, Zeroable)]
 #[repr(u32)]
 pub enum Admission {
-    /// It is within the cap as far as is known, but could not be put on the list.
+    /// It is within the cap as far as is known, but the table has no room for it.
     Uncounted = 0,
-    /// The list could not be locked.
+    /// The same, because a lock was held or memory was short.
     Busy,
     Admitted,
     Full,
@@ -146,6 +146,8 @@ global_fn!(
         }
         if visit.claim == Claim::None || record(visit, frame.interface()) {
             Admission::Admitted
+        } else if has_room(visit.claim) {
+            Admission::Busy
         } else {
             Admission::Uncounted
         }
@@ -273,13 +275,16 @@ global_fn!(
 );
 
 #[inline(always)]
+fn has_room(claim: Claim) -> bool {
+    OPEN_HEADER.get(0).is_some_and(|header| {
+        let capacity = header.capacity.get();
+        header.used.get() < if claim == Claim::Unproven { capacity / 4 * 3 } else { capacity }
+    })
+}
+
+#[inline(always)]
 fn push(key: &ConnectionKey, interface: u32, visit: &Visit) -> Option<&'static Connection<Word>> {
-    let (header, owner) = (OPEN_HEADER.get(0)?, visit.key);
-    let capacity = header.capacity.get();
-    if header.used.get() >= if visit.claim == Claim::Unproven { capacity / 4 * 3 } else { capacity }
-    {
-        return None;
-    }
+    let (header, owner) = (OPEN_HEADER.get(0).filter(|_| has_room(visit.claim))?, visit.key);
     let holder = lookup(&HOLDERS, &owner).or_else(|| {
         HOLDERS.insert(&owner, BLANK_HOLDER.get(0)?, BPF_NOEXIST.into()).ok();
         lookup(&HOLDERS, &owner)

@@ -3,6 +3,7 @@
 
 mod exchange;
 pub mod flow;
+pub mod openings;
 pub mod read;
 pub mod refuse;
 mod respond;

@@ -145,6 +145,7 @@ fn send_and_reset(
     reply::mark(frame);
     let is_sent = frame.send_copy(frame.interface());
     frame.take_own_mark();
+    frame.prepare_for_reuse(packet.transport_offset);
     let is_reset = make_reset(frame, packet, &exchange.segment, draft);
     counters.fail(Failure::Reply, !(is_sent && is_reset));
     if is_reset { Verdict::Pass } else { Verdict::Drop }

@@ -3,13 +3,16 @@
 pub mod reject;
 mod truncate;
 
-use limiter_common::{counters::Counters, rule::Action};
+use limiter_common::{counters::Counters, receivers::Receiver, rule::Action};
 
 use crate::{
     facts::Facts,
     raw::{frame::Frame, tc::TcFrame},
-    shared::policy::{RuleRef, settings},
-    wire::draft::Draft,
+    shared::{
+        maps::RECEIVERS,
+        policy::{RuleRef, settings},
+    },
+    wire::{draft::Draft, packet::Packet},
 };
 
 /// Makes the reply that the rule's action asks for. False if the packet gets none.
@@ -21,11 +24,22 @@ pub fn answer(
     draft: &mut Draft,
     counters: &mut Counters,
 ) -> bool {
-    if settings().truncates && rule.action == Action::Truncate {
+    if !settings().answers || !is_for_this_host(frame, &facts.packet) {
+        false
+    } else if settings().truncates && rule.action == Action::Truncate {
         truncate::truncate(frame, facts, draft, counters)
     } else {
-        settings().answers && reject::reject(frame, facts, draft, counters)
+        reject::reject(frame, facts, draft, counters)
     }
+}
+
+/// Whether this host would take the frame, for itself or to pass it on. No other frame may be answered.
+#[inline(always)]
+pub fn is_for_this_host(frame: impl Frame, packet: &Packet) -> bool {
+    let has = |receiver: Receiver| RECEIVERS.get_ptr(receiver).is_some();
+    let Some(destination) = frame.peek::<[u8; 6]>(0).filter(|_| !packet.is_l3) else { return true };
+    has(Receiver::new(frame.interface(), destination))
+        || !has(Receiver::broadcast(frame.interface()))
 }
 
 /// Call it before a reply leaves from a TC hook, so that the outbound splice program leaves it alone.

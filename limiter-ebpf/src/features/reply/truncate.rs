@@ -57,6 +57,12 @@ global_fn!(
             return false;
         }
 
+        // Whatever follows the reply's bytes is the options of the query's OPT record.
+        let reply_length = match find_dns_cookie(message, reply_length, query_length) {
+            0 => reply_length,
+            cookie => echo_dns_cookie(message, reply_length, cookie),
+        };
+
         let length = UdpHdr::LEN as u32 + reply_length;
         let mut header: [u32; 2] = bytemuck::cast([port, source_port, (length as u16).to_be(), 0]);
         let sum = Sum::of(&header)
@@ -85,6 +91,19 @@ global_fn!(
     fn make_reply(message: &mut Message, length: u32, question_end: u32) -> u32 {
         let question_end = opaque(question_end.into()) as usize;
         dns::truncate(cast_mut(message), length as usize, question_end).unwrap_or(0) as u32
+    }
+);
+
+global_fn!(
+    /// Zero if there is none.
+    fn find_dns_cookie(message: &Message, start: u32, end: u32) -> u32 {
+        dns::find_cookie(cast_ref(message), start as usize, end as usize).unwrap_or(0) as u32
+    }
+);
+
+global_fn!(
+    fn echo_dns_cookie(message: &mut Message, length: u32, cookie: u32) -> u32 {
+        dns::echo_cookie(cast_mut(message), length as usize, cookie as usize) as u32
     }
 );
 

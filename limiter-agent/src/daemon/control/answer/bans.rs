@@ -17,8 +17,8 @@ use crate::{
     datapath::Penalised,
     diagnose::audit::lockout,
     features::{
-        bans::ListKind,
-        conn_limit::holders::Banned,
+        bans::{self, ListKind},
+        conn_limit::holders::{Banned, Closing},
         events::{Event, Stream},
     },
 };
@@ -27,7 +27,7 @@ const MOST_PENALTIES_LISTED: usize = 10_000;
 
 impl Responder {
     fn with_lists<T>(&self, work: impl FnOnce(&mut Lists) -> Result<T>) -> Result<T> {
-        let (policy, bans) = (self.monitor.current.policy(), &mut *self.bans.lock()?);
+        let (policy, bans) = (self.monitor.current.policy(), &mut *bans::lock(&self.bans)?);
         work(&mut Lists { bans, events: &self.monitor.events, policy: Some(&policy) })
     }
 
@@ -37,29 +37,30 @@ impl Responder {
             return Ok(done(message));
         }
         let spared = self.with_lists(|lists| Ok(PrefixSet::new(lists.allowed())))?;
-        let (prefixes, ports) =
-            (PrefixSet::new(addition.prefixes.iter().copied()), &addition.terms.ports);
+        let (prefixes, services) =
+            (PrefixSet::new(addition.prefixes.iter().copied()), &addition.terms.services);
         let includes = |ends: &Ends| {
             prefixes.holds(ends.client().ip())
                 && !spared.holds(ends.client().ip())
-                && ports.as_ref().is_none_or(|ports| ports.contains(ends.server_port()))
+                && services.as_ref().is_none_or(|it| it.has_tcp_port(ends.server_port()))
         };
         let peers = addition.prefixes.first().copied().filter(|_| addition.prefixes.len() == 1);
-        let banned = Banned { peers, includes: &includes, is_by_port: ports.is_some() };
-        let done = if addition.closes {
+        let banned = Banned { peers, includes: &includes, is_by_port: services.is_some() };
+        let mut done = if addition.closes {
             self.close(&banned, message, &addition.prefixes)?
         } else {
             self.count(&banned, message)
         };
-        let host = ports.is_none().then(|| self.monitor.host().ok()).flatten();
+        let host = services.is_none().then(|| self.monitor.host().ok()).flatten();
         let warnings =
             host.map(|host| lockout::cut_needs(&host, "this ban", &addition.prefixes, &spared));
-        Ok(Done { warnings: warnings.unwrap_or_default(), ..done })
+        done.warnings.extend(warnings.unwrap_or_default());
+        Ok(done)
     }
 
     fn close(&self, banned: &Banned, message: String, prefixes: &[IpNet]) -> Result<Done> {
-        let outcome = self.holders.close(&self.monitor.conn_limits, banned);
-        let (closed, open) =
+        let outcome = self.holders.close(&self.monitor.conn_limits, &self.buckets, banned);
+        let Closing { closed, open, multipath_error } =
             outcome.with_context(|| format!("{message}, but cannot close its connections"))?;
         let news = format!("closed {}", counted(closed, "open connection"));
         let event = Event {
@@ -74,6 +75,9 @@ impl Responder {
         Ok(Done {
             open: Some(open),
             closed: Some(closed),
+            warnings: Vec::from_iter(multipath_error.map(|error| {
+                format!("any that used Multipath TCP may stay open at the server: {error:#}")
+            })),
             ..done(format!("{message}, and {news}"))
         })
     }
@@ -101,7 +105,7 @@ impl Responder {
 
     pub(super) fn remove(&self, withdrawal: &Withdrawal) -> Result<Done> {
         let mut message = self.with_lists(|lists| lists.remove(withdrawal))?;
-        if let (ListKind::Ban, [prefix]) = (withdrawal.kind, &withdrawal.prefixes[..]) {
+        if let (ListKind::Ban, Some([prefix])) = (withdrawal.kind, withdrawal.prefixes.as_deref()) {
             let levels =
                 self.buckets.levels(prefix.addr())?.into_iter().filter(|level| level.is_refillable);
             if let Some(level) =

@@ -31,12 +31,12 @@ pub struct Lists<'a> {
 }
 
 pub fn entry(Listed { prefix, time_left, terms }: Listed) -> ListEntry {
-    let Terms { by, ports, reason } = (*terms).clone();
+    let Terms { by, services, reason } = (*terms).clone();
     ListEntry {
         prefix,
         seconds_left: time_left.as_ref().map(Duration::as_secs_f64),
         by,
-        ports,
+        services,
         reason,
     }
 }
@@ -88,13 +88,14 @@ impl Lists<'_> {
         let (verb, event) =
             if *kind == ListKind::Ban { ("banned", "ban") } else { ("allowed", "allow") };
         let mut message = format!("{verb} {}", named(prefixes));
-        message.extend(terms.ports.iter().map(|ports| format!(" from {ports}")));
+        message.extend(terms.services.iter().map(|services| format!(" from {services}")));
         message.extend(lasts.map(|lasts| format!(" for {}", text::duration(lasts))));
         let reason = terms.reason.iter().map(|reason| format!(": {reason}"));
         let event = Event {
             prefixes: prefixes.clone(),
             by: Some(terms.by.clone()),
-            ports: terms.ports.clone().map(String::from),
+            ports: terms.services.clone().map(|it| it.ports.into()),
+            proto: terms.services.as_ref().and_then(|it| it.proto()).map(String::from),
             reason: terms.reason.clone(),
             until: lasts.map(|lasts| events::now() + lasts),
             ..Event::new(event, format!("{message}, by {}{}", terms.by, String::from_iter(reason)))
@@ -110,12 +111,14 @@ impl Lists<'_> {
     }
 
     pub fn remove(&mut self, Withdrawal { kind, prefixes, choice }: &Withdrawal) -> Result<String> {
-        let removal = self.bans.remove(*kind, prefixes, choice.clone())?;
+        let removal = self.bans.remove(*kind, prefixes.as_deref(), choice.clone())?;
+        let prefixes = prefixes.as_deref().unwrap_or_default();
         let Choice { by, ports } = choice;
         let scope = ports.iter().map(|ports| format!(" from {ports}"));
         let scope: String =
             scope.chain(by.iter().map(|by| format!(" by {}", quoted(by)))).collect();
         let mut message = match &removal.prefixes[..] {
+            [] if prefixes.is_empty() => format!("there was no {kind}{scope}"),
             [] if prefixes.len() > MOST_NAMED => {
                 format!("there was no {kind}{scope} of any of the {}", named(prefixes))
             }
@@ -147,7 +150,7 @@ impl Lists<'_> {
             .iter()
             .find_map(|&prefix| Some((prefix, self.bans.covering(kind, prefix).next()?)))
         {
-            let ports: String = terms.ports.iter().map(|ports| format!(" from {ports}")).collect();
+            let ports: String = terms.services.iter().map(|it| format!(" from {it}")).collect();
             let (prefix, wider, by) =
                 (text::prefix(&prefix), text::prefix(&wider), quoted(&terms.by));
             return Some(format!(

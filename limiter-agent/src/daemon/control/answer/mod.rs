@@ -1,19 +1,17 @@
 //! What the agent does for each request.
 
+mod address;
 mod bans;
 pub(super) mod lists;
 mod top;
 
 use std::{
-    net::IpAddr,
     path::PathBuf,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use anyhow::{Context, Result};
-use ipnet::IpNet;
+use anyhow::Result;
 use limiter_common::counters::{List, Verdict};
-use limiter_policy::{Challenge, text::counted};
 use serde_json::{Value, to_value};
 
 use super::{protocol::Request, reports::*};
@@ -25,11 +23,10 @@ use crate::{
     datapath::{Buckets, list_name, verdict_name},
     diagnose::audit::Session,
     features::{
-        bans::{Bans, ListKind},
+        bans::{Bans, lock},
         conn_limit::{Holding, Standing, holders::Holders},
-        events::{Event, Stream},
     },
-    host::panics::Critical,
+    host::{disk, panics::Critical},
 };
 
 /// Prefixes in one page of a list.
@@ -57,7 +54,7 @@ impl Responder {
             Request::Addition(addition) => to_value(self.add(&addition)?),
             Request::Withdrawal(withdrawal) => to_value(self.remove(&withdrawal)?),
             Request::Page { kind, after } => {
-                to_value(lists::page(self.bans.lock()?.page(kind, after, PAGE)))
+                to_value(lists::page(lock(&self.bans)?.page(kind, after, PAGE)))
             }
             Request::Penalties => to_value(self.penalties()?),
             Request::StateDir => to_value(std::path::absolute(&self.state_dir)?),
@@ -106,84 +103,21 @@ impl Responder {
             keys_max: self.monitor.max_keys,
             reload_ok: self.monitor.reload_ok.load(Relaxed),
             misplaced: self.monitor.auditor.misses(),
+            disk_stalled_seconds: disk::stalled_for().map(|waited| waited.as_secs_f64()),
             redis: self.monitor.redis(),
         })
-    }
-
-    fn explain(&self, address: IpAddr) -> Result<Explanation> {
-        let (policy, lists) = (self.monitor.current.policy(), self.lists_covering(address)?);
-        let holding = |list: &[IpNet]| {
-            list.iter().copied().filter(|prefix| prefix.contains(&address)).collect()
-        };
-        let buckets = self.buckets.levels(address)?.into_iter().map(|level| BucketStatus {
-            rule: level.rule,
-            key: level.key,
-            tokens: level.available,
-            capacity: level.capacity,
-            seconds_to_full: level.full_in.as_secs_f64(),
-            seconds_to_token: level.wait.as_secs_f64(),
-            dry_run: level.dry_run,
-            penalty_seconds_left: level.penalty_left.as_secs_f64(),
-        });
-        let splices = self.monitor.current.splices();
-        let proven_for =
-            splices.map(|splices| splices.proven_for(address)).transpose()?.unwrap_or_default();
-        let challengers = policy
-            .rules
-            .iter()
-            .filter(|rule| rule.challenges() && policy.covers_source(rule, address));
-        let challenges = challengers.map(|rule| ChallengeStatus {
-            rule: rule.name.clone(),
-            always: rule.challenge == Some(Challenge::Always),
-            proven_seconds_left: proven_for.as_secs_f64(),
-        });
-        Ok(Explanation {
-            address,
-            challenges: challenges.collect(),
-            allow: holding(&policy.allow),
-            deny: holding(&policy.deny),
-            groups: policy
-                .groups
-                .iter()
-                .filter(|group| group.contains(address))
-                .map(|group| group.name.clone())
-                .collect(),
-            lists,
-            buckets: buckets.collect(),
-            open: self.monitor.conn_limits.holdings_of(address)?.into_iter().map(holder).collect(),
-            dry_run: policy.dry_run,
-        })
-    }
-
-    fn lists_covering(&self, address: IpAddr) -> Result<Lists> {
-        let bans = self.bans.lock()?;
-        let covering = |kind| bans.covering(kind, address.into()).map(lists::entry).collect();
-        Ok(Lists { bans: covering(ListKind::Ban), allowances: covering(ListKind::Allowance) })
-    }
-
-    fn refill(&self, address: IpAddr) -> Result<Done> {
-        let refilled = self.buckets.refill(address)?;
-        if let Some(fleet) = &self.monitor.fleet {
-            fleet
-                .refill(&refilled)
-                .context("refilled on this node alone; run it again when Redis is up")?;
-        }
-        let message = format!("refilled {} of {address}", counted(refilled.len() as u64, "bucket"));
-        let event = Event { prefixes: vec![address.into()], ..Event::new("refill", &message) };
-        self.monitor.events.add(Stream::Bans, event);
-        Ok(done(message))
     }
 
     fn reload(&self, mut session: Option<Session>, forces: bool) -> Result<Done> {
         if let Some(Session { client, .. }) = session {
             // No rule can cut off a client that has a permanent allowance.
-            let allowances = self.lists_covering(client)?.allowances;
+            let allowances =
+                self.lists_covering(client).map(|it| it.allowances).unwrap_or_default();
             session.take_if(|_| allowances.iter().any(|entry| entry.seconds_left.is_none()));
         }
         let caller = Caller { session, forces };
-        let Reloaded { lists, warnings } = self.enforcer.lock()?.reload(caller)?;
-        let rules = counted(self.monitor.current.policy().rules.len() as u64, "rule");
-        Ok(Done { message: format!("reloaded {rules}"), lists, warnings, ..Done::default() })
+        let Reloaded { message, lists, warnings } = self.enforcer.lock()?.reload(caller)?;
+        Ok(Done { message, lists, warnings, ..Done::default() })
     }
 }
 

@@ -197,5 +197,8 @@ fn client_ack(
 /// It arrives like one of the client's own, and so is shifted on its way in.
 #[inline(always)]
 fn tell_server(frame: TcFrame, scratch: &mut Scratch, segment: &Segment) -> bool {
-    replace(frame, scratch, segment, Offer::NOTHING) && frame.receive_copy(frame.interface())
+    let is_sent =
+        replace(frame, scratch, segment, Offer::NOTHING) && frame.receive_copy(frame.interface());
+    frame.prepare_for_reuse(scratch.packet.transport_offset);
+    is_sent
 }

@@ -3,7 +3,10 @@
 //! Nothing here evicts a splice. The agent removes those that are over, a little later.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::Array};
-use limiter_common::tcp::{cookie::Issuer, ends::Ends, splice::Splice};
+use limiter_common::{
+    counters::Failure,
+    tcp::{cookie::Issuer, ends::Ends, splice::Splice},
+};
 
 use crate::{
     raw::{atomic::Word, maps::lookup},
@@ -29,12 +32,16 @@ pub fn find(ends: Ends) -> Option<&'static LiveSplice> {
     lookup(&SPLICES, ends)
 }
 
-/// False if the table has neither these ends nor room for them.
+/// Makes an entry for these ends, unless they have one.
 #[inline(always)]
-pub fn reserve(ends: Ends) -> bool {
-    let inserted = BLANK_SPLICE.get(0).map(|blank| SPLICES.insert(ends, blank, BPF_NOEXIST.into()));
-    const EXISTS: i32 = -17;
-    matches!(inserted, Some(Ok(()) | Err(EXISTS)))
+pub fn reserve(ends: Ends) -> Result<(), Failure> {
+    const E2BIG: i32 = -7;
+    const EEXIST: i32 = -17;
+    match BLANK_SPLICE.get(0).map(|blank| SPLICES.insert(ends, blank, BPF_NOEXIST.into())) {
+        Some(Ok(()) | Err(EEXIST)) => Ok(()),
+        Some(Err(E2BIG)) => Err(Failure::SplicesFull),
+        _ => Err(Failure::Contended),
+    }
 }
 
 /// With a pin and no agent, the table would otherwise fill for good.
