@@ -111,3 +111,12 @@ groups:
         annotations:
           summary: "A rule or an interface on {{ $labels.instance }} misses its traffic."
           description: limiter-agent status names the right port or interface.
+
+      - alert: LimiterDiskStalled
+        expr: limiter_disk_stalled == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Writes to the agent's state_dir on {{ $labels.instance }} are blocked."
+          description: Limiting goes on, but bans cannot be changed and events may be lost. Check the disk.

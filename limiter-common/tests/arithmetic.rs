@@ -187,3 +187,32 @@ fn a_raised_limit_inherits_the_tokens_spent_and_not_the_time_owed() {
     let mut state = new.inherit(&old, state, Moment::from_nanos(BOOT)).unwrap();
     assert_eq!((0..200).filter(|_| admits(&new, &mut state, 1, BOOT)).count(), 90);
 }
+
+proptest! {
+    #[test]
+    fn overdrafts_keep_to_the_rate_and_are_never_refused_for_ever(
+        is_window: bool, frames in vec((0..SECOND / 5, 1..=64u32), 1..200)
+    ) {
+        let meter = match is_window {
+            true => Meter::window(5, Duration::from_millis(50)),
+            false => Meter::bucket(100, Duration::from_secs(1), 5),
+        };
+        let (meter, mut state, mut elapsed, mut passed) = (meter.unwrap(), State::FRESH, 0, 0);
+        for (pause, segments) in frames {
+            elapsed += pause;
+            let charge = |now| match meter.needs_overdraft(segments, segments) {
+                true => meter.overdraw(state, segments, now),
+                false => meter.charge(state, segments, now),
+            };
+            let now = Moment::from_nanos(BOOT + elapsed);
+            match charge(now) {
+                Decision::Admit { next, .. } => (state, passed) = (next, passed + u64::from(segments)),
+                Decision::Refuse { .. } => {
+                    let later = charge(now + Span::saturating_from(Duration::from_secs(1)));
+                    prop_assert!(matches!(later, Decision::Admit { .. }), "{segments} segments");
+                }
+            }
+            prop_assert!(passed <= 64 + 5 + elapsed * 100 / SECOND);
+        }
+    }
+}

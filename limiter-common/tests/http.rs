@@ -11,7 +11,11 @@ use limiter_common::{
 use proptest::{collection::vec, prelude::*, sample::select};
 
 fn headers() -> [Digest; MAX_HEADERS] {
-    std::array::from_fn(|at| if at == 0 { Digest::of("x-id") } else { Digest(0) })
+    std::array::from_fn(|at| {
+        ["x-id", "forwarded", "cloudfront-viewer-address"]
+            .get(at)
+            .map_or(Digest(0), |name| Digest::of(name))
+    })
 }
 
 /// In a scanner that has been used, as the kernel's has.
@@ -152,6 +156,52 @@ fn a_value_that_is_cut_off_or_past_the_window_is_missing() {
         ["1.2.3", "1.2.3.4.5", "1.2.3.256", "deadbeef", "1::2::3", "1:2:3:4:5:6:7", "1.2.3.4x"]
     {
         assert_eq!(identity(text).family, Family::TEXT, "{text}");
+    }
+}
+
+fn client_in(header: &str) -> Identity {
+    let identities =
+        scan(format!("GET / HTTP/1.1\r\n{header}\r\n\r\n").as_bytes()).fields.identities;
+    identities.into_iter().find(|&it| it != Identity::MISSING).expect(header)
+}
+
+#[test]
+fn a_client_has_one_key_however_a_proxy_spells_its_address() {
+    let v4 = [
+        "Forwarded: for=192.0.2.1",
+        r#"Forwarded: for="192.0.2.1:50001""#,
+        r#"Forwarded: For="192.0.2.1:_port";proto=https;by=203.0.113.9"#,
+        r#"Forwarded: by=203.0.113.9; host="a,for=b;c"; for="[::ffff:192.0.2.1]:2""#,
+        r#"Forwarded: for=198.51.100.7;proto=http, for="\1\92.0.2.1", "#,
+        "Forwarded: for=198.51.100.7\r\nForwarded: for=192.0.2.1",
+        "Forwarded: 192.0.2.1",
+        r#"X-Id: "192.0.2.1:7""#,
+        "X-Id: 198.51.100.7, 192.0.2.1:7,",
+        "CloudFront-Viewer-Address: 192.0.2.1:46532",
+    ];
+    let v6 = [
+        r#"Forwarded: for="[2001:DB8::1]""#,
+        r#"Forwarded: proto=https;for="[2001:db8:0:0:0:0:0:1]:4711""#,
+        "Forwarded: for=2001:db8::1",
+        "X-Id: 2001:db8::1%eth0",
+        "X-Id: 2001:db8:0:0:0:0:0:1:46532",
+        "CloudFront-Viewer-Address: 2001:db8::1:443",
+    ];
+    for (address, headers) in [("192.0.2.1", &v4[..]), ("2001:db8::1", &v6)] {
+        for header in headers {
+            assert_eq!(client_in(header), identity(address), "{header}");
+        }
+    }
+    assert_eq!(client_in(r#"Forwarded: for="_a:1""#), client_in("Forwarded: for=_a;proto=http"));
+}
+
+#[test]
+fn a_client_cannot_pass_its_own_text_off_as_the_proxys() {
+    for header in [
+        r#"Forwarded: for=1.1.1.1;a=", for=192.0.2.1"#,
+        "Forwarded: for=192.0.2.1;host=a;for=1.1.1.1",
+    ] {
+        assert_eq!(client_in(header), Identity::MALFORMED, "{header}");
     }
 }
 

@@ -23,6 +23,12 @@ impl Policy {
         self.rules.iter().any(Rule::holds)
     }
 
+    /// Whether some rule sends replies, from any hook.
+    pub fn replies(&self) -> bool {
+        self.rules.iter().any(Rule::answers)
+    }
+
+    /// Whether the main program does. Requests are answered by a TC program of their own.
     pub fn answers(&self) -> bool {
         self.rules.iter().any(|rule| rule.answers() && rule.requests.is_none())
     }

@@ -104,6 +104,7 @@ pub struct Hook {
 impl Hook {
     pub const XDP: Self = Self { program_type: 6, attach_type: 37 };
     pub const TCX_INGRESS: Self = Self { program_type: 3, attach_type: 46 };
+    pub const TCX_EGRESS: Self = Self { program_type: 3, attach_type: 47 };
 }
 
 /// # Safety

@@ -92,6 +92,15 @@ pub fn drop_all_at_tcx(namespace: &Namespace, iface: &str) -> Result<Attachment>
     link(Hook::TCX_INGRESS, &load_returning(Hook::TCX_INGRESS, TCX_DROP)?, namespace, iface, 0)
 }
 
+/// Goes first on both TCX hooks of `iface`, and passes everything by the later programs, as a network plugin does.
+pub fn overtake_at_tcx(namespace: &Namespace, iface: &str) -> Result<Vec<Attachment>> {
+    const TCX_PASS: i32 = 0;
+    const BPF_F_BEFORE: u32 = 1 << 3;
+    let attach =
+        |hook| link(hook, &load_returning(hook, TCX_PASS)?, namespace, iface, BPF_F_BEFORE);
+    [Hook::TCX_INGRESS, Hook::TCX_EGRESS].into_iter().map(attach).collect()
+}
+
 /// Hands what arrives on `from` to the peer of the veth `to`, as Cilium does.
 pub fn redirect_to_peer(namespace: &Namespace, from: &str, to: &str) -> Result<Attachment> {
     const REDIRECT_PEER: i32 = 155;

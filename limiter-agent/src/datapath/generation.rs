@@ -55,7 +55,7 @@ impl Generation {
         if policy.holds() && !maps.settings.simulated {
             maps.open_delay_queue()?;
         }
-        if policy.answers() && !maps.settings.simulated {
+        if policy.replies() && !maps.settings.simulated {
             maps.receivers()?;
         }
         let (ranges, ports) = (RangeTables::of(&policy), rules::by_port(&policy));

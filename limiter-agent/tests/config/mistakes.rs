@@ -95,3 +95,27 @@ fn input_past_a_limit_is_refused() {
     let config = format!("deny = [{}]\n[groups]\nbig = \"@list\"", "\"big\",".repeat(100));
     assert_mentions(&folder.check(config).unwrap_err(), &["4000000 prefixes"]);
 }
+
+#[test]
+fn a_capital_m_is_refused_wherever_a_duration_stands() {
+    for setting in [
+        "rate = '10/1M'",
+        "rate = '10/M'",
+        "rate = 1\npenalty = '1M'",
+        "rate = 1\npenalty = '1h 2 M'",
+    ] {
+        let error = Folder::new().check(format!("[[rule]]\nport = 1\n{setting}")).unwrap_err();
+        assert_mentions(&error, &["minute", "month"]);
+    }
+}
+
+#[test]
+fn a_million_rules_are_refused_in_little_memory() {
+    let folder = Folder::new();
+    let path = folder.write("limiter.toml", "[[rule]]\nport=1\nrate=1\n".repeat(1_200_000));
+    let mut command = std::process::Command::new("prlimit");
+    command.args(["--data=600000000", env!("CARGO_BIN_EXE_limiter-agent"), "check", "--config"]);
+    let output = command.arg(path).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["limit of 64 rules"]);
+}

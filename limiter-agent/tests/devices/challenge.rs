@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Connection, Family, Listener, Namespace, Pair, Signal};
+use limiter_testbed::{Agent, Connection, Family, Listener, Namespace, Pair, Signal, wait_until};
 
 use crate::common::{BINARY, Host, PORT, WITH_PIN};
 
@@ -76,5 +76,40 @@ fn a_transfer_survives_loss_and_a_smaller_path_mtu() -> Result<()> {
     assert_eq!(agent.metric(r#"limiter_handshakes_total{rule="default"}"#)?, 2);
     assert!(pair.server.counter("TcpExtTCPSackRecovery")? > 0, "the server used no SACK block");
     assert_eq!(pair.server.counter("TcpExtTCPSACKDiscard")?, 0);
+    Ok(())
+}
+
+#[test]
+fn a_filter_that_goes_ahead_of_ours_is_overtaken_or_named() -> Result<()> {
+    let pair = Pair::new()?;
+    let listener = Listener::bind(&pair.server, PORT)?;
+    let agent = Agent::start(
+        BINARY,
+        &pair.server,
+        &format!("--iface server0 --mode generic {RULE} --challenge always"),
+    )?;
+    let has_filters = !filters(&pair.server, "server0")?.is_empty();
+    pair.server.exec("tc", "qdisc replace dev server0 clsact")?;
+    let add_filter = |hook, priority| {
+        let filter = format!(
+            "filter add dev server0 {hook} priority {priority} u32 match u32 0 0 classid 1:1"
+        );
+        pair.server.exec("tc", &filter)
+    };
+    add_filter("ingress", 5)?;
+    add_filter("egress", 5)?;
+    // From Linux 6.6 our programs are at TCX, which runs before every filter.
+    if has_filters {
+        wait_until("ours to go first", || {
+            Ok(filters(&pair.server, "server0")?.matches("pref 4 bpf").count() == 4)
+        })?;
+    }
+    connect_in_each_family(&pair, &listener)?;
+    assert_eq!(agent.health()?, 200);
+    if has_filters {
+        add_filter("ingress", 1)?;
+        wait_until("/healthz to fail", || Ok(agent.health()? == 503))?;
+        assert!(agent.get("/healthz")?.1.contains("the u32 filter with priority 1"));
+    }
     Ok(())
 }

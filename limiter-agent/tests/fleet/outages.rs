@@ -204,3 +204,42 @@ fn a_redis_that_takes_no_writes_is_down() -> Result<()> {
     scene.assert_shared(1)?;
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_slow_start_is_no_outage() -> Result<()> {
+    let mut fleet = scene::fleet()?;
+    let _redis = Redis::start(&fleet.hub, "")?;
+    let add = |number| format!("link add many{number} up type veth peer name peer{number}\n");
+    fleet.nodes[0].sandbox.namespace().ip(&String::from_iter((0..200).map(add)))?;
+    let (socket, to) = (fleet.client(1)?, fleet.address_of(0));
+    let flags = format!(
+        "--iface many* {REDIS} --port 8080 --cluster --rate 1000 --on-redis-failure refuse"
+    );
+    let (agent, sent) = std::thread::scope(|scope| {
+        let (start, mut sent, mut after) = (scope.spawn(|| fleet.start(0, &flags)), 0, 0);
+        while after < 50 {
+            socket.send_to(b"polite", to)?;
+            (sent, after) = (sent + 1, after + u32::from(start.is_finished()));
+            sleep(milliseconds(20));
+        }
+        anyhow::Ok((start.join().expect("the start panicked")?, sent))
+    })?;
+    assert_eq!((agent.packets("default", "dropped")?, fleet.arrived(1)?), (0, sent));
+    assert!(!agent.log()?.contains("Redis is down"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_replica_that_a_sentinel_takes_for_the_master_is_not_used() -> Result<()> {
+    let fleet = scene::fleet()?;
+    let hub = Fleet::HUB;
+    let _replica = Redis::start(&fleet.hub, &format!("replicaof {hub} 1\nreplica-read-only no"))?;
+    let _sentinel =
+        Redis::start(&fleet.hub, &format!("port 26379\nsentinel monitor main {hub} 6379 1"))?;
+    let agent = fleet.start(0, &format!("{TEN} --redis redis+sentinel://{hub}/main"))?;
+    agent.wait_for_log("it is a replica")?;
+    assert_eq!(agent.metric("limiter_redis_up")?, 0);
+    Ok(())
+}

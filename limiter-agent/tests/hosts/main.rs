@@ -7,7 +7,9 @@ mod common;
 mod interfaces;
 mod lockout;
 mod misplaced;
+mod neighbours;
 mod output;
+mod precedence;
 mod resources;
 
 use std::fs;

@@ -161,3 +161,24 @@ fn nat_that_clients_of_the_rule_do_not_meet_is_no_mistake() -> Result<()> {
     assert_eq!([host.check(dns)?, host.check(&on("server0", 3128))?], ["", ""]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_rule_for_requests_whose_clients_speak_tls_is_misplaced() -> Result<()> {
+    use std::io::Write;
+
+    let host = Host::new()?;
+    let rule =
+        |port| format!("iface = 'server0'\n[[rule]]\nport = {port}\nunit = 'requests'\nrate = 10");
+    assert_mentions(&host.check(&rule(443))?, &["port 443 usually carries TLS"]);
+    let agent = host.start_configured(&rule(8080))?;
+    let Pair { client, server, link } = &host.pair;
+    let listener = limiter_testbed::Listener::bind(server, 8080)?;
+    for _ in 0..3 {
+        let mut connection =
+            listener.connect(client, link.client_ip(V4, 0), link.server(V4, 8080))?;
+        connection.client.write_all(&[&[22, 3, 1, 2, 0, 1][..], &[0; 511]].concat())?;
+    }
+    agent.wait_for_log("its clients speak TLS")?;
+    wait_until("the metric", || Ok(agent.metric("limiter_misplaced")? == 1))
+}

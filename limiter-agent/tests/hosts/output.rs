@@ -62,3 +62,34 @@ fn a_full_disk_costs_only_lines() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_control_character_in_a_rules_name_is_spelled_out_in_the_metrics() -> Result<()> {
+    let host = Host::new()?;
+    let agent = host.start_configured(
+        "iface = 'server0'\n[[rule]]\nname = \"a\\u001b[2J\\rb\"\nport = 1\nrate = 1",
+    )?;
+    let page = agent.metrics()?;
+    assert_mentions(&page, &[r#"rule="a\\u{1b}[2J\\rb""#]);
+    assert!(page.chars().all(|character| character == '\n' || !character.is_control()));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_reload_does_not_claim_to_have_read_flags_again() -> Result<()> {
+    let host = Host::new()?.with_flags("--iface server0 --port 8080 --rate 10");
+    host.sandbox.write("/run/deny.txt", "192.0.2.1")?;
+    for (flags, claim) in
+        [("", "nothing to read again"), ("--deny @/run/deny.txt", "read the list files again")]
+    {
+        let agent = host.start(flags)?;
+        let said = host.output("reload")?;
+        assert_mentions(&said, &[claim, "takes a restart"]);
+        assert!(
+            !(said + &agent.stop(limiter_testbed::Signal::SIGTERM)?.stderr).contains("reloaded")
+        );
+    }
+    Ok(())
+}

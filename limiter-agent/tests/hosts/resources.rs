@@ -45,7 +45,7 @@ fn lack_descriptors(iface: &str) -> Result<()> {
     wait_until("complaints", || Ok(agent.log()?.matches("Too many open files").count() >= 3))?;
     assert_eq!(passing(&host.pair, 0)?, 10);
     limit(1024)?;
-    assert_mentions(&asker.wait()?.success()?, &["attached in native mode"]);
+    assert_mentions(&asker.wait()?.success()?, &["attached in tc mode"]);
     let log = agent.log()?;
     assert!(!log.contains("has gone") && !log.contains("not protected"), "{log}");
     Ok(())
@@ -62,5 +62,18 @@ fn a_missing_capability_is_named() -> Result<()> {
         let said = Process::spawn(host.sandbox.command_for("setpriv", &args))?.wait()?.stderr;
         assert!(said.contains(missing) && said.matches("CAP_").count() == 1, "{said}");
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_soft_limit_of_files_leaves_no_interface_bare() -> Result<()> {
+    let host = Host::new()?;
+    let add = |number| format!("link add many{number} up type veth peer name peer{number}\n");
+    host.pair.server.ip(&String::from_iter((0..150).map(add)))?;
+    let args = format!("--nofile=128: {BINARY} --iface many* --port 8080 --rate 10");
+    let agent = Agent::start_unheard(&host.sandbox, host.sandbox.command_for("prlimit", &args))?;
+    assert_eq!(host.output("status")?.matches("attached in").count(), 150);
+    assert_eq!(agent.health()?, 200);
     Ok(())
 }

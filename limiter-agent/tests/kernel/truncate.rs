@@ -117,3 +117,24 @@ fn replies_obey_the_reply_rate() {
     let outcomes: Vec<_> = (0..5).map(|_| limiter.judge(&query, START).unwrap()).collect();
     assert_eq!(outcomes, [&[Outcome::Rejected; 3][..], &[Outcome::Dropped; 2]].concat());
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_client_that_has_a_server_cookie_gets_it_back() {
+    let cookie = |length: u8| [vec![0, 10, 0, length], Vec::from_iter(1..=length)].concat();
+    let opt = |start: &[u8], options: &[u8]| [start, &[0, options.len() as u8], options].concat();
+    for mode in [Mode::Native, Mode::Generic, Mode::Tc] {
+        let limiter = drained(mode, "");
+        for (length, is_echoed) in [(8, false), (16, true), (24, true), (40, true)] {
+            let options = [&OPT[11..], &cookie(length)].concat();
+            let query = message(0x0100, [1, 0, 0, 1], &[QUESTION, &opt(&OPT[..9], &options)]);
+            let echo = if is_echoed { cookie(length) } else { Vec::new() };
+            let expected = message(
+                0x8380,
+                [1, 0, 0, 1],
+                &[QUESTION, &opt(b"\0\0\x29\x04\xd0\0\0\x80\0", &echo)],
+            );
+            assert_eq!(reply(&limiter, &datagram(&query).from(CLIENT)).1, expected, "{length}");
+        }
+    }
+}

@@ -16,10 +16,7 @@ fn status_shows_interfaces_rules_and_counts() -> Result<()> {
     scene.send(V4, 0, 5)?;
     scene.assert_totals(2, 3)?;
     let status = scene.agent.report("status")?;
-    assert_eq!(
-        status["interfaces"],
-        json!([{"name": "server0", "mode": "native", "attached": true}])
-    );
+    assert_eq!(status["interfaces"], json!([{"name": "server0", "mode": "tc", "attached": true}]));
     assert_eq!(
         (&status["rules"][0]["packets"]["dropped"], &status["keys"]),
         (&json!(3), &json!(1))
@@ -27,7 +24,7 @@ fn status_shows_interfaces_rules_and_counts() -> Result<()> {
     let text = scene.agent.sandbox().run("status")?.success()?;
     assert_mentions(
         &text,
-        &["server0: attached in native mode", "3 dropped, 2 passed", "keys: 1 of 262144"],
+        &["server0: attached in tc mode", "3 dropped, 2 passed", "keys: 1 of 262144"],
     );
     Ok(())
 }
@@ -101,5 +98,21 @@ fn the_socket_is_for_root_and_for_one_agent_at_a_time() -> Result<()> {
         &["another agent", "--control", "--state-dir"],
     );
     assert_eq!(first.report("status")?["interfaces"][0]["name"], "server0");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn explain_knows_of_new_key_rate_and_of_the_rules_prefix_length() -> Result<()> {
+    let mut scene = Scene::new(
+        limiter_testbed::xdp::Mode::Tc,
+        "--rate 1/hour --new-key-rate 1/hour --ipv4-prefix 24",
+    )?;
+    scene.send(limiter_testbed::Family::V4, 0, 2)?;
+    scene.assert_totals(1, 1)?;
+    let explain = |what: &str| scene.agent.sandbox().run(&format!("explain {what}"))?.success();
+    assert_mentions(&explain("10.0.1.2")?, &["refused for", "all of 10.0.1.0/24 shares"]);
+    assert_mentions(&explain("10.0.2.1")?, &["refused for", "over its new_key_rate"]);
+    assert_mentions(&explain("10.0.0.0/16")?, &["a bucket for each /24", "only about 10.0.0.0/24"]);
     Ok(())
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv6Addr, TcpListener, UdpSocket};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use limiter_testbed::xdp::Mode;
@@ -79,4 +81,29 @@ fn tcp_frames_received(namespace: &Namespace) -> Result<u64> {
     let (names, values) = rows.next().zip(rows.next()).context("no TCP counters")?;
     let found = names.split(' ').zip(values.split(' ')).find(|&(name, _)| name == "InSegs");
     Ok(found.context("no InSegs")?.1.parse()?)
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_frame_of_more_segments_than_the_burst_passes_and_is_paid_off() -> Result<()> {
+    let mut scene = Scene::new(Mode::Tc, "--rate 100 --burst 5")?;
+    let Pair { client, link, .. } = &scene.pair;
+    let socket = client.run(|| Ok(UdpSocket::bind((link.client_ip(Family::V4, 0), 0))?))?;
+    setsockopt(&socket, UdpGsoSegment, &100)?;
+    let to = link.server(Family::V4, PORT);
+    for _ in 0..5 {
+        socket.send_to(&[0; 600], to)?;
+        sleep(Duration::from_millis(300));
+    }
+    scene.assert_totals(30, 0)?;
+
+    let started = Instant::now();
+    for _ in 0..500 {
+        socket.send_to(&[0; 6000], to)?;
+        sleep(Duration::from_millis(2));
+    }
+    let (passed, _) = verdicts(&scene.agent, 30 + 500 * 60)?;
+    let bound = 60.0 + 100.0 * started.elapsed().as_secs_f64();
+    assert!((60.0..=bound).contains(&((passed - 30) as f64)), "{passed} against {bound}");
+    Ok(())
 }

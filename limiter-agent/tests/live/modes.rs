@@ -13,11 +13,11 @@ in_modes!([native Native, generic Generic] beside_another_xdp_program_auto_takes
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn on_veth_auto_takes_native_and_says_so() -> Result<()> {
+fn on_veth_auto_takes_tc_and_says_so() -> Result<()> {
     let pair = Pair::new()?;
     let agent = Agent::start(BINARY, &pair.server, TEN_AN_HOUR)?;
-    assert_eq!(attached(&pair.server, "server0")?, [Mode::Native]);
-    assert_mentions(&agent.log()?, &["server0", "native"]);
+    assert_eq!(attached(&pair.server, "server0")?, [Mode::Tc]);
+    assert_mentions(&agent.log()?, &["server0: using tc mode, because", "veth"]);
     Ok(())
 }
 
@@ -40,7 +40,7 @@ fn beside_another_xdp_program_auto_takes_tc(their_mode: Mode) -> Result<()> {
     let theirs = xdp::attached(&server, "server0")?;
 
     let agent = Agent::start(BINARY, &server, TEN_AN_HOUR)?;
-    assert_mentions(&agent.log()?, &["server0: using tc mode, because", "XDP program"]);
+    assert_mentions(&agent.log()?, &["server0: using tc mode, because"]);
     assert_eq!(attached(&server, "server0")?, [their_mode, Mode::Tc]);
     let mut scene = Scene { sink: UdpSink::bind(&server, PORT)?, pair, agent };
     scene.send(V4, 0, 25)?;

@@ -24,6 +24,8 @@ dbpurgeage = 1d
 allowipv6 = yes
 ";
 
+const PLAIN: &str = "action = limiter";
+
 /// Each has a log of its own name. Without `tail`, fail2ban skips the undated lines that are there at
 /// its first read, which comes a moment after it says that the jail has started.
 fn jail(name: &str, seconds: i32, options: &str) -> String {
@@ -38,7 +40,7 @@ datepattern = {{NONE}}
 logpath = /run/f2b/{name} tail
 maxretry = 1
 bantime = {seconds}
-action = limiter{options}
+{options}
 "
     )
 }
@@ -92,7 +94,10 @@ fn bans_stop_traffic_until_fail2ban_lifts_them() -> Result<()> {
     let (pair, agent) = start(&format!("control = '/run/other.sock'\n{ONE_RULE}"))?;
     let mut sink = UdpSink::bind(&pair.server, PORT)?;
     let sandbox = agent.sandbox();
-    let fail2ban = Fail2ban::start(sandbox, &[("logins", -1, r#"[control="/run/other.sock"]"#)])?;
+    let fail2ban = Fail2ban::start(
+        sandbox,
+        &[("logins", -1, r#"action = limiter[control="/run/other.sock"]"#)],
+    )?;
 
     let offenders = Family::BOTH.map(|family| pair.link.client_ip(family, 0));
     let wait_for_bans =
@@ -120,8 +125,11 @@ fn bans_stop_traffic_until_fail2ban_lifts_them() -> Result<()> {
 fn a_short_jail_lifts_neither_a_long_ones_ban_nor_one_made_by_hand() -> Result<()> {
     let (pair, agent) = start(ONE_RULE)?;
     agent.report("ban 192.0.2.1 --by fail2ban-short")?;
-    let jails =
-        [("long", 300, ""), ("short", 3, ""), ("web", 300, r#"[ports="80,443", flags="--close"]"#)];
+    let jails = [
+        ("long", 300, PLAIN),
+        ("short", 3, PLAIN),
+        ("web", 300, r#"action = limiter[ports="80,443", flags="--close"]"#),
+    ];
     let fail2ban = Fail2ban::start(agent.sandbox(), &jails)?;
     fail2ban.wait_for("list", "192.0.2.1", 0)?;
     let [x, y, z] = [0, 1, 2].map(|client| pair.link.client_ip(V4, client));
@@ -144,7 +152,7 @@ fn a_short_jail_lifts_neither_a_long_ones_ban_nor_one_made_by_hand() -> Result<(
 fn what_fail2ban_does_while_the_agent_is_stopped_holds_when_it_starts() -> Result<()> {
     let (pair, agent) = start(ONE_RULE)?;
     let sandbox = agent.sandbox().clone();
-    let fail2ban = Fail2ban::start(&sandbox, &[("long", 300, ""), ("short", 6, "")])?;
+    let fail2ban = Fail2ban::start(&sandbox, &[("long", 300, PLAIN), ("short", 6, PLAIN)])?;
     let [a, b] = [0, 1].map(|client| pair.link.client_ip(V4, client));
     fail2ban.fail_logins("short", &[a])?;
     fail2ban.wait_for("events", "by fail2ban-short", 1)?;
@@ -156,4 +164,36 @@ fn what_fail2ban_does_while_the_agent_is_stopped_holds_when_it_starts() -> Resul
     wait_until("A to get in", || Ok(pair.arriving(V4, 0, PORT, 1)? == 1))?;
     assert_eq!(pair.arriving(V4, 1, PORT, 1)?, 0);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_ban_covers_the_jails_ports_and_protocol_and_a_stop_lifts_all_at_once() -> Result<()> {
+    let (_pair, agent) = start(ONE_RULE)?;
+    // As the `jail.conf` that comes with fail2ban calls its `banaction`.
+    let called = |banaction, port, protocol| {
+        format!(
+            r#"action = {banaction}[port="{port}", protocol="{protocol}", chain="<known/chain>"]"#
+        )
+    };
+    let jails = [
+        ("a", 300, &*called("limiter", "http,https", "tcp")),
+        ("b", 300, &*called("limiter", "0:65535", "udp")),
+        ("c", 300, &*called("limiter[type=allports]", "ssh", "tcp")),
+        ("d", 300, &*called("limiter", "ftp-data, 8000:8099", "tcp,udp")),
+    ];
+    let mut fail2ban = Fail2ban::start(agent.sandbox(), &jails)?;
+    let offenders = [1, 2, 3].map(|host| IpAddr::from([192, 0, 2, host]));
+    jails.iter().try_for_each(|(name, ..)| fail2ban.fail_logins(name, &offenders))?;
+    for scope in [
+        "a, from ports 80 and 443 over TCP:",
+        "b, from any port over UDP:",
+        "c, from any port over TCP:",
+        "d, from ports 20 and 8000-8099:",
+    ] {
+        fail2ban.wait_for("list", &format!("by fail2ban-{scope}"), 3)?;
+    }
+    fail2ban.server.signal(Signal::SIGTERM)?;
+    fail2ban.wait_for("list", "fail2ban", 0)?;
+    fail2ban.wait_for("events", "removed the ban", jails.len())
 }

@@ -1,10 +1,15 @@
 //! `ban --close`.
 
-use std::io::Read;
+use std::{
+    io::{ErrorKind, Read},
+    net::SocketAddr,
+    time::Duration,
+};
 
 use anyhow::Result;
-use limiter_testbed::{Family, Link, Namespace, wait_until, xdp::Mode};
+use limiter_testbed::{Family, Link, Listener, Namespace, wait_until, xdp::Mode};
 use serde_json::json;
+use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::common::PORT;
 use crate::scene::{CAP, Home, RULE, Stage};
@@ -91,6 +96,57 @@ fn it_finds_a_counted_connection_that_conntrack_has_forgotten() -> Result<()> {
     let _held = stage.fill(0, CAP)?;
     let flows = || stage.host.pair.server.exec("cat", "/proc/net/nf_conntrack");
     wait_until("conntrack to forget", || Ok(!flows()?.contains("dport=8080")))?;
+    assert_eq!(agent.report(&format!("ban {} --close", stage.client(0)))?["closed"], CAP);
+    assert_eq!(stage.sockets("established")?, 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn it_ends_a_multipath_connection_at_the_server() -> Result<()> {
+    let stage = Stage::on_the_host(Mode::Tc)?;
+    let (pair, agent) = (&stage.host.pair, stage.start(NO_CAP)?);
+    let listener = Listener::with_protocol(&pair.server, 81, Protocol::MPTCP)?;
+    let connect = |family, client| {
+        let (from, to) = (pair.link.client_ip(family, client), pair.link.server(family, 81));
+        let socket = pair.client.run(|| {
+            Ok(Socket::new(Domain::for_address(to), Type::STREAM, Some(Protocol::MPTCP))?)
+        })?;
+        socket.bind(&SocketAddr::new(from, 0).into())?;
+        socket.connect(&to.into())?;
+        let connection = listener.accept(socket.into())?;
+        connection.exchange(1000).map(|()| connection)
+    };
+    for family in Family::BOTH {
+        let (mut banned, innocent) = (connect(family, 0)?, connect(family, 2)?);
+        let report = agent.report(&format!("ban {} --close", pair.link.client_ip(family, 0)))?;
+        assert_eq!(report["closed"], 1, "{report}");
+        banned.server.set_read_timeout(Some(Duration::from_secs(5)))?;
+        let outcome = banned.server.read(&mut [0]).map_err(|error| error.kind());
+        assert_ne!(outcome, Err(ErrorKind::WouldBlock), "{report}");
+        innocent.exchange(100)?;
+    }
+    assert_eq!(pair.server.counter("MPTcpExtMPCapableACKRX")?, 4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_conntrack_zone_hides_no_connection_from_the_cap_or_from_a_ban() -> Result<()> {
+    let stage = Stage::new(Home::Container, Family::V4, Mode::Tc)?;
+    let _on_the_host_too = Listener::bind(&stage.host.pair.server, PORT)?;
+    stage.host.pair.server.nft(
+        "add table inet zones
+         add chain inet zones first { type filter hook prerouting priority raw; }
+         add rule inet zones first ct zone set 1",
+    )?;
+    let agent = stage.start(RULE)?;
+    let mut held = Vec::new();
+    for _ in 0..15 {
+        held.extend(stage.dial(0)?);
+        std::thread::sleep(Duration::from_millis(150));
+    }
+    assert_eq!((held.len(), stage.sockets("established")?), (CAP, CAP));
     assert_eq!(agent.report(&format!("ban {} --close", stage.client(0)))?["closed"], CAP);
     assert_eq!(stage.sockets("established")?, 0);
     Ok(())

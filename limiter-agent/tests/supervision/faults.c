@@ -1,9 +1,13 @@
-/* A preloaded library that makes the real agent panic, with no hook in the agent.
+/* A preloaded library that brings faults on the real agent, with no hook in the agent.
  *
  * Each file in /run/faults causes one fault, and is removed by it:
  * - Named after a thread, it fails that thread's next clock_gettime().
  * - Named after the start of a file's name ("lists" for lists.jsonl), it makes the next write to that
  *   file claim one byte more than it was given. Rust's write_all() then indexes out of bounds.
+ *
+ * Two more last for as long as their file does:
+ * - "stall" blocks every write under /var/lib.
+ * - "tomorrow" sets the wall clock a day ahead.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -23,7 +27,11 @@ static int take_fault(const char *name) {
 static int take_write_fault(int fd) {
     char link[64], file[256] = {0};
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, file, sizeof file - 1) > 0 && take_fault(basename(file));
+    if (readlink(link, file, sizeof file - 1) <= 0)
+        return 0;
+    while (strncmp(file, "/var/lib/", 9) == 0 && access("/run/faults/stall", F_OK) == 0)
+        usleep(10000);
+    return take_fault(basename(file));
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
@@ -33,7 +41,10 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
         errno = EINVAL;
         return -1;
     }
-    return syscall(SYS_clock_gettime, clock, time);
+    int status = syscall(SYS_clock_gettime, clock, time);
+    if (clock == CLOCK_REALTIME && access("/run/faults/tomorrow", F_OK) == 0)
+        time->tv_sec += 86400;
+    return status;
 }
 
 ssize_t write(int fd, const void *bytes, size_t length) {

@@ -1,9 +1,13 @@
-//! What the real binary does after a panic. `faults.c` causes the panics.
+//! What the real binary does after a panic, on a stalled disk, and when the clock is stepped. `faults.c` causes those.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    io::{self, Write},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
-use limiter_testbed::{Family::V4, Pair, Process, Sandbox, Signal, UdpSink, wait_until};
+use limiter_testbed::{Agent, Family::V4, Pair, Process, Sandbox, Signal, UdpSink, wait_until};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_limiter-agent");
 const PORT: u16 = 8080;
@@ -50,6 +54,17 @@ impl FaultyAgent {
         self.arm(name)
     }
 
+    fn disarm(&self, fault: &str) -> Result<()> {
+        Ok(fs::remove_file(self.sandbox.host_path(&format!("/run/faults/{fault}")))?)
+    }
+
+    fn get(&self, path: &str) -> Result<String> {
+        let address = Agent::DEFAULT_METRICS;
+        let mut stream = self.pair.server.connect(address.ip(), address)?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        Ok(io::read_to_string(stream)?)
+    }
+
     fn wait_for_log(&self, text: &str) -> Result<()> {
         wait_until(&format!("{text:?} in the log"), || Ok(self.process.stderr()?.contains(text)))
     }
@@ -80,16 +95,17 @@ impl FaultyAgent {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_panic_under_an_ordinary_lock_fails_only_its_own_command() -> Result<()> {
+fn a_panic_under_an_ordinary_lock_loses_only_its_own_event() -> Result<()> {
     let mut agent = FaultyAgent::start("")?;
-    // The event file of bans is written under the lock that every command's event needs.
+    // The event file of bans is written under the lock that every event needs.
     agent.arm("bans")?;
-    agent.assert_meets_a_bug("refill 192.0.2.1")?;
+    agent.run("refill 192.0.2.1")?;
+    agent.wait_for_log("task events died, and restarts")?;
     for command in ["refill 192.0.2.2", "ban 192.0.2.3", "status", "reload"] {
         agent.run(command)?;
     }
-    let events = agent.run("events --json")?;
-    assert!(events.contains("task_failed") && events.contains("192.0.2.2"), "{events}");
+    wait_until("the later events", || Ok(agent.run("events --json")?.contains("192.0.2.3")))?;
+    assert!(agent.run("events --json")?.contains("task_failed"));
     agent.process.signal(Signal::SIGTERM)?;
     agent.process.wait()?.success().map(drop)
 }
@@ -131,4 +147,53 @@ fn the_death_of_the_releaser_stops_the_agent_and_delivers_what_it_held() -> Resu
     agent.assert_stops_because("task releaser died: panic")?;
     assert_eq!(sink.wait_for(5)?, 5);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_stalled_disk_is_reported_and_holds_up_only_the_bans() -> Result<()> {
+    let mut agent = FaultyAgent::start("")?;
+    agent.arm("stall")?;
+    let mut ban = Process::spawn(agent.sandbox.command("ban 192.0.2.1"))?;
+    assert_eq!(agent.pair.arriving(V4, 0, PORT, 25)?, 10);
+    wait_until("the metric", || Ok(agent.get("/metrics")?.contains("\nlimiter_disk_stalled 1")))?;
+    agent.run("reload")?;
+    for said in [agent.get("/healthz")?, agent.run("status")?, agent.sandbox.run("list")?.stderr] {
+        assert!(said.contains("the disk is stalled"), "{said}");
+    }
+    agent.disarm("stall")?;
+    ban.wait()?.success()?;
+    wait_until("the metric", || Ok(agent.get("/metrics")?.contains("\nlimiter_disk_stalled 0")))?;
+    wait_until("the queued events", || Ok(agent.run("events")?.contains("nothing to read again")))?;
+
+    agent.arm("stall")?;
+    agent.process.signal(Signal::SIGTERM)?;
+    agent.process.wait()?.success().map(drop)
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_step_of_the_wall_clock_does_not_change_how_long_a_ban_lasts() -> Result<()> {
+    let mut agent = FaultyAgent::start("")?;
+    let assert_left = |list: &str| {
+        let list = agent.sandbox.report(list)?;
+        let left = list["bans"][0]["seconds_left"].as_f64().unwrap_or_default();
+        ensure!((3500.0..=3600.0).contains(&left), "{list}");
+        Ok(())
+    };
+    let stored =
+        || anyhow::Ok(fs::read_to_string(agent.sandbox.host_path("/var/lib/limiter/lists.jsonl"))?);
+    agent.run(&format!("ban {} --for 1h", agent.pair.link.client_ip(V4, 0)))?;
+    let before = stored()?;
+    agent.arm("tomorrow")?;
+    // The file has to follow the wall clock, which is all that a reboot keeps.
+    wait_until("the file to be rewritten", || Ok(stored()? != before))?;
+    assert_left("list")?;
+    assert_eq!(agent.pair.arriving(V4, 0, PORT, 1)?, 0);
+    agent.process.signal(Signal::SIGKILL)?;
+    agent.process.wait()?;
+    // These run without the fault, so for them the clock has been stepped back.
+    assert_left(&format!("list {STATE_DIR}"))?;
+    let _next = Agent::start_in(&agent.sandbox, TEN_AN_HOUR)?;
+    assert_left("list")
 }

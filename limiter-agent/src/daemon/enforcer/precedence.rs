@@ -76,6 +76,12 @@ impl Enforcer {
                 .events
                 .warn("detached", format!("{} is not protected: {why}", Printable(name)));
         }
+        for name in known.keys().filter(|name| !troubles.contains_key(*name)) {
+            self.monitor.events.inform(
+                "attached",
+                format!("no other program runs before the limiter on {} any more", Printable(name)),
+            );
+        }
         *self.monitor.overtaken.lock() = troubles;
     }
 }

@@ -122,7 +122,7 @@ impl Enforcer {
         policy: &Policy,
         interfaces: &[Interface],
     ) -> anyhow::Result<()> {
-        if policy.answers() && !interfaces.is_empty() {
+        if policy.replies() && !interfaces.is_empty() {
             self.rules.set_receivers(&receivers(interfaces)?)?;
         }
         Ok(())

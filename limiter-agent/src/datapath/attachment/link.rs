@@ -87,6 +87,9 @@ impl Link {
             );
         }
         let mut reasons = Vec::new();
+        if modes[0] != usual && !is_unusual {
+            reasons.push("on a veth, XDP would slow down all other traffic".to_owned());
+        }
         for mode in modes {
             match create(main_program(generation, mode, interface.framing)?, interface, mode) {
                 Ok(main) => {

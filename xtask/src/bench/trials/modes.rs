@@ -13,7 +13,7 @@ const TURNS: u32 = 9;
 const BYTES: usize = 1 << 27;
 
 pub fn bulk_tcp(binary: &Path) -> Result<Vec<Figure>> {
-    let modes = [None, Some("tc"), Some("generic")];
+    let modes = [None, Some("tc"), Some("generic"), Some("auto")];
     let connect = |mode: Option<&str>| {
         let pair = Pair::new()?;
         // The receiver gets packets of the wire's size, and merges them as a card's driver does.
