@@ -118,7 +118,7 @@ fn a_reload_that_cannot_have_one_interface_changes_none() -> Result<()> {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_reload_keeps_the_program_unless_the_policy_changes() -> Result<()> {
-    let (host, config) = (Host::new()?, format!("deny = '@deny.txt'\n{RULE}"));
+    let (host, config) = (Host::new()?, format!("mode = 'native'\ndeny = '@deny.txt'\n{RULE}"));
     let program = || xdp::attached(&host.pair.server, "server0");
     host.sandbox.write("/run/deny.txt", "192.0.2.7\n")?;
     let (_second, _agent) =

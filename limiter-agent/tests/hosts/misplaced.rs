@@ -129,7 +129,7 @@ fn packets_that_another_namespace_hands_past_the_limiter_are_noticed() -> Result
     outside.ip(&format!("route add 10.0.0.1 via {}", far.server_ip(V4)))?;
     let _program = limiter_testbed::xdp::redirect_to_peer(router, "server1", "client0")?;
     let (agent, mut sink) = (
-        host.start_configured(&format!("iface = 'server0'\n{RULE}"))?,
+        host.start_configured(&format!("iface = 'server0'\nmode = 'native'\n{RULE}"))?,
         UdpSink::bind(&host.pair.server, 8080)?,
     );
     wait_until("the bypass to be noticed", || {

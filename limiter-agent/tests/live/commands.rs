@@ -16,7 +16,10 @@ fn status_shows_interfaces_rules_and_counts() -> Result<()> {
     scene.send(V4, 0, 5)?;
     scene.assert_totals(2, 3)?;
     let status = scene.agent.report("status")?;
-    assert_eq!(status["interfaces"], json!([{"name": "server0", "mode": "tc", "attached": true}]));
+    assert_eq!(
+        status["interfaces"],
+        json!([{"name": "server0", "mode": "native", "attached": true}])
+    );
     assert_eq!(
         (&status["rules"][0]["packets"]["dropped"], &status["keys"]),
         (&json!(3), &json!(1))
@@ -24,7 +27,7 @@ fn status_shows_interfaces_rules_and_counts() -> Result<()> {
     let text = scene.agent.sandbox().run("status")?.success()?;
     assert_mentions(
         &text,
-        &["server0: attached in tc mode", "3 dropped, 2 passed", "keys: 1 of 262144"],
+        &["server0: attached in native mode", "3 dropped, 2 passed", "keys: 1 of 262144"],
     );
     Ok(())
 }

@@ -35,7 +35,7 @@ fn it_foretells_the_mode_of_each_kind_of_interface() -> Result<()> {
     pair.server
         .ip("tuntap add tun0 mode tun\ntuntap add tap0 mode tap\nlink add br0 type bridge")?;
     for (name, mode) in [
-        ("server0", Mode::Native),
+        ("server0", Mode::Tc),
         ("tun0", Mode::Tc),
         ("tap0", Mode::Native),
         ("lo", Mode::Tc),
@@ -57,8 +57,11 @@ fn it_foretells_the_mode_of_rules_that_send_replies() -> Result<()> {
     let Host { pair, sandbox, .. } = Host::new()?;
     let flags = format!("{TEN_AN_HOUR} --action reject");
     assert_eq!(doctor(&sandbox, &flags, 0)?["interfaces"][0]["mode"], "tc");
-    let without_rules = doctor(&sandbox, "--iface server0 lo", 0)?;
-    assert_mentions(&without_rules.to_string(), &["as `reject` does, server0 uses tc mode"]);
+    let without_rules = doctor(&sandbox, "--iface server0 --mode native", 0)?;
+    assert_mentions(
+        &without_rules.to_string(),
+        &["if a rule sends replies, server0 may lose them"],
+    );
     let _agent = Agent::start_in(&sandbox, &flags)?;
     assert_eq!(attached(&pair.server, "server0")?, [Mode::Tc]);
     Ok(())
@@ -105,7 +108,7 @@ fn a_limiter_is_recognised() -> Result<()> {
 fn without_root_it_still_reports_the_rest() -> Result<()> {
     let Host { pair, sandbox, .. } = Host::new()?;
     pair.server.ip("link add br0 type bridge\nlink set server0 mtu 1400 master br0")?;
-    let outcome = sandbox.run_unprivileged("doctor --iface server0")?;
+    let outcome = sandbox.run_unprivileged("doctor --iface server0 --mode native")?;
     assert_eq!(outcome.status.code(), Some(1));
     assert_mentions(
         &outcome.stdout,

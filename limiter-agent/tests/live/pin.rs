@@ -104,7 +104,7 @@ fn a_quiet_keys_bucket_is_carried_over_a_change_of_max_keys() -> Result<()> {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_agent_that_cannot_adopt_leaves_the_old_program_enforcing() -> Result<()> {
     let host = new_host()?;
-    let first = host.start("--rate 3/hour")?;
+    let first = host.start("--rate 3/hour --mode native")?;
     let attached = xdp::attached(&host.pair.server, "server0")?;
     let refusal =
         |flags: &str| failure(&host.sandbox, &arguments(&format!("--rate 1000 {flags}")), 1);

@@ -61,7 +61,7 @@ fn the_shipped_queries_parse_and_name_what_a_scrape_has() -> Result<()> {
     let alerts = fs::read_to_string(format!("{CONTRIB}/prometheus/alerts.yml"))?;
     let alerts = alerts.split("- alert: ").skip(1).filter(|alert| !alert.contains("expr: up{"));
     let checked: Result<Vec<_>> = alerts.map(|alert| assert_names_exist(alert, &scrape)).collect();
-    assert_eq!(checked?.len(), 10);
+    assert_eq!(checked?.len(), 11);
     Ok(())
 }
 

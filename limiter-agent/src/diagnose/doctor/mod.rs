@@ -78,6 +78,12 @@ pub fn examine(
         };
         if wanted == Mode::Auto && mode == Some(Mode::Tc) && interface.prefers_tc() {
             report.ok(format!("{} is a veth, where XDP would slow down all bulk TCP", facts.name));
+            for holder in facts.xdp.iter().filter(|holder| !holder.is_limiter()) {
+                report.ok(format!(
+                    "{} has another XDP program ({holder}), which would run before the limiter",
+                    facts.name
+                ));
+            }
         }
         check_replies(&mut report, interface, &facts, mode, policy);
         report.forecast(&facts.name, mode);

@@ -136,3 +136,52 @@ impl Sink {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::MetadataExt};
+
+    use super::*;
+    use crate::features::events::{reader::Reader, stream::FOLDER, writer::BLOCK};
+
+    fn read(state_dir: &Path) -> (Vec<String>, u64) {
+        let mut reader = Reader::open(state_dir).unwrap();
+        let messages = std::iter::from_fn(|| reader.next().unwrap()).map(|event| event.message);
+        (messages.collect(), reader.damaged())
+    }
+
+    #[test]
+    fn a_flood_stays_within_the_budget_and_pushes_out_no_ban() {
+        let folder = tempfile::tempdir().unwrap();
+        for budget in [1 << 20, 64 << 10] {
+            let log = Log::for_agent(folder.path(), Some(budget));
+            log.add(Stream::Bans, Event::new("ban", "last night's"));
+            for number in 0..20_000 {
+                log.add(Stream::Refusals, Event::new("refusing", number.to_string()));
+                log.note("reload", "again");
+            }
+            let files = fs::read_dir(folder.path().join(FOLDER)).unwrap();
+            let disk: u64 =
+                files.map(|file| file.unwrap().metadata().unwrap().blocks() * 512).sum();
+            assert!((budget / 3..=budget - BLOCK).contains(&disk), "{disk} of {budget}");
+            let (messages, _) = read(folder.path());
+            assert!(messages[0] == "last night's" && messages.contains(&"19999".to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_record_cut_at_any_byte_loses_only_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let start =
+            |message: &str| Log::for_agent(folder.path(), Some(1 << 20)).note("start", message);
+        ["first", "torn"].into_iter().for_each(start);
+        let path = Stream::Agent.path(&folder.path().join(FOLDER), 1);
+        let whole = fs::read_to_string(&path).unwrap();
+        for cut in whole.find('\n').unwrap() + 2..whole.len() - 1 {
+            fs::write(&path, &whole[..cut]).unwrap();
+            assert_eq!(read(folder.path()).0, ["first"]);
+            start("next");
+            assert_eq!(read(folder.path()), (vec!["first".into(), "next".into()], 1));
+        }
+    }
+}
