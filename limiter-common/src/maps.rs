@@ -104,6 +104,10 @@ macro_rules! shared_maps {
 
             /// Each connection whose handshake we answered with a cookie.
             SPLICES: HashMap<Ends, Splice<CopiedWord>> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);
+            /// The handshakes that a rule or the server has refused, until the agent has told their clients.
+            REFUSED: HashMap<Ends, Splice<CopiedWord>> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);
+            /// The segment size that each server's address and port asks for.
+            LISTENERS: Array<[Word; 4]> = entries(SIZED_BY_AGENT, NO_FLAGS);
             /// The secrets of the cookies.
             ISSUER: Array<Issuer<Word>> = entries(1, MAPPABLE);
             /// Until when each source that has completed a challenge is spared another.

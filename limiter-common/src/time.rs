@@ -31,6 +31,10 @@ impl Moment {
 }
 
 impl Span {
+    pub const fn seconds(count: u64) -> Self {
+        Self(count * Self::SECOND.0)
+    }
+
     pub const ZERO: Self = Self(0);
     pub const SECOND: Self = Self(1_000_000_000 * TICKS_PER_NANOSECOND);
 

@@ -22,7 +22,7 @@ pub const UNREADABLE: &str = "in which the rule sees no request; count connectio
 const TLS_PORTS: [u16; 2] = [443, 8443];
 const FULL_PACKET: u64 = 1500;
 const UNPINNED_CHALLENGE: &str = "a challenged connection needs the kernel program for as long as it \
-    lasts, so without a pin, stopping the agent resets it and a crash leaves it hanging; set pin";
+    lasts, so without a pin, stopping the agent resets it, and after a crash it waits for the next agent; set pin";
 
 /// The facts about a host that some warnings depend on.
 pub struct HostPorts {

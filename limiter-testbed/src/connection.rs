@@ -30,8 +30,12 @@ impl Listener {
 
     /// The connection whose other end is `client`, which must be the next.
     pub fn accept(&self, client: TcpStream) -> Result<Connection> {
-        let server = self.0.accept().context("the server got no connection")?.0.into();
-        Ok(Connection { client, server })
+        Ok(Connection { client, server: self.accept_unknown()? })
+    }
+
+    /// The server's end of the next connection.
+    pub fn accept_unknown(&self) -> Result<TcpStream> {
+        Ok(self.0.accept().context("the server got no connection")?.0.into())
     }
 
     pub fn connect(&self, client: &Namespace, from: IpAddr, to: SocketAddr) -> Result<Connection> {

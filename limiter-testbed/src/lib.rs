@@ -15,6 +15,7 @@ pub mod frames;
 mod link;
 mod namespace;
 mod nginx;
+pub mod path;
 mod process;
 mod redis;
 mod release;

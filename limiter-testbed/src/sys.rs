@@ -51,7 +51,7 @@ pub fn set_scheduler(thread: Pid, policy: i32, priority: i32) -> nix::Result<()>
     Errno::result(result).map(drop)
 }
 
-/// Binds a packet socket for sending only: with protocol 0 it is handed no traffic.
+/// The socket keeps its protocol. With protocol 0 it is handed no traffic.
 pub fn bind_packet_socket(socket: BorrowedFd, ifindex: u32) -> nix::Result<()> {
     let address = libc::sockaddr_ll {
         sll_family: libc::AF_PACKET as u16,

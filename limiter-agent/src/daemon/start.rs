@@ -47,10 +47,11 @@ impl Agent {
             buckets,
             shared_buckets,
             counters,
-        } = Datapath::load(
+        } = Datapath::load_for(
             Arc::new(policy),
             Options { fleet: settings.redis.is_some(), ..Options::new(settings.max_keys) },
             settings.pin.as_deref(),
+            &wanted.present,
         )?;
         let socket =
             or_without(&settings.control, "commands", control::Socket::bind(&settings.control.at))?;

@@ -17,10 +17,10 @@ use super::{
     options::Options,
     rules::Rules,
     shared_buckets::SharedBuckets,
-    splices::Splices,
+    splices::{Keeper, Splices},
     sweeper::Sweeper,
 };
-use crate::host::{kernel, privileges};
+use crate::host::{interfaces::Interface, kernel, privileges};
 
 /// The first five each have one owner. The rest may be cloned.
 pub struct Datapath {
@@ -37,20 +37,31 @@ pub struct Datapath {
 impl Datapath {
     /// No packet meets the programs until [`Rules::start`].
     pub fn load(policy: Arc<Policy>, options: Options, pin: Option<&Path>) -> Result<Self> {
+        Self::load_for(policy, options, pin, &[])
+    }
+
+    /// The same, and it takes over the spliced connections of an agent that has crashed on one of `interfaces`.
+    pub fn load_for(
+        policy: Arc<Policy>,
+        options: Options,
+        pin: Option<&Path>,
+        interfaces: &[Interface],
+    ) -> Result<Self> {
         privileges::check()?;
         if !options.simulated {
             kernel::check_preemption()?;
         }
-        let (attachment, pinned) = Attachment::open(pin)?;
+        let (keeper, kept) = Keeper::new(interfaces);
+        let (attachment, pinned) = Attachment::open(pin, keeper)?;
         let (mut maps, diagnostics) = SharedMaps::create(&options, pinned.as_ref())?;
         let store = maps.store.clone();
         let (earlier, splices) = pinned.map(|pinned| (pinned.rule_table, pinned.splices)).unzip();
-        let splices = splices.flatten().map(Splices::adopt).transpose()?.map(Arc::new);
+        let splices = splices.flatten().or(kept).map(Splices::adopt).transpose()?.map(Arc::new);
         if let Some(capacity) = splices.as_ref().map(|splices| splices.capacity())
             && capacity != options.max_keys
         {
             log::warn!(
-                "the pinned table of spliced connections keeps its size of {capacity}, until a detach"
+                "the earlier agent's table of spliced connections keeps its size of {capacity}, until a detach or a stop without a pin"
             );
         }
         let previous = earlier.clone().unwrap_or_default();

@@ -34,6 +34,10 @@ pub fn check() -> Result<()> {
     needed().map(drop)
 }
 
+pub fn has_sys_admin() -> bool {
+    thread::capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
+}
+
 /// For a thread that needs none.
 pub fn shed_all() {
     let none = CapabilitySet::empty();

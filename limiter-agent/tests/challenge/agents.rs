@@ -15,7 +15,7 @@ in_every_mode!(
     a_stop_without_a_pin_resets_both_ends,
 );
 
-fn egress_programs(pair: &Pair) -> Result<usize> {
+pub fn egress_programs(pair: &Pair) -> Result<usize> {
     pair.server.run(|| Ok(SchedClassifier::query_tcx("server0", TcAttachType::Egress)?.1.len()))
 }
 

@@ -6,9 +6,12 @@ mod common;
 
 mod agents;
 mod clients;
+mod crashes;
 mod dns;
 mod floods;
 mod lifetime;
+mod losses;
+mod promises;
 mod repeats;
 mod rules;
 mod scene;

@@ -113,7 +113,7 @@ fn check_says_what_a_challenge_costs_and_mistakes_are_named() -> Result<()> {
     let rule = "--port 80 --rate 1 --unit connections";
     let unpinned = sandbox.run(&format!("check {rule} --challenge 1000/s"))?.success()?;
     for phrase in
-        ["beyond 1000 SYNs a second", "without TCP timestamps", "a crash leaves it hanging"]
+        ["beyond 1000 SYNs a second", "without TCP timestamps", "stopping the agent resets it"]
     {
         assert!(unpinned.contains(phrase), "{unpinned}");
     }

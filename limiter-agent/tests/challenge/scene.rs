@@ -5,8 +5,12 @@ use std::{
     net::SocketAddr,
 };
 
-use anyhow::Result;
-use limiter_testbed::{Agent, Connection, Family, Listener, Pair, xdp::Mode};
+use anyhow::{Context, Result};
+use limiter_testbed::{
+    Agent, Connection, Family, Listener, Namespace, Pair,
+    path::{Path, Shape},
+    xdp::Mode,
+};
 
 use crate::common::{Host, PORT};
 
@@ -83,4 +87,31 @@ impl Scene {
     pub fn lose_one(&self, hook: &str, what: &str) -> Result<()> {
         self.pair.lose(hook, &format!("{what} limit rate 1/day burst 1 packets"))
     }
+}
+
+/// Runs `test` across a path, without a challenge as its control and then with one. Returns both results.
+pub fn with_control<T: Send>(
+    mode: Mode,
+    shape: Shape,
+    test: impl Fn(&Path, &Scene) -> Result<T> + Sync,
+) -> Result<[T; 2]> {
+    let run = |challenge| {
+        let path = Path::new(shape)?;
+        let scene = Scene::on(
+            path.pair.clone(),
+            mode,
+            &format!("rate = 1000\nchallenge = '{challenge}'"),
+            "",
+        )?;
+        test(&path, &scene).with_context(|| format!("with challenge = {challenge}"))
+    };
+    Ok([run("off")?, run("always")?])
+}
+
+/// One of the values that `ss` shows for the only connection in `namespace`, such as `mss`.
+pub fn socket_value(namespace: &Namespace, name: &str) -> Result<f64> {
+    let socket = namespace.exec("ss", "-Htin state established")?;
+    let value =
+        socket.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix(':'));
+    Ok(value.with_context(|| format!("no {name} in {socket}"))?.parse()?)
 }

@@ -124,3 +124,31 @@ fn an_unknown_interface_is_a_mistake_of_usage() -> Result<()> {
     assert_mentions(&failure(&sandbox, "doctor --iface absent0", 2)?, &["absent0", "server0"]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_way_out_past_the_limiter_is_reported_for_a_challenge() -> Result<()> {
+    let Host { pair, sandbox, .. } = Host::new()?;
+    limiter_testbed::Link::connect(&pair.client, &pair.server, 1)?;
+    let rule = "--port 80 --unit connections --rate 1 --challenge";
+    let said = |flags: &str| {
+        anyhow::Ok(doctor(&sandbox, &format!("--iface server0 {flags}"), 0)?.to_string())
+    };
+    assert!(!said(&format!("{rule} always"))?.contains("can leave by"));
+    for route in [
+        "192.0.2.0/24 via 10.1.1.1",
+        "default nexthop via 10.0.1.1 nexthop via 10.1.1.1",
+        "2001:db8::/32 via fd00:0:1:1::1 table 7",
+    ] {
+        pair.server.ip(&format!("route add {route}"))?;
+        assert_mentions(
+            &said(&format!("{rule} always"))?,
+            &["can leave by server1", "add --iface server1"],
+        );
+        for safe in [format!("{rule} off"), format!("--iface server1 {rule} always")] {
+            assert!(!said(&safe)?.contains("can leave by"), "{route}: {safe}");
+        }
+        pair.server.ip(&format!("route del {route}"))?;
+    }
+    Ok(())
+}

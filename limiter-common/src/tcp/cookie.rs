@@ -1,7 +1,7 @@
 //! The SYN cookie (RFC 4987, section 3.6): our sequence number in a SYN-ACK, which only its receiver
 //! can acknowledge.
 //!
-//! From the top: 23 bits of SipHash, the parity of the [`Epoch`], and the client's [`Terms`]. The hash
+//! From the top: 21 bits of SipHash, the parity of the [`Epoch`], and the client's [`Terms`]. The hash
 //! covers the ends, the client's sequence number, the whole epoch and the terms.
 
 use core::hash::Hasher;
@@ -9,14 +9,11 @@ use core::hash::Hasher;
 use bytemuck::{Pod, Zeroable};
 use siphasher::sip::SipHasher24;
 
-use super::{ends::Ends, options::Offer};
+use super::{ends::Ends, options::Offer, segment_size};
 use crate::time::Moment;
 
 /// The scale of the windows that a challenged client is shown, which allows 8 MiB.
 pub const WINDOW_SCALE: u8 = 7;
-
-/// What a client's segment size is rounded down to. The first is for any smaller one, too.
-const SEGMENT_SIZES: [u16; 8] = [536, 1200, 1300, 1360, 1400, 1440, 1460, 8960];
 
 /// 69 seconds. A cookie is good in its own and the next.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
@@ -57,27 +54,31 @@ pub struct Issuer<Word> {
     pub failures: Word,
 }
 
-/// A client's [`Offer`] in a byte.
+/// A client's [`Offer`]. From the top: five bits of segment size, one of SACK, and four of window scale.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Terms(pub u8);
+pub struct Terms(pub u32);
 
 impl Terms {
+    const BITS: u32 = 10;
+
     #[inline(always)]
     pub fn of(offer: Offer) -> Self {
-        let size = SEGMENT_SIZES[1..].iter().filter(|&&size| size <= offer.segment_size).count();
-        Self((size as u8) << 5 | offer.permits_sack << 4 | offer.window_scale)
+        let size = segment_size::encode(offer.size_or_default());
+        Self(size << 5 | u32::from(offer.permits_sack << 4 | offer.window_scale))
+    }
+
+    #[inline(always)]
+    pub fn scale(self) -> Option<u8> {
+        Offer { window_scale: self.0 as u8 & 0xf, ..Offer::NOTHING }.scale()
     }
 
     /// What the server is told that the client offered.
     #[inline(always)]
     pub fn offer(self) -> Offer {
-        // A table would be a map of its own.
-        let [small, large]: [u64; 2] = bytemuck::cast(SEGMENT_SIZES);
-        let sizes = if self.0 >> 7 == 0 { small } else { large };
         Offer {
-            segment_size: (sizes >> (16 * (self.0 >> 5 & 3))) as u16,
-            window_scale: self.0 & 0xf,
-            permits_sack: self.0 >> 4 & 1,
+            segment_size: segment_size::decode(self.0 >> 5),
+            window_scale: self.0 as u8 & 0xf,
+            permits_sack: self.0 as u8 >> 4 & 1,
         }
     }
 }
@@ -95,13 +96,13 @@ impl Handshake {
 
     #[inline(always)]
     pub fn terms(self) -> Terms {
-        Terms(self.cookie as u8)
+        Terms(self.cookie % (1 << Terms::BITS))
     }
 
     /// The epoch that its cookie is from, if that is `now` or the one before.
     #[inline(always)]
     pub fn epoch(self, now: Epoch) -> Epoch {
-        Epoch(now.0 - ((now.0 ^ u64::from(self.cookie >> 8)) & 1))
+        Epoch(now.0 - ((now.0 ^ u64::from(self.cookie >> Terms::BITS)) & 1))
     }
 }
 
@@ -110,7 +111,7 @@ impl Handshake {
 pub fn make(secret: [u64; 2], ends: &Ends, client: u32, terms: Terms, epoch: Epoch) -> u32 {
     let mut hasher = SipHasher24::new_with_keys(secret[0], secret[1]);
     let [a, b, c, d, e]: [u64; 5] = bytemuck::cast(*ends);
-    let rest = epoch.0 << 40 | u64::from(terms.0) << 32 | u64::from(client);
+    let rest = (epoch.0 << Terms::BITS | u64::from(terms.0)) << 32 | u64::from(client);
     [a, b, c, d, e, rest].into_iter().for_each(|word| hasher.write_u64(word));
-    (hasher.finish() as u32) << 9 | (epoch.0 as u32 & 1) << 8 | u32::from(terms.0)
+    ((hasher.finish() as u32) << 1 | epoch.0 as u32 & 1) << Terms::BITS | terms.0
 }

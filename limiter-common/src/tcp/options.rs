@@ -43,6 +43,11 @@ impl Offer {
         (self.window_scale != Self::UNSCALED).then_some(self.window_scale)
     }
 
+    #[inline(always)]
+    pub fn size_or_default(self) -> u16 {
+        if self.segment_size == 0 { super::segment_size::DEFAULT } else { self.segment_size }
+    }
+
     /// A word for each option that it has, and then zeros.
     #[inline(always)]
     pub fn words(self) -> [u32; 3] {

@@ -10,6 +10,9 @@ use super::cookie::Handshake;
 /// How often a handshake may send its SYN to a server that has not answered, for one charge.
 pub const MOST_SYNS: u64 = 16;
 
+/// How many refused handshakes can wait for another try, or for their reset.
+pub const MOST_REFUSED: u32 = 1 << 16;
+
 /// Set in [`Splice::client_fin`] beside the number, which could be zero.
 pub const SEEN: u64 = 1 << 32;
 
@@ -62,7 +65,9 @@ pub struct Route {
     pub link: [u8; 32],
     pub link_length: u32,
     /// As in the client's handshake.
-    pub window: u32,
+    pub window: u16,
+    /// The server's MSS, if the cookie may have promised the client more. Otherwise zero.
+    pub smaller_segment_size: u16,
 }
 
 /// Follows a frame that the agent has made.
@@ -124,6 +129,13 @@ impl<Word: Load> Splice<Word> {
     #[inline(always)]
     pub fn pending(&self) -> Option<Handshake> {
         Some(self.pending.load()).filter(|&word| word != 0).map(cast)
+    }
+
+    /// Whether neither end has sent data since the server's SYN-ACK.
+    pub fn is_unused(&self) -> bool {
+        let Handshake { client, cookie } = self.opened();
+        self.client_next.load() as u32 == client.wrapping_add(1)
+            && self.server_next.load() as u32 == cookie.wrapping_add(1)
     }
 
     /// By the server's own word, since anyone could forge the client's FIN or reset.

@@ -104,8 +104,8 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
                 // 6. Challenges: a SYN may need a cookie, and a cookie that is back needs a splice.
                 let mut challenger = syn::challenger(facts.class.rules, packet);
                 if let Some(rule) = challenger.take_if(|_| facts.handshake != Handshake::NONE) {
-                    admission.has_splice = handshake::reserve_splice(rule, facts, counters);
-                    if !admission.has_splice {
+                    admission.is_handshake = true;
+                    if !handshake::reserve_splice(rule, facts, counters) {
                         break 'decided Verdict::Reject(rule);
                     }
                 }
@@ -134,8 +134,8 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
             let due = admission.delay.due;
             repeats::note(facts);
             fragments::remember_first(verdict, facts);
-            if admission.has_splice {
-                handshake::settle_splice(verdict, due, facts);
+            if admission.is_handshake {
+                handshake::settle_splice(frame, verdict, due, facts, counters);
             }
             conn_limit::settle_slots(frame, admission.slots, verdict, due, facts);
             verdict

@@ -37,12 +37,12 @@ pub struct Admission {
     pub delay: Delay,
     /// The rules towards whose `max_open` its connection now counts.
     pub slots: RuleSet,
-    /// It completes a challenge, and has an entry in the table of splices.
-    pub has_splice: bool,
+    /// The packet has brought a cookie back, and its splice is still to be begun or given up.
+    pub is_handshake: bool,
 }
 
 impl Admission {
-    pub const NONE: Self = Self { delay: Delay::NONE, slots: RuleSet::NONE, has_splice: false };
+    pub const NONE: Self = Self { delay: Delay::NONE, slots: RuleSet::NONE, is_handshake: false };
 }
 
 /// Applies each rule's `max_open` and charges its bucket.

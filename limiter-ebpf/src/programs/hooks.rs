@@ -212,6 +212,14 @@ pub fn limiter_idle_b(_: TcContext) -> i32 {
     TC_ACT_UNSPEC
 }
 
+/// It does nothing either. The agent binds the table of splices to it, and attaches it without a link, so that
+/// the table outlives a crash.
+#[classifier]
+#[inline(always)]
+pub fn limiter_keep(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
 /// On the agent's own TAP, where held frames come back.
 #[classifier]
 #[inline(always)]

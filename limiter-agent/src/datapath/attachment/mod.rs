@@ -16,6 +16,7 @@ use super::{
     generation::{Current, Generation},
     pin::{self, Pin, PinnedLink, PinnedState, end},
     rule_table::RuleTable,
+    splices::Keeper,
     store::Store,
     transaction::Transaction,
 };
@@ -24,6 +25,7 @@ use crate::host::interfaces::Interface;
 pub struct Attachment {
     links: watch::Sender<Vec<Link>>,
     pin: Option<Pin>,
+    keeper: Keeper,
     /// An earlier agent's links, until they are taken over. `None` if it left nothing.
     inherited: Option<Vec<PinnedLink>>,
 }
@@ -56,13 +58,13 @@ impl Links {
 }
 
 impl Attachment {
-    pub(super) fn open(pin: Option<&Path>) -> Result<(Self, Option<PinnedState>)> {
+    pub(super) fn open(pin: Option<&Path>, keeper: Keeper) -> Result<(Self, Option<PinnedState>)> {
         let pin = pin.map(Pin::lock).transpose()?;
         let read =
             |pin: &Pin| pin.state()?.map(|state| anyhow::Ok((state, pin.links()?))).transpose();
         let found = pin.as_ref().map(|pin| read(pin).with_context(|| pin.cannot_adopt()));
         let (state, inherited) = found.transpose()?.flatten().unzip();
-        Ok((Self { links: watch::Sender::default(), pin, inherited }, state))
+        Ok((Self { links: watch::Sender::default(), pin, keeper, inherited }, state))
     }
 
     pub fn links(&self) -> Links {
@@ -124,6 +126,7 @@ impl Attachment {
             Ok(links)
         })?;
         self.publish(&adopted, links);
+        self.keep_splices(generation);
         for link in unclaimed {
             log::info!(
                 "ending what was pinned on {}, which is gone or no longer named",
@@ -153,6 +156,7 @@ impl Attachment {
         let new =
             Transaction::run(|transaction| self.swap_in(generation, &old, fresh, transaction))?;
         self.publish(&old, new);
+        self.keep_splices(generation);
         for link in unwanted {
             link.leave_filters(true);
             leave(&link.as_pinned(), generation);
@@ -196,6 +200,18 @@ impl Attachment {
         }
     }
 
+    /// Call it after the links have changed. A pin keeps the splices itself.
+    fn keep_splices(&mut self, generation: &Generation) {
+        let splices = generation.splices.as_deref().filter(|_| self.pin.is_none());
+        let interfaces =
+            Vec::from_iter(self.links.borrow().iter().map(|link| link.interface.index));
+        if let Err(error) = self.keeper.keep(splices, &interfaces) {
+            log::warn!(
+                "challenged connections would hang after a crash; set pin, or mend this: {error:#}"
+            );
+        }
+    }
+
     fn set_links(&self, mut links: Vec<Link>) {
         links.sort_by(|a, b| a.interface.name.cmp(&b.interface.name));
         links.iter().for_each(|link| link.leave_filters(self.pin.is_some()));
@@ -214,6 +230,7 @@ impl Attachment {
                 link.as_pinned()
             })
             .collect();
+        self.keep_splices(&current.generation());
         end(&links, Some(&splices))
     }
 
@@ -244,6 +261,7 @@ impl Attachment {
             _ => self.pin_links(&links, transaction),
         })?;
         self.set_links(links);
+        self.keep_splices(&current.generation());
         Ok(mode)
     }
 
@@ -266,6 +284,7 @@ impl Attachment {
             self.links().all().into_iter().partition(|link| link.interface.name == name);
         Transaction::run(|transaction| self.pin_links(&links, transaction))?;
         self.set_links(links);
+        self.keep_splices(&current.generation());
         for link in unwanted {
             link.leave_filters(true);
             leave(&link.as_pinned(), &current.generation());

@@ -37,6 +37,24 @@ impl<'a> Frames<'a> {
         self.frame(To::Server, behind, |tcp| tcp.ack(self.splice.client_acknowledged as u32))
     }
 
+    /// A keep-alive to a client whose handshake was dropped. It answers with that ACK again.
+    pub fn prompt(&self, Handshake { client, cookie }: Handshake) -> Vec<u8> {
+        let segment = inject::segment(&self.ends.reversed(), cookie, 0).ack(client.wrapping_add(1));
+        inject::frame(self.link_header(To::Client), segment, self.way(To::Client))
+    }
+
+    /// Makes the client send segments of at most `size` bytes. Only an ICMP error can do that after the handshake.
+    pub fn too_big(&self, size: u16) -> Vec<u8> {
+        let quoted = inject::segment(&self.ends, self.splice.server_acknowledged as u32, 0);
+        inject::too_big(
+            self.link_header(To::Client),
+            &self.ends,
+            quoted,
+            size,
+            self.way(To::Client),
+        )
+    }
+
     pub fn reset_of_client(&self, handshake: Handshake) -> Vec<u8> {
         self.frame(To::Client, handshake.cookie.wrapping_add(1), |tcp| tcp.rst())
     }
@@ -63,9 +81,15 @@ impl<'a> Frames<'a> {
     fn frame(&self, to: To, sequence: u32, flag: impl FnOnce(Tcp) -> Tcp) -> Vec<u8> {
         let route = self.splice.route();
         let ends = if to == To::Server { self.ends } else { self.ends.reversed() };
-        let way = Injection { interface: route.interface, is_inbound: (to == To::Server).into() };
-        let segment = flag(inject::segment(&ends, sequence, route.window as u16));
-        inject::frame(self.link_header(to), segment, way)
+        let segment = flag(inject::segment(&ends, sequence, route.window));
+        inject::frame(self.link_header(to), segment, self.way(to))
+    }
+
+    fn way(&self, to: To) -> Injection {
+        Injection {
+            interface: self.splice.route().interface,
+            is_inbound: (to == To::Server).into(),
+        }
     }
 
     /// For an interface that has none, the kernel takes it off again.

@@ -7,29 +7,31 @@ use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use limiter_common::{
-    tcp::{cookie::Epoch, ends::Ends, splice::Splice},
+    tcp::{
+        cookie::{Epoch, Handshake},
+        ends::Ends,
+        splice::Splice,
+    },
     time::{Moment, Span},
 };
 
-use super::{frames::Frames, table::Splices};
-
-const fn seconds(count: u64) -> Span {
-    Span(count * Span::SECOND.0)
-}
+use super::{frames::Frames, refused, table::Splices};
 
 /// A server that has not answered gets the SYN again, until the client is told that it failed.
-const RETRY_AFTER: Span = seconds(1);
-const GIVE_UP_AFTER: Span = seconds(30);
-const LEASE: Span = seconds(5);
+const RETRY_AFTER: Span = Span::seconds(1);
+const GIVE_UP_AFTER: Span = Span::seconds(30);
+/// How often each packet that helps a new connection along is sent, in case it is lost.
+const MOST_REPEATS: u8 = 4;
+const LEASE: Span = Span::seconds(5);
 /// In case the last ACK was lost.
-const LINGER: Span = seconds(5);
+const LINGER: Span = Span::seconds(5);
 /// Less than the five minutes for which conntrack keeps a connection whose client has vanished.
-const PROBE_AFTER: Span = seconds(240);
+const PROBE_AFTER: Span = Span::seconds(240);
 /// The same after the server's FIN, when conntrack keeps it for only one, or while the table is nearly
 /// full. Also between probes that get no answer.
-const PROBE_SOON: Span = seconds(10);
+const PROBE_SOON: Span = Span::seconds(10);
 /// A ban or a firewall can keep probes from a live socket, so silence says little.
-const LONGEST_SILENCE: Span = seconds(24 * 3600);
+const LONGEST_SILENCE: Span = Span::seconds(24 * 3600);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Census {
@@ -52,6 +54,8 @@ struct Probes {
 pub struct Tender {
     epoch: Option<Epoch>,
     probed: HashMap<Ends, Probes>,
+    /// How often each connection that needs help to start has had it.
+    helped: HashMap<Ends, (Handshake, u8)>,
     is_crowded: bool,
 }
 
@@ -68,13 +72,17 @@ impl Tender {
             is_same && splices.table.remove(&ends).unwrap_or(false)
         };
         splices.issuer.lease_ends.store((now + LEASE).0, Relaxed);
-        let (mut census, mut probed) = (Census::default(), HashMap::new());
+        let (mut census, mut probed, mut helped) =
+            (Census::default(), HashMap::new(), HashMap::new());
         splices.table.for_each(|ends, splice| {
             let (silence, frames) = (now - Moment(splice.heard), Frames::of(ends, &splice));
             match splice.pending() {
                 Some(handshake) if silence > GIVE_UP_AFTER => {
                     if forget(ends, &splice) {
                         census.unanswered += 1;
+                        let reset = Splice { heard: now.0, has_server_reset: 1, ..splice };
+                        // If that table is full, the one reset has to do.
+                        splices.refused.set_all([(ends, reset)]).ok();
                         splices.injector.send(frames.reset_of_client(handshake))?;
                     }
                 }
@@ -91,6 +99,9 @@ impl Tender {
                 }
                 None => {
                     census.open += 1;
+                    helped.extend(
+                        self.help_to_start(splices, ends, &splice, silence)?.map(|it| (ends, it)),
+                    );
                     if !self.is_in_doubt(&splice, silence) {
                         return Ok(());
                     }
@@ -107,9 +118,39 @@ impl Tender {
             }
             anyhow::Ok(())
         })?;
-        self.probed = probed;
+        (self.probed, self.helped) = (probed, helped);
+        refused::tend(splices, now)?;
         self.is_crowded = census.open >= u64::from(splices.table.capacity()) * 3 / 4;
         Ok(Census { not_rewritten: splices.issuer.failures.swap(0, Relaxed), ..census })
+    }
+
+    /// Sends what nobody else would repeat. Returns what to remember, while the connection may need it.
+    fn help_to_start(
+        &self,
+        splices: &Splices,
+        ends: Ends,
+        splice: &Splice<u64>,
+        silence: Span,
+    ) -> Result<Option<(Handshake, u8)>> {
+        let (opened, size) = (splice.opened(), splice.route().smaller_segment_size);
+        if !splice.is_unused() && size == 0 {
+            return Ok(None);
+        }
+        let times =
+            self.helped.get(&ends).filter(|(it, _)| *it == opened).map_or(0, |(_, times)| *times);
+        if times == MOST_REPEATS {
+            return Ok(Some((opened, times)));
+        }
+        let (frames, mut help) = (Frames::of(ends, splice), Vec::new());
+        help.extend((size != 0).then(|| frames.too_big(size)));
+        if splice.is_unused() && silence > RETRY_AFTER {
+            // The first stands in for the client's ACK, since a server that uses SYN cookies itself does not
+            // ask for that again. The server answers the second with its window, which the client may have missed.
+            help.extend([frames.handshake(opened), frames.probe()]);
+        }
+        let times = times + u8::from(!help.is_empty());
+        help.into_iter().try_for_each(|frame| splices.injector.send(frame).map(drop))?;
+        Ok(Some((opened, times)))
     }
 
     /// Whether to ask the server if it still has the connection.

@@ -36,7 +36,7 @@ pub fn create_tcx_link(
     create_link(program, interface, tcx_hook(direction), place, after)
 }
 
-fn tcx_hook(direction: Direction) -> bpf_attach_type {
+pub(super) fn tcx_hook(direction: Direction) -> bpf_attach_type {
     match direction {
         Direction::Ingress => bpf_attach_type::BPF_TCX_INGRESS,
         Direction::Egress => bpf_attach_type::BPF_TCX_EGRESS,

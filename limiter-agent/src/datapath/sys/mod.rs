@@ -11,6 +11,7 @@ mod per_cpu;
 mod program;
 mod ring;
 mod table;
+mod unlinked;
 
 pub use self::{
     link::{
@@ -22,4 +23,5 @@ pub use self::{
     program::{load_btf, load_program, program_info, test_run, test_run_on},
     ring::Ring,
     table::{Open, Table},
+    unlinked::{attach_last, bind_map, detach, maps_of, open_map, open_program},
 };

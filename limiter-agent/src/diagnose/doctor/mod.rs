@@ -8,6 +8,7 @@ mod host;
 mod modes;
 mod problem;
 mod report;
+mod routes;
 
 use std::io;
 
@@ -89,6 +90,7 @@ pub fn examine(
         report.forecast(&facts.name, mode);
         modes.extend(mode);
     }
+    routes::check(&mut report, interfaces, policy)?;
     host::check_loading(&mut report, modes);
     Ok(report)
 }

@@ -17,7 +17,7 @@ use limiter_common::{
 
 pub use self::{
     containers::{Container, Topology},
-    routes::{Route, is_link_local, own_addresses},
+    routes::{Route, is_link_local, own_addresses, ways_out},
 };
 
 /// A connection that may be open. Only the kernel program can tell whether a container's is.

@@ -4,12 +4,12 @@ use std::{io, net::IpAddr};
 
 use ipnet::IpNet;
 use limiter_common::open::NamespaceId;
-use netlink_packet_core::{Emitable, parse_ip, parse_u32};
+use netlink_packet_core::{Emitable, Parseable, parse_ip, parse_u32};
 use netlink_packet_route::{
     AddressFamily,
     RouteNetlinkMessage::{GetAddress, GetRoute},
     address::{AddressAttribute, AddressHeader, AddressMessage},
-    route::{RouteAttribute, RouteFlags, RouteHeader, RouteMessage},
+    route::{RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteType},
 };
 
 use crate::host::netlink::{Netlink, find};
@@ -39,6 +39,45 @@ pub(super) fn addresses(
     let (mut found, mut request) = (Vec::new(), AddressMessage::default());
     request.attributes.extend(namespace.map(|id| AddressAttribute::TargetNetNsId(id.0)));
     netlink.dump(&GetAddress(request), |message| found.extend(parse(message)))?;
+    Ok(found)
+}
+
+/// The routes of every table that lead to other networks: each destination, with each interface that it may use.
+pub fn ways_out() -> io::Result<Vec<(IpNet, u32)>> {
+    let parse = |message: &[u8]| {
+        let route =
+            RouteMessage::parse(message).ok().filter(|it| it.header.kind == RouteType::Unicast)?;
+        let mut destination = match route.header.address_family {
+            AddressFamily::Inet => IpAddr::from([0; 4]),
+            AddressFamily::Inet6 => IpAddr::from([0; 16]),
+            _ => return None,
+        };
+        let length = route.header.destination_prefix_length;
+        let (mut interfaces, mut leads_on) = (Vec::new(), length == 0);
+        for attribute in route.attributes {
+            match attribute {
+                RouteAttribute::Destination(RouteAddress::Inet(address)) => {
+                    destination = address.into()
+                }
+                RouteAttribute::Destination(RouteAddress::Inet6(address)) => {
+                    destination = address.into()
+                }
+                RouteAttribute::Oif(index) => interfaces.push(index),
+                RouteAttribute::Gateway(_) | RouteAttribute::Via(_) => leads_on = true,
+                RouteAttribute::MultiPath(hops) => {
+                    leads_on = true;
+                    interfaces.extend(hops.iter().map(|hop| hop.interface_index));
+                }
+                _ => {}
+            }
+        }
+        let destination = IpNet::new(destination, length).ok().filter(|_| leads_on)?;
+        Some(interfaces.into_iter().map(move |index| (destination, index)))
+    };
+    let mut found = Vec::new();
+    Netlink::route()?.dump(&GetRoute(RouteMessage::default()), |message| {
+        found.extend(parse(message).into_iter().flatten())
+    })?;
     Ok(found)
 }
 

@@ -13,7 +13,7 @@ use limiter_common::{
 use super::{cookie, splice::table as splices};
 use crate::{
     facts::Facts,
-    raw::{global::global_fn, maps::copy_out},
+    raw::{frame::Frame, global::global_fn, maps::copy_out},
     shared::{
         maps::PROVEN,
         policy::{RuleRef, rules_for_port, settings},
@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-const PROVEN_FOR: Span = Span(600 * Span::SECOND.0);
+const PROVEN_FOR: Span = Span::seconds(600);
 
 /// Whether the source has completed a challenge lately.
 #[inline(always)]
@@ -35,16 +35,16 @@ pub fn is_proven(packet: &Packet, now: Moment) -> bool {
 
 /// The handshake that the packet completes with one of our cookies, or [`Handshake::NONE`].
 ///
-/// One ACK in four million would pass for a cookie by chance, so as few as possible are checked.
+/// One ACK in a million would pass for a cookie by chance, so as few as possible are checked.
 #[inline(always)]
 pub fn recognise(facts: &Facts) -> Handshake {
     let packet = &facts.packet;
-    // Our SYN-ACK offers no timestamps, so the ACK has no options. Its window is zero, which a client
-    // may probe with one byte (RFC 9293, section 3.8.6.1).
+    // Our SYN-ACK offers no timestamps, so the ACK has no options. It may have data although our window is
+    // zero: a client repeats at once what its SYN carried for Fast Open (RFC 7413, section 4.2.2).
     let may_complete = !settings().challenge_rules.is_empty()
         && packet.kind == PacketKind::Tcp
         && packet.options_length() == 0
-        && packet.payload_length() <= 1
+        && packet.segments == 1
         && !(rules_for_port(packet.port()) & settings().challenge_rules).is_empty();
     if may_complete { find_cookie(facts) } else { Handshake::NONE }
 }
@@ -92,14 +92,39 @@ global_fn!(
 
 /// Lets an admitted handshake go on to the server, at `due` if it is held. A refused one frees its entry.
 #[inline(always)]
-pub fn settle_splice(verdict: Verdict, due: Moment, facts: &Facts) {
+pub fn settle_splice(
+    frame: impl Frame,
+    verdict: Verdict,
+    due: Moment,
+    facts: &Facts,
+    counters: &mut Counters,
+) {
     match verdict {
         Verdict::Pass | Verdict::Held => {
             begin_splice(facts, if verdict == Verdict::Held { due } else { facts.clock.now() });
         }
-        _ => release_splice(&facts.packet),
+        _ => {
+            release_splice(&facts.packet);
+            let is_noted = note_refusal(frame, facts, matches!(verdict, Verdict::Reject(_)));
+            counters.fail(Failure::Reply, !is_noted);
+        }
     }
 }
+
+global_fn!(
+    /// The client takes itself to be connected, and may be waiting for the server to speak. So the agent has
+    /// to make it try again, or repeat its reset.
+    fn note_refusal(frame: impl Frame, facts: &Facts, is_reset: bool) -> bool {
+        let Some(refused) = splices::refused(facts.packet.ends()) else { return false };
+        if refused.pending() != Some(facts.handshake) {
+            splices::note_route(frame, &facts.packet, refused);
+            refused.heard.set(facts.clock.now().0);
+        }
+        refused.has_server_reset.set(is_reset.into());
+        refused.pending.set(cast(facts.handshake));
+        true
+    }
+);
 
 global_fn!(
     fn begin_splice(facts: &Facts, syn_due: Moment) {

@@ -5,5 +5,6 @@
 
 mod cookie;
 pub mod handshake;
+mod listeners;
 pub mod splice;
 pub mod syn;

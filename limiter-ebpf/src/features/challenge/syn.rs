@@ -10,9 +10,8 @@ use limiter_common::{
         options::Offer,
     },
 };
-use network_types::tcp::TcpHdr;
 
-use super::{cookie::make_cookie, handshake, splice::table::issuer};
+use super::{cookie::make_cookie, handshake, listeners::Listener, splice::table::issuer};
 use crate::{
     facts::Facts,
     features::reply,
@@ -100,7 +99,7 @@ global_fn!(
             return false;
         }
         let (theirs, epoch) = (options::offer(&draft.options), Epoch::at(facts.clock.now()));
-        let handshake = Handshake { client, cookie: Terms::of(theirs).0.into() };
+        let handshake = Handshake { client, cookie: Terms::of(theirs).0 };
         let cookie = make_cookie(packet, handshake, epoch);
         if let Some(issuer) = issuer().filter(|issuer| issuer.last_issued.get() < epoch.0) {
             issuer.last_issued.set(epoch.0);
@@ -122,11 +121,11 @@ fn write_syn_ack(
     cookie: u32,
     theirs: Offer,
 ) -> bool {
-    // The MSS is the MTU less the fixed IP and TCP headers (RFC 9293, section 3.7.1).
-    let headers = packet.family.ip_header_length() + TcpHdr::LEN as u32;
-    let fits = frame.mtu_of(0).unwrap_or(0).saturating_sub(headers).min(u16::MAX.into());
+    let Some(server) = Listener::at(packet.destination, packet.port_on_wire()) else {
+        return false;
+    };
     let ours = Offer {
-        segment_size: if theirs.segment_size == 0 { 0 } else { fits as u16 },
+        segment_size: if theirs.segment_size == 0 { 0 } else { server.size() },
         window_scale: theirs.scale().map_or(Offer::UNSCALED, |_| WINDOW_SCALE),
         ..theirs
     };

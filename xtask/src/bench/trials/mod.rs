@@ -6,6 +6,7 @@ mod fleet;
 mod http;
 mod modes;
 mod open;
+mod path;
 mod scale;
 
 use std::path::Path;
@@ -29,6 +30,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "answering a forged SYN", run: challenge::forged_syn },
     Trial { name: "forged SYN flood", run: |builds| each_build(builds, challenge::forged_flood) },
     Trial { name: "spliced connection", run: |builds| each_build(builds, challenge::throughput) },
+    Trial { name: "distant client", run: |builds| each_build(builds, path::challenged_download) },
     Trial { name: "bulk TCP", run: |builds| each_build(builds, modes::bulk_tcp) },
     Trial { name: "open connections", run: open::run },
     Trial { name: "scale", run: |builds| each_build(builds, scale::run) },

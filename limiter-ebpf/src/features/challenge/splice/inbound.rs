@@ -8,13 +8,14 @@ use limiter_common::{
         cookie::Handshake,
         ends::Ends,
         options::Options,
-        splice::{MOST_SYNS, Route, SEEN, Shift, is_between, rescale},
+        splice::{MOST_SYNS, SEEN, Shift, is_between, rescale},
     },
     time::Span,
 };
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 
 use super::{
+    decoy,
     scratch::{Scratch, advance, pass_if, replace},
     table::{self as splices, LiveSplice},
 };
@@ -43,7 +44,7 @@ pub fn translate(frame: TcFrame, is_l3: bool, scratch: &mut Scratch) -> Action {
     } else if !scratch.take_segment() || scratch.segment.flags & SYN != 0 {
         return Action::Pass;
     }
-    let Segment { acknowledgement, flags, .. } = scratch.segment;
+    let Segment { sequence, acknowledgement, flags, .. } = scratch.segment;
     let Some(splice) = splices::find(scratch.packet.ends()) else {
         return Action::Pass;
     };
@@ -56,7 +57,11 @@ pub fn translate(frame: TcFrame, is_l3: bool, scratch: &mut Scratch) -> Action {
         if !is_due || splice.syns_sent.fetch_add(1) >= MOST_SYNS {
             return Action::Drop;
         }
-        return pass_if(make_syn(frame, scratch, cast(pending)));
+        return pass_if(make_syn(
+            frame,
+            scratch,
+            cast(decoy::before(sequence, pending).unwrap_or(pending)),
+        ));
     }
     let Some(shift) = splice.shift() else { return Action::Pass };
     track(scratch, splice);
@@ -66,14 +71,7 @@ pub fn translate(frame: TcFrame, is_l3: bool, scratch: &mut Scratch) -> Action {
 
 global_fn!(
     fn note_route(frame: TcFrame, scratch: &Scratch, splice: &LiveSplice) {
-        let route: [u64; 6] = cast(Route {
-            interface: frame.interface(),
-            tag: frame.stripped_tag(),
-            link: frame.copy(0).unwrap_or_default(),
-            link_length: scratch.packet.network_offset.into(),
-            window: scratch.segment.window.into(),
-        });
-        splice.route.iter().zip(route).for_each(|(word, value)| word.set(value));
+        splices::note_route(frame, &scratch.packet, splice);
     }
 );
 

@@ -3,17 +3,23 @@
 //! Nothing here evicts a splice. The agent removes those that are over, a little later.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::Array};
+use bytemuck::cast;
 use limiter_common::{
     counters::Failure,
-    tcp::{cookie::Issuer, ends::Ends, splice::Splice},
+    tcp::{
+        cookie::Issuer,
+        ends::Ends,
+        splice::{Route, Splice},
+    },
 };
 
 use crate::{
-    raw::{atomic::Word, maps::lookup},
+    raw::{atomic::Word, frame::Frame, maps::lookup},
     shared::{
         clock,
-        maps::{ISSUER, SPLICES},
+        maps::{ISSUER, REFUSED, SPLICES},
     },
+    wire::{packet::Packet, segment::Segment},
 };
 
 pub type LiveSplice = Splice<Word>;
@@ -42,6 +48,36 @@ pub fn reserve(ends: Ends) -> Result<(), Failure> {
         Some(Err(E2BIG)) => Err(Failure::SplicesFull),
         _ => Err(Failure::Contended),
     }
+}
+
+/// The entry for a refused handshake, which this makes if need be.
+#[inline(always)]
+pub fn refused(ends: Ends) -> Option<&'static LiveSplice> {
+    REFUSED.insert(&ends, BLANK_SPLICE.get(0)?, BPF_NOEXIST.into()).ok();
+    lookup(&REFUSED, &ends)
+}
+
+/// Moves a pending handshake that the server has reset to the refused ones, so that the agent repeats the reset.
+#[inline(always)]
+pub fn note_closed_port(ends: Ends, splice: &LiveSplice) {
+    splice.has_server_reset.set(1);
+    splice.heard.set(clock::coarse_now().0);
+    REFUSED.insert(&ends, splice, 0).ok();
+    SPLICES.remove(&ends).ok();
+}
+
+/// `packet` is the client's.
+#[inline(always)]
+pub fn note_route(frame: impl Frame, packet: &Packet, splice: &LiveSplice) {
+    let route = Route {
+        interface: frame.interface(),
+        tag: frame.stripped_tag(),
+        link: frame.copy(0).unwrap_or_default(),
+        link_length: packet.network_offset.into(),
+        window: Segment::of(packet).map_or(0, |segment| segment.window),
+        smaller_segment_size: 0,
+    };
+    Word::set_all(&splice.route, cast(route));
 }
 
 /// With a pin and no agent, the table would otherwise fill for good.
