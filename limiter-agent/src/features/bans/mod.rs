@@ -298,10 +298,9 @@ impl Bans {
         self.remove_ended()?;
         let Some(journal) = self.journal.as_mut() else { return Ok(()) };
         let (was_behind, has_timed) = (journal.is_behind, self.next_end != End::NEVER);
-        if (was_behind || has_timed && journal.has_old_header())
-            && journal.catch_up(&self.entries).is_ok()
-            && was_behind
-        {
+        let is_due = was_behind || has_timed && journal.has_old_header();
+        let has_caught_up = is_due && journal.catch_up(&self.entries).is_ok();
+        if has_caught_up && was_behind {
             log::info!(
                 "the disk has room again, and the bans that were lifted meanwhile are stored"
             );
