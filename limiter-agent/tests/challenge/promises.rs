@@ -130,3 +130,18 @@ fn a_time_wait_that_ignores_resets_gives_way() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn one_client_with_a_tiny_path_does_not_slow_down_the_others_for_long() -> Result<()> {
+    let scene = Scene::new(Mode::Tc, ALWAYS)?;
+    scene
+        .pair
+        .server
+        .ip(&format!("route add {} dev server0 mtu 552", scene.pair.link.client_ip(V4, 0)))?;
+    drop([scene.connect(V4, 1)?, scene.connect(V4, 0)?, scene.connect(V4, 1)?]);
+    let later = scene.connect(V4, 2)?;
+    later.exchange(100_000)?;
+    assert_eq!(SockRef::from(&later.client).tcp_mss()?, 1460);
+    Ok(())
+}

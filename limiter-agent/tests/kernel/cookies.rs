@@ -130,3 +130,15 @@ fn a_syn_that_cannot_be_answered_is_dropped_and_charges_nobody() {
     assert_eq!((stats.rules[0].packets(Verdict::Dropped), stats.keys), (6, 0));
     cookie(&limiter, &syn(80).behind_options(2, 8).from(CLIENT_V6));
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn data_brings_a_cookie_back_only_after_a_syn_with_data() {
+    for syn_has_data in [false, true] {
+        let (limiter, mut opening) = (limiter(ALWAYS), syn(80));
+        opening.bytes.extend(syn_has_data.then_some([7; 100]).iter().flatten());
+        let mut ack = answer(&cookie(&limiter, &opening.from(CLIENT)), |_| {});
+        ack.bytes.extend([7; 100]);
+        assert_eq!(is_charged(&limiter, &ack.from(CLIENT), 0), syn_has_data);
+    }
+}

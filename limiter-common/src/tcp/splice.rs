@@ -87,7 +87,7 @@ pub struct Splice<Word> {
     /// the one from which its SYN may go.
     pub heard: Word,
     pub shift: Word,
-    /// The [`Handshake`] that the server has answered.
+    /// The [`Handshake`] that the server has answered. With no `shift`, one that passed by chance.
     pub opened: Word,
     /// One that it has yet to. Ports are used again, so only its answer replaces the above.
     pub pending: Word,
@@ -154,6 +154,7 @@ impl<Word: Load> Splice<Word> {
         let (first, last) =
             (self.client_acknowledged.load() as u32, self.server_next.load() as u32);
         self.pending().is_some_and(|pending| pending.cookie == cookie)
+            || (self.shift().is_none() && self.opened().cookie == cookie)
             || (self.shift().is_some()
                 && (self.opened().cookie == cookie || is_between(first, acknowledgement, last))
                 && !self.is_over())

@@ -145,13 +145,5 @@ fn challenge_in_words(challenge: Challenge, rule: &Rule) -> String {
     if rule.dry_run {
         return format!("{which} would be challenged, but a dry run sends no cookie");
     }
-    let caveat = match rule.action {
-        Action::Drop => {
-            "; a client that waits for the server to speak is not told if its handshake is dropped"
-        }
-        _ => "",
-    };
-    format!(
-        "{which} is challenged with a cookie, and its connection goes without TCP timestamps{caveat}"
-    )
+    format!("{which} is challenged with a cookie, and its connection goes without TCP timestamps")
 }

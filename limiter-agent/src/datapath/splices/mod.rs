@@ -2,6 +2,7 @@
 
 mod frames;
 mod keeper;
+mod openings;
 mod refused;
 mod table;
 mod tending;

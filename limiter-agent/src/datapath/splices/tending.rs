@@ -7,21 +7,20 @@ use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use limiter_common::{
-    tcp::{
-        cookie::{Epoch, Handshake},
-        ends::Ends,
-        splice::Splice,
-    },
+    tcp::{cookie::Epoch, ends::Ends, splice::Splice},
     time::{Moment, Span},
 };
 
-use super::{frames::Frames, refused, table::Splices};
+use super::{
+    frames::Frames,
+    openings::{self, Help},
+    refused,
+    table::Splices,
+};
 
 /// A server that has not answered gets the SYN again, until the client is told that it failed.
 const RETRY_AFTER: Span = Span::seconds(1);
 const GIVE_UP_AFTER: Span = Span::seconds(30);
-/// How often each packet that helps a new connection along is sent, in case it is lost.
-const MOST_REPEATS: u8 = 4;
 const LEASE: Span = Span::seconds(5);
 /// In case the last ACK was lost.
 const LINGER: Span = Span::seconds(5);
@@ -54,8 +53,7 @@ struct Probes {
 pub struct Tender {
     epoch: Option<Epoch>,
     probed: HashMap<Ends, Probes>,
-    /// How often each connection that needs help to start has had it.
-    helped: HashMap<Ends, (Handshake, u8)>,
+    helped: HashMap<Ends, Help>,
     is_crowded: bool,
 }
 
@@ -92,6 +90,12 @@ impl Tender {
                 Some(_) => {}
                 // The rules are judging its handshake at this moment.
                 None if splice.heard == 0 => {}
+                // It is an ordinary connection, one of whose segments passed for a cookie.
+                None if splice.shift().is_none() => {
+                    if !epoch.honours(Epoch::at(Moment(splice.heard))) {
+                        forget(ends, &splice);
+                    }
+                }
                 None if splice.is_over() => {
                     if silence > LINGER {
                         forget(ends, &splice);
@@ -99,9 +103,8 @@ impl Tender {
                 }
                 None => {
                     census.open += 1;
-                    helped.extend(
-                        self.help_to_start(splices, ends, &splice, silence)?.map(|it| (ends, it)),
-                    );
+                    let help = openings::help(splices, ends, &splice, self.helped.get(&ends), now)?;
+                    helped.extend(help.map(|help| (ends, help)));
                     if !self.is_in_doubt(&splice, silence) {
                         return Ok(());
                     }
@@ -122,35 +125,6 @@ impl Tender {
         refused::tend(splices, now)?;
         self.is_crowded = census.open >= u64::from(splices.table.capacity()) * 3 / 4;
         Ok(Census { not_rewritten: splices.issuer.failures.swap(0, Relaxed), ..census })
-    }
-
-    /// Sends what nobody else would repeat. Returns what to remember, while the connection may need it.
-    fn help_to_start(
-        &self,
-        splices: &Splices,
-        ends: Ends,
-        splice: &Splice<u64>,
-        silence: Span,
-    ) -> Result<Option<(Handshake, u8)>> {
-        let (opened, size) = (splice.opened(), splice.route().smaller_segment_size);
-        if !splice.is_unused() && size == 0 {
-            return Ok(None);
-        }
-        let times =
-            self.helped.get(&ends).filter(|(it, _)| *it == opened).map_or(0, |(_, times)| *times);
-        if times == MOST_REPEATS {
-            return Ok(Some((opened, times)));
-        }
-        let (frames, mut help) = (Frames::of(ends, splice), Vec::new());
-        help.extend((size != 0).then(|| frames.too_big(size)));
-        if splice.is_unused() && silence > RETRY_AFTER {
-            // The first stands in for the client's ACK, since a server that uses SYN cookies itself does not
-            // ask for that again. The server answers the second with its window, which the client may have missed.
-            help.extend([frames.handshake(opened), frames.probe()]);
-        }
-        let times = times + u8::from(!help.is_empty());
-        help.into_iter().try_for_each(|frame| splices.injector.send(frame).map(drop))?;
-        Ok(Some((opened, times)))
     }
 
     /// Whether to ask the server if it still has the connection.

@@ -10,7 +10,7 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::{cookie, splice::table as splices};
+use super::{cookie, fast_open, refused, splice::table as splices};
 use crate::{
     facts::Facts,
     raw::{frame::Frame, global::global_fn, maps::copy_out},
@@ -39,8 +39,7 @@ pub fn is_proven(packet: &Packet, now: Moment) -> bool {
 #[inline(always)]
 pub fn recognise(facts: &Facts) -> Handshake {
     let packet = &facts.packet;
-    // Our SYN-ACK offers no timestamps, so the ACK has no options. It may have data although our window is
-    // zero: a client repeats at once what its SYN carried for Fast Open (RFC 7413, section 4.2.2).
+    // Our SYN-ACK offers no timestamps, so the ACK has no options.
     let may_complete = !settings().challenge_rules.is_empty()
         && packet.kind == PacketKind::Tcp
         && packet.options_length() == 0
@@ -58,6 +57,7 @@ global_fn!(
         let now = Epoch::at(facts.clock.now());
         if packet.is_fragment()
             || !now.honours(last_issued)
+            || !fast_open::allows_length(packet, now)
             || splices::find(packet.ends()).is_some_and(|splice| splice.expects(acknowledgement))
         {
             return Handshake::NONE;
@@ -105,26 +105,11 @@ pub fn settle_splice(
         }
         _ => {
             release_splice(&facts.packet);
-            let is_noted = note_refusal(frame, facts, matches!(verdict, Verdict::Reject(_)));
+            let is_noted = refused::note(frame, facts, matches!(verdict, Verdict::Reject(_)));
             counters.fail(Failure::Reply, !is_noted);
         }
     }
 }
-
-global_fn!(
-    /// The client takes itself to be connected, and may be waiting for the server to speak. So the agent has
-    /// to make it try again, or repeat its reset.
-    fn note_refusal(frame: impl Frame, facts: &Facts, is_reset: bool) -> bool {
-        let Some(refused) = splices::refused(facts.packet.ends()) else { return false };
-        if refused.pending() != Some(facts.handshake) {
-            splices::note_route(frame, &facts.packet, refused);
-            refused.heard.set(facts.clock.now().0);
-        }
-        refused.has_server_reset.set(is_reset.into());
-        refused.pending.set(cast(facts.handshake));
-        true
-    }
-);
 
 global_fn!(
     fn begin_splice(facts: &Facts, syn_due: Moment) {

@@ -16,6 +16,9 @@ use crate::{
 
 /// Routes or servers behind one address may differ, so the smallest size stands for this long.
 const FIRM_FOR: Span = Span::seconds(600);
+/// But not a size below this one. Any client can make Linux ask it for less, by reporting a small path MTU, and
+/// must not slow down the others with that.
+pub const SMALLEST_FIRM: u16 = 1200;
 /// For this long after a size is lowered, cookies that named the former size may still come back.
 const COOKIES_RETURN_IN: Span = Span::seconds(15);
 const SIZE_BITS: u64 = 0xffff;
@@ -69,11 +72,15 @@ impl Listener {
         self.takes_at_least(size);
         if size < named {
             current.set(self.tag | u64::from(size));
-            former.set(named.into());
+            former.set(u64::from(named).max(if now.0 < former_until.get() {
+                former.get()
+            } else {
+                0
+            }));
             former_until.set((now + COOKIES_RETURN_IN).0);
         }
         if size == self.size() {
-            firm_until.set((now + FIRM_FOR).0);
+            firm_until.set(if size < SMALLEST_FIRM { 0 } else { (now + FIRM_FOR).0 });
         }
         now.0 < former_until.get() && u64::from(size) < former.get()
     }

@@ -4,7 +4,9 @@
 //! [`splice`] then joins the client's connection to one with the server.
 
 mod cookie;
+mod fast_open;
 pub mod handshake;
 mod listeners;
+mod refused;
 pub mod splice;
 pub mod syn;

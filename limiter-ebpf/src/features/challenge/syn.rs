@@ -11,7 +11,9 @@ use limiter_common::{
     },
 };
 
-use super::{cookie::make_cookie, handshake, listeners::Listener, splice::table::issuer};
+use super::{
+    cookie::make_cookie, fast_open, handshake, listeners::Listener, splice::table::issuer,
+};
 use crate::{
     facts::Facts,
     features::reply,
@@ -104,6 +106,7 @@ global_fn!(
         if let Some(issuer) = issuer().filter(|issuer| issuer.last_issued.get() < epoch.0) {
             issuer.last_issued.set(epoch.0);
         }
+        fast_open::note(packet, epoch);
         let is_replaced = write_syn_ack(frame, packet, draft, cookie, theirs);
         counters.fail(Failure::Reply, !is_replaced);
         is_replaced

@@ -8,7 +8,7 @@ use limiter_common::tcp::{
 };
 
 use super::{
-    super::listeners::Listener,
+    super::listeners::{Listener, SMALLEST_FIRM},
     scratch::{Scratch, replace},
     table::LiveSplice,
 };
@@ -77,9 +77,13 @@ global_fn!(
     pub fn learn_segment_size(scratch: &Scratch, splice: &LiveSplice) {
         let Some(server) = listener(&scratch.packet) else { return };
         let size = options::offer(&scratch.draft.options).size_or_default();
-        if size == splice.opened().terms().offer().segment_size {
+        let is_smaller = if size == splice.opened().terms().offer().segment_size {
             server.takes_at_least(size);
-        } else if server.asks_for(size) {
+            size < server.size()
+        } else {
+            server.asks_for(size)
+        };
+        if is_smaller {
             let route = Route { smaller_segment_size: size, ..cast(Word::get_all(&splice.route)) };
             Word::set_all(&splice.route, cast(route));
         }
@@ -93,7 +97,11 @@ global_fn!(
         if let Some(server) = listener(packet)
             && options::read(frame, packet, &mut draft.options)
         {
-            server.takes_at_least(options::offer(&draft.options).size_or_default());
+            // The client's SYN is not known here, so a small size may only be a copy of its own.
+            match options::offer(&draft.options).size_or_default() {
+                size @ ..SMALLEST_FIRM => server.takes_at_least(size),
+                size => _ = server.asks_for(size),
+            }
         }
     }
 );
