@@ -174,6 +174,8 @@ pub struct Counters {
     pub handshakes: [u64; MAX_RULES],
     /// By slot, and by [`Opening`].
     pub openings: [[u64; 2]; MAX_RULES],
+    /// By slot: the packets of preferred sources that were admitted, and that were refused.
+    pub preferred: [[u64; 2]; MAX_RULES],
     pub outsiders: Sketch,
 }
 

@@ -23,6 +23,7 @@ pub mod open;
 pub mod queue;
 pub mod ranges;
 pub mod receivers;
+pub mod regulars;
 pub mod rule;
 pub mod settings;
 pub mod simulation;

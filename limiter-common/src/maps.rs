@@ -36,7 +36,8 @@ pub mod prelude {
         queue::{Held, Queue, Route},
         ranges::{Class, Node, RangeV4, RangeV6},
         receivers::Receiver,
-        rule::MAX_RULES,
+        regulars::Sighting,
+        rule::{MAX_RULES, RuleSet},
         settings::Frozen,
         simulation::Simulation,
         state::{self, Budget, Key, Occupancy, ProbationSet, Signals},
@@ -65,6 +66,14 @@ macro_rules! shared_maps {
             TARGETS_V6: Array<Node<RangeV6>> = entries(SIZED_BY_AGENT, NO_FLAGS);
             /// The leaves of those trees: the rules, groups and list of each range.
             CLASSES: Array<Class> = entries(SIZED_BY_AGENT, NO_FLAGS);
+            /// For each of those, the rules whose `prefer` names it.
+            PREFERRED: Array<RuleSet> = entries(SIZED_BY_AGENT, NO_FLAGS);
+
+            /// Each rule's regulars. The values mean nothing.
+            REGULARS: HashMap<Key, u8> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);
+            /// Digests of the sources that have been reported lately. The lowest bit is set for a regular.
+            RECENT_SOURCES: Array<Word> = entries(SIZED_BY_AGENT, MAPPABLE);
+            SIGHTINGS: Ring<Sighting> = entries(RING_SIZED_BY_AGENT, NO_FLAGS);
 
             BANS: LpmTrie<TrieKey, TrieValue> = entries(bans::MOST_ENTRIES, NO_FLAGS);
             ALLOWANCES: LpmTrie<TrieKey, TrieValue> = entries(bans::MOST_ENTRIES, NO_FLAGS);

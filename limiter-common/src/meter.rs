@@ -111,6 +111,15 @@ impl Meter {
         self.capacity
     }
 
+    /// When a bucket next has `units` and stays at least half full. More than its half needs a full bucket.
+    #[inline(always)]
+    pub fn spares_half_at(&self, state: State, units: u32) -> Moment {
+        let half = self.depth.0 / 2;
+        let cost =
+            if u64::from(units) > self.capacity { half } else { self.cost(units).0.min(half) };
+        Moment((state.0 + cost).saturating_sub(half))
+    }
+
     /// Whether a state written under `other` can be read under this meter.
     pub fn reads_states_of(&self, other: &Self) -> bool {
         self.count_mask == other.count_mask

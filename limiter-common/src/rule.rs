@@ -217,6 +217,13 @@ padded! {
         pub max_open: u32,
         /// Names its lists of connections. It changes with whatever decides which belong on them.
         pub cap_id: RuleId,
+        /// In place of `id` in the keys of its [`regulars`](crate::regulars).
+        pub regulars_id: RuleId,
+        /// A source is reported again once the time has changed, without this many of its low bits.
+        pub sighting_shift: u8,
+        /// Its `prefer` names regulars, and it names sources.
+        pub prefers_regulars: bool,
+        pub prefers_sources: bool,
     }
 }
 

@@ -112,6 +112,8 @@ pub struct Settings {
     /// The rules that have a `max_open`, and those of them that have no rate.
     pub cap_rules: RuleSet,
     pub rateless_rules: RuleSet,
+    /// The rules that have a `prefer`.
+    pub preferring_rules: RuleSet,
     pub tcp_rules: RuleSet,
     pub udp_rules: RuleSet,
     /// The rules that are no dry run.

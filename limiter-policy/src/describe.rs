@@ -63,6 +63,20 @@ impl Policy {
                 )
             }
         });
+        if let Some(prefer) = &rule.prefer {
+            let regulars = prefer.regular_after.map(|after| {
+                format!(
+                    "regulars (sources seen twice, {} or more apart, in calm times)",
+                    text::duration(after)
+                )
+            });
+            let named = (prefer.sources != Addresses::default() || regulars.is_none())
+                .then(|| self.addresses(&prefer.sources));
+            clauses.push(format!(
+                "half of the burst is kept for {}",
+                listed(regulars.into_iter().chain(named), "and")
+            ));
+        }
         clauses.extend(rule.effects().clauses);
         clauses.join("; ")
     }

@@ -37,6 +37,10 @@ impl Policy {
         self.rules.iter().any(Rule::challenges)
     }
 
+    pub fn has_regulars(&self) -> bool {
+        self.rules.iter().any(|rule| rule.regular_after().is_some())
+    }
+
     pub fn has_caps(&self) -> bool {
         self.rules.iter().any(|rule| rule.max_open.is_some())
     }

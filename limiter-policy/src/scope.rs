@@ -15,6 +15,15 @@ impl Policy {
     pub fn covers_source(&self, rule: &Rule, source: IpAddr) -> bool {
         Scope::new(self, rule).covers_source(source)
     }
+
+    /// Whether the rule's `prefer` names it. That says nothing of regulars.
+    pub fn prefers(&self, rule: &Rule, source: IpAddr) -> bool {
+        rule.prefer.as_ref().is_some_and(|prefer| {
+            let Addresses { prefixes, groups } = &prefer.sources;
+            prefixes::holds(prefixes, source)
+                || groups.iter().any(|&at| self.groups[at].contains(source))
+        })
+    }
 }
 
 /// One list of prefixes, ready to be searched.

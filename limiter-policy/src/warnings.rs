@@ -42,6 +42,7 @@ impl Policy {
         let idle = self.rules.is_empty() && self.deny.is_empty();
         about_rules
             .chain(self.shadowed())
+            .chain(self.unguarded_reserves())
             .chain(self.blind_spots())
             .chain((self.challenges() && !has_pin).then(|| UNPINNED_CHALLENGE.to_owned()))
             .chain(
@@ -50,6 +51,17 @@ impl Policy {
                 }),
             )
             .collect()
+    }
+
+    fn unguarded_reserves(&self) -> impl Iterator<Item = String> {
+        self.rules.iter().enumerate().filter_map(|(position, rule)| {
+            let guards = |earlier: &Rule| {
+                earlier.key == KeyBy::Source && earlier.limit.is_some() && !earlier.dry_run && earlier.ports.overlaps(&rule.ports)
+            };
+            (rule.regular_after().is_some() && !self.rules[..position].iter().any(guards)).then(|| {
+                format!("rule {}: one regular could use the whole bucket; put a rule with key = \"source\" before it", quoted(&rule.name))
+            })
+        })
     }
 
     fn blind_spots(&self) -> Option<String> {

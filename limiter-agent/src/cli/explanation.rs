@@ -117,6 +117,13 @@ impl Display for Explanation {
                 bucket.tokens.floor(),
                 bucket.capacity
             )?;
+            match bucket.preferred {
+                Some(true) => write!(out, ", all open to it since it is preferred")?,
+                Some(false) => {
+                    write!(out, ", of which the last half is kept for preferred sources")?
+                }
+                None => {}
+            }
             if bucket.seconds_to_full > 0.0 {
                 write!(out, ", full in {}", seconds(bucket.seconds_to_full))?;
             }

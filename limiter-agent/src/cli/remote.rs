@@ -12,7 +12,7 @@ use super::output::Output;
 use crate::{
     daemon::control::{
         Client, Request,
-        reports::{Done, Explanation, Status},
+        reports::{Done, Explanation, Regulars, Status},
     },
     diagnose::audit::Session,
 };
@@ -25,6 +25,17 @@ pub enum Remote {
     Explain(OfAddress),
     /// Give an address full buckets and end its penalties
     Refill(OfAddress),
+    /// Show the sources that rules with `prefer = "regulars"` have learned
+    Regulars {
+        /// Only this rule's
+        #[arg(long, value_name = "NAME")]
+        rule: Option<String>,
+        /// Forget those in these prefixes, until they are learned again
+        #[arg(long, value_name = "PREFIX", num_args = 1.., value_parser = parse_prefix)]
+        forget: Vec<IpNet>,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Read the configuration again; all of it applies, or none
     Reload {
         /// Even if that cuts off this SSH session, or gives up an interface for an absent one
@@ -74,6 +85,12 @@ impl Remote {
             Self::Status(common) => common.show_status(),
             Self::Explain(of) => of.common.show::<Explanation>(Request::Explain(of.address)),
             Self::Refill(of) => of.common.show::<Done>(Request::Refill(of.address)),
+            Self::Regulars { rule, forget, common } if forget.is_empty() => {
+                common.show::<Regulars>(Request::Regulars { rule })
+            }
+            Self::Regulars { rule, forget, common } => {
+                common.show::<Done>(Request::Forget { rule, prefixes: forget })
+            }
             Self::Reload { force, common } => {
                 common.show::<Done>(Request::Reload { session: Session::own(), forces: force })
             }

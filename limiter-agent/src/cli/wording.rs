@@ -8,7 +8,7 @@ use std::{
 use limiter_policy::text::{self, Printable, quoted, seconds};
 
 use crate::{
-    daemon::control::reports::{Counts, Done, ListEntry, Penalties, Penalty, Status},
+    daemon::control::reports::{Counts, Done, ListEntry, Penalties, Penalty, Regulars, Status},
     host::disk,
 };
 
@@ -114,5 +114,15 @@ impl Display for Penalties {
             0 => Ok(()),
             more => writeln!(out, "and {more} more penalties, which end sooner"),
         }
+    }
+}
+
+impl Display for Regulars {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        for regular in &self.regulars {
+            let (prefix, known) = (text::prefix(&regular.prefix), seconds(regular.known_seconds));
+            writeln!(out, "{prefix:<24} known for {known}, to rule {}", quoted(&regular.rule))?;
+        }
+        if self.regulars.is_empty() { writeln!(out, "no regulars") } else { Ok(()) }
     }
 }

@@ -25,6 +25,7 @@ use crate::{
         conn_limit::ConnLimits,
         events::Log,
         fleet::{Fleet, Health},
+        regulars::Regulars,
     },
     host::logging,
 };
@@ -46,6 +47,7 @@ pub struct Monitor {
     pub current: Current,
     pub links: Links,
     pub conn_limits: Arc<ConnLimits>,
+    pub regulars: Arc<Regulars>,
     pub events: Log,
     pub fleet: Option<Fleet>,
     pub max_keys: u32,

@@ -24,6 +24,7 @@ use crate::{
         conn_limit::ConnLimits,
         events::{Log, refusals::Recorder},
         fleet::Fleet,
+        regulars::Regulars,
     },
     host::{fallback::or_without, memory, panics::Critical, privileges, systemd},
 };
@@ -82,6 +83,7 @@ impl Agent {
             current: rules.current(),
             links: attachment.links(),
             conn_limits: ConnLimits::new(events.clone()).into(),
+            regulars: Regulars::new(bans.has_folder().then(|| state_dir.clone())).into(),
             events: events.clone(),
             fleet: fleet.as_ref().map(|(fleet, _)| fleet.clone()),
             max_keys,

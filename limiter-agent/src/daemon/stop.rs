@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, bail};
 use sd_notify::NotifyState;
 
-use super::{Agent, start_output, summary};
+use super::{Agent, monitor::Monitor, start_output, summary};
 use crate::{
     features::{bans, fleet::Fleet},
     host::{disk, panics::catch, systemd},
@@ -16,10 +16,11 @@ impl Agent {
     pub(super) fn stop(self, failure: Option<String>) -> Result<()> {
         systemd::notify(&[NotifyState::Stopping]);
         // The bug that has killed a task may strike here too, and must not skip the later steps.
-        let steps: [&dyn Fn() -> Result<()>; 6] = [
+        let steps: [&dyn Fn() -> Result<()>; 7] = [
             &|| self.end_enforcement(),
             &|| self.end_refusal_events(),
             &|| self.store_bans(),
+            &|| self.store_regulars(),
             &|| self.record_stop(failure.as_deref()),
             &|| self.leave_fleet(),
             &|| self.print_totals(),
@@ -47,6 +48,17 @@ impl Agent {
     fn store_bans(&self) -> Result<()> {
         if disk::stalled_for().is_none() {
             bans::lock(&self.bans)?.tend().ok();
+        }
+        Ok(())
+    }
+
+    fn store_regulars(&self) -> Result<()> {
+        let Monitor { regulars, current, counters, .. } = &self.monitor;
+        if disk::stalled_for().is_none()
+            && let Err(error) =
+                regulars.learn(&current.policy(), counters).and_then(|()| regulars.save(false))
+        {
+            log::warn!("the latest regulars are forgotten: {error:#}");
         }
         Ok(())
     }

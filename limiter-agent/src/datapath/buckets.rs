@@ -28,6 +28,8 @@ pub struct Level {
     pub wait: Duration,
     /// `wait` is that of `new_key_rate`, since the key has no bucket.
     pub is_over_new_key_rate: bool,
+    /// The same for a source that the rule does not prefer, if it has a `prefer`.
+    pub wait_unless_preferred: Option<Duration>,
     pub penalty_left: Duration,
     pub dry_run: bool,
     pub is_refillable: bool,
@@ -80,6 +82,10 @@ impl Buckets {
                     available: (capacity as f64 - meter.spent(state, now)).max(0.0),
                     full_in: meter.time_to_full(state, now).into(),
                     wait: wait(meter, state).max(wait_as_new),
+                    wait_unless_preferred: rule
+                        .prefer
+                        .as_ref()
+                        .map(|_| (meter.spares_half_at(state, 1) - now).into()),
                     is_over_new_key_rate: !wait_as_new.is_zero(),
                     penalty_left: (refusal_ends - now).into(),
                     dry_run: rule.dry_run,

@@ -18,8 +18,8 @@ use tokio::sync::watch;
 
 use super::{
     declared::{
-        CLASSES, CONTEXT, FLOWS, HEADS, HEAVY_KEYS, Maps, RECENT_SYNS, RESPONSES, SAMPLED_TALLIES,
-        SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
+        CLASSES, CONTEXT, FLOWS, HEADS, HEAVY_KEYS, Maps, PREFERRED, RECENT_SYNS, RESPONSES,
+        SAMPLED_TALLIES, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
     },
     encode::{ranges::RangeTables, requests, rules, settings},
     maps::SharedMaps,
@@ -58,6 +58,9 @@ impl Generation {
         if policy.replies() && !maps.settings.simulated {
             maps.receivers()?;
         }
+        if policy.has_regulars() {
+            maps.regulars()?;
+        }
         let (ranges, ports) = (RangeTables::of(&policy), rules::by_port(&policy));
         let mut settings = Settings {
             migrating: maps.former.is_some(),
@@ -80,13 +83,14 @@ impl Generation {
             .into_iter()
             .filter(|(name, _, is_needed)| *is_needed && maps.map(name).is_err());
         let new_maps: Vec<_> = new_maps.map(|(name, entries, _)| (name, entries)).collect();
-        let RangeTables { sources, destinations, classes } = &ranges;
+        let RangeTables { sources, destinations, classes, preferred } = &ranges;
         let sizes = [
             (SOURCES_V4.name, sources.v4.nodes.len() as u32),
             (SOURCES_V6.name, sources.v6.nodes.len() as u32),
             (TARGETS_V4.name, destinations.v4.nodes.len() as u32),
             (TARGETS_V6.name, destinations.v6.nodes.len() as u32),
             (CLASSES.name, classes.len() as u32),
+            (PREFERRED.name, classes.len() as u32),
             (HEADS.name, if patterns.by_header.is_empty() { 1 } else { http::HEADS }),
         ];
         let mut object = Object::load(
@@ -99,6 +103,7 @@ impl Generation {
         object.fill(TARGETS_V4, &destinations.v4.nodes)?;
         object.fill(TARGETS_V6, &destinations.v6.nodes)?;
         object.fill(CLASSES, classes)?;
+        object.fill(PREFERRED, preferred)?;
         object.open(RESPONSES)?.set_all(requests::responses(&policy))?;
         new_maps.iter().try_for_each(|(name, _)| maps.keep(name, object.map(name)?))?;
         let open = (!settings.cap_rules.is_empty()).then(|| maps.open_tables()).transpose()?;

@@ -27,6 +27,7 @@ use super::{
     options::Options,
     pin::PinnedState,
     receivers::Receivers,
+    regulars::RegularMaps,
     store::{KeyMaps, Signals, Store, filter},
     sys::Table,
 };
@@ -61,6 +62,7 @@ pub struct SharedMaps {
     delay_queue: Option<Arc<DelayQueue>>,
     open: Option<Arc<OpenTables>>,
     receivers: Option<Receivers>,
+    regulars: Option<Arc<RegularMaps>>,
 }
 
 impl SharedMaps {
@@ -98,6 +100,7 @@ impl SharedMaps {
             by_name: BTreeMap::new(),
             delay_queue: None,
             receivers: None,
+            regulars: None,
             open: open.transpose()?.map(Arc::new),
         };
         SHARED.into_iter().try_for_each(|name| maps.keep(name, object.map(name)?))?;
@@ -128,6 +131,15 @@ impl SharedMaps {
         }
         let tables = Arc::new(OpenTables::create(self.settings.max_keys)?);
         Ok(self.open.insert(tables).clone())
+    }
+
+    pub fn regulars(&mut self) -> Result<Arc<RegularMaps>> {
+        if let Some(maps) = &self.regulars {
+            return Ok(maps.clone());
+        }
+        let maps =
+            Arc::new(RegularMaps::create(self.store.clone(), |name, map| self.keep(name, map))?);
+        Ok(self.regulars.insert(maps).clone())
     }
 
     pub fn receivers(&mut self) -> Result<&mut Receivers> {

@@ -23,6 +23,7 @@ mod open;
 mod options;
 mod pin;
 mod receivers;
+mod regulars;
 mod rule_table;
 mod rules;
 mod shared_buckets;
@@ -45,7 +46,7 @@ pub use self::{
     encode::{
         conn_limit::keys_of,
         keys::{key_label, key_of},
-        rules::cap_id,
+        rules::{cap_id, regulars_id},
     },
     generation::Current,
     load::Datapath,
@@ -53,6 +54,7 @@ pub use self::{
     open::{Approach, Multipath, OpenTables, OwnSegments, Prober, ServerRecord},
     options::Options,
     pin::{Detached, detach},
+    regulars::{RegularMaps, regular_key},
     rules::Rules,
     shared_buckets::{SharedBuckets, SharedGuard},
     shared_rule::{BucketName, Digest, SharedRule},

@@ -17,6 +17,7 @@ use super::{
     generation::{Current, Generation},
     maps::SharedMaps,
     open::OpenTables,
+    regulars::RegularMaps,
     rule_table::RuleTable,
     shared_buckets::SharedBuckets,
     store::handover,
@@ -72,6 +73,11 @@ impl Rules {
     /// Sets the Ethernet addresses whose frames may be answered, by the index of their interface.
     pub fn set_receivers(&mut self, receivers: &BTreeMap<u32, BTreeSet<[u8; 6]>>) -> Result<()> {
         Ok(self.maps.receivers()?.set(receivers)?)
+    }
+
+    /// Due before a reload to a policy that prefers regulars.
+    pub fn regular_maps(&mut self) -> Result<Arc<RegularMaps>> {
+        self.maps.regulars()
     }
 
     /// Due before a reload to a policy that has caps.

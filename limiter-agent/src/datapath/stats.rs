@@ -57,6 +57,8 @@ pub struct RuleStats {
     pub handshakes: Option<u64>,
     /// By [`Opening`](limiter_common::counters::Opening), since the last reload.
     pub openings: [u64; 2],
+    /// The packets of preferred sources that were admitted, and that were refused.
+    pub preferred: [u64; 2],
 }
 
 impl RuleStats {
@@ -102,6 +104,7 @@ impl Stats {
                 name: rule.name.clone(),
                 traffic: sum(cpus.iter().map(|cpu| cpu.rules[slot])),
                 openings: sum(cpus.iter().map(|cpu| cpu.openings[slot])),
+                preferred: sum(cpus.iter().map(|cpu| cpu.preferred[slot])),
                 handshakes: rule
                     .challenge
                     .map(|_| cpus.iter().map(|cpu| cpu.handshakes[slot]).sum()),
@@ -118,6 +121,7 @@ impl Stats {
         for rule in &mut self.rules {
             let Some(same) = other.rule(&rule.name) else { continue };
             rule.traffic = sum([rule.traffic, same.traffic]);
+            rule.preferred = sum([rule.preferred, same.preferred]);
             rule.handshakes = rule.handshakes.map(|count| count + same.handshakes.unwrap_or(0));
         }
         self

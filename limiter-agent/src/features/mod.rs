@@ -7,3 +7,4 @@ pub(crate) mod delay;
 pub(crate) mod events;
 pub(crate) mod fleet;
 pub(crate) mod pacing;
+pub(crate) mod regulars;

@@ -10,6 +10,7 @@ mod misplaced;
 mod neighbours;
 mod output;
 mod precedence;
+mod regulars;
 mod resources;
 
 use std::fs;

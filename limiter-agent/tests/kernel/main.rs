@@ -18,6 +18,7 @@ mod lists;
 mod model;
 mod nat64;
 mod packets;
+mod prefer;
 mod random;
 #[path = "../traces/recorded.rs"]
 mod recorded;

@@ -22,6 +22,7 @@ fn largest_policy() -> String {
         "rate = 10\nunit = 'connections'\nchallenge = 'always'",
         "max_open = 10\npenalty = '1s'",
         "max_open = 10\nrate = 10\nunit = 'connections'\nchallenge = 'always'",
+        "rate = 10\nkey = 'destination'\nprefer = ['regulars', 'friends']\ncluster = true",
         "rate = 10\nproto = 'udp'\naction = 'truncate'",
         "rate = 10\ncluster = true\non_redis_failure = 'pass'",
         "rate = 10\nunit = 'requests'\nkey = 'header:X-Real-IP'\nfrom = '192.0.2.1'\n\

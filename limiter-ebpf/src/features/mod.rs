@@ -7,5 +7,6 @@ pub mod delay;
 pub mod fleet;
 pub mod fragments;
 pub mod http;
+pub mod prefer;
 pub mod repeats;
 pub mod reply;

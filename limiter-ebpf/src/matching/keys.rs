@@ -6,7 +6,11 @@ use limiter_common::{
     state::{Address, Family, Key},
 };
 
-use crate::{facts::Facts, shared::policy::settings, wire::packet::Packet};
+use crate::{
+    facts::Facts,
+    shared::policy::{RuleRef, settings},
+    wire::packet::Packet,
+};
 
 #[inline(always)]
 pub fn key(rule: &Rule, facts: &Facts) -> Key {
@@ -60,4 +64,10 @@ pub fn units(rule: &Rule, packet: &Packet) -> u32 {
         Charge::DatagramBytes => packet.datagram_length,
         Charge::Request => 1,
     }
+}
+
+/// How many packets the rule counts it as. A request counts once, however many segments GRO has joined.
+#[inline(always)]
+pub fn packets(rule: RuleRef, packet: &Packet) -> u32 {
+    if settings().weighs_packets && rule.charge == Charge::Request { 1 } else { packet.segments }
 }

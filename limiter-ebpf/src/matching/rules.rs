@@ -11,8 +11,8 @@ use limiter_common::{
 use crate::{
     raw::{bounds::opaque, global::global_fn},
     shared::{
-        maps::{CLASSES, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6},
-        policy::{rules_for_port, settings},
+        maps::{CLASSES, PREFERRED, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6},
+        policy::{RuleRef, rules_for_port, settings},
     },
     wire::packet::Packet,
 };
@@ -39,6 +39,13 @@ pub fn narrow(mut rules: RuleSet, packet: &Packet) -> Class {
         return Class { rules: rules & class.rules, ..*class };
     }
     Class { rules, groups: 0, listing: Listing::UNLISTED }
+}
+
+/// Whether the rule's `prefer` names the packet's source.
+#[inline(always)]
+pub fn is_preferred(rule: RuleRef, packet: &Packet) -> bool {
+    packet.kind.shows_source()
+        && PREFERRED.get(source_class(packet)).is_some_and(|&rules| rule.is_in(rules))
 }
 
 #[inline(always)]

@@ -14,6 +14,7 @@ use crate::{
     features::{
         conn_limit::{self, Room, Visit},
         delay::queue::Delay,
+        prefer,
     },
     matching::keys,
     raw::{frame::Frame, global::global_fn},
@@ -130,7 +131,10 @@ pub fn consult(
                     return conclude_visit(rule, ruling, visit, &facts.packet, counters);
                 }
             }
-            consult_bucket(rule, facts, counters)
+            refusal_by_sender(rule, facts, true, counters).unwrap_or_else(
+                #[inline(always)]
+                || consult_bucket(rule, facts, counters),
+            )
         },
     )
 }
@@ -166,12 +170,41 @@ fn charge_and_delay(
     delay: &mut Delay,
     counters: &mut Counters,
 ) -> Ruling {
+    if let Some(ruling) = refusal_by_sender(rule, facts, false, counters) {
+        return ruling;
+    }
     let ruling = charge_rule(rule, facts, counters);
     if settings().holds && ruling.is_delay() {
         *delay = delay.and(rule, facts.clock.now() + ruling.span());
     }
     ruling
 }
+
+/// Applies the rule's `prefer`. `None` if the packet goes on to the bucket.
+#[inline(always)]
+fn refusal_by_sender(
+    rule: RuleRef,
+    facts: &Facts,
+    may_be_forged: bool,
+    counters: &mut Counters,
+) -> Option<Ruling> {
+    if !prefer::applies_to(rule) {
+        return None;
+    }
+    let ruling = prefer::screen(rule, facts, may_be_forged, counters);
+    if ruling.is_refusal() { Some(conclude_refusal(rule, ruling, facts, counters)) } else { None }
+}
+
+global_fn!(
+    fn conclude_refusal(
+        rule: RuleRef,
+        ruling: Ruling,
+        facts: &Facts,
+        counters: &mut Counters,
+    ) -> Ruling {
+        conclude(rule, ruling, &keys::key(&rule, facts), &facts.packet, counters)
+    }
+);
 
 global_fn!(
     fn charge_rule(rule: RuleRef, facts: &Facts, counters: &mut Counters) -> Ruling {

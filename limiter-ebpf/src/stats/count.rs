@@ -3,7 +3,7 @@
 use limiter_common::{
     counters::{Counters, Exception, List, Verdict as RuleVerdict},
     heavy::Spot,
-    rule::{Charge, Slot},
+    rule::Slot,
     simulation::Simulation,
     state::{Key, RuleId},
 };
@@ -31,7 +31,14 @@ pub fn ruling(
     packet: &Packet,
     counters: &mut Counters,
 ) {
-    ruling_in((rule, rule.slot()), verdict, (key, None), packets(rule, packet), packet, counters);
+    ruling_in(
+        (rule, rule.slot()),
+        verdict,
+        (key, None),
+        keys::packets(rule, packet),
+        packet,
+        counters,
+    );
 }
 
 /// [`ruling`], for the cache, which keeps the rule's slot and the key's `spot` among the heavy keys.
@@ -79,7 +86,7 @@ pub fn answer(
 
 #[inline(always)]
 pub fn traffic(rule: RuleRef, verdict: RuleVerdict, packet: &Packet, counters: &mut Counters) {
-    add_traffic(rule.slot(), verdict, packets(rule, packet), packet.length, counters);
+    add_traffic(rule.slot(), verdict, keys::packets(rule, packet), packet.length, counters);
 }
 
 #[inline(always)]
@@ -96,12 +103,6 @@ fn add_traffic(
         traffic.packets += u64::from(packets);
         traffic.bytes += u64::from(bytes);
     }
-}
-
-/// A request counts once, however many segments GRO has joined.
-#[inline(always)]
-fn packets(rule: RuleRef, packet: &Packet) -> u32 {
-    if settings().weighs_packets && rule.charge == Charge::Request { 1 } else { packet.segments }
 }
 
 #[inline(always)]

@@ -53,6 +53,7 @@ impl Rule {
             limit: _,
             // The kernel never caches a refusal by the cap, since a repeat of an admitted SYN must pass.
             max_open: _,
+            prefer,
             key,
             ipv4_prefix,
             ipv6_prefix,
@@ -92,6 +93,8 @@ impl Rule {
             effects.clauses.push(format!("a key that goes over stays refused for {penalty}"));
             effects.fleet_words += &format!(", with a penalty of {penalty}");
         }
+        // The kernel caches no refusal of a preferred source. Each node of a fleet may prefer others.
+        effects.does_more_than_limit |= prefer.is_some();
         if let Some(limit) = new_keys {
             let rate = limit.rate.in_words("packet");
             effects.clauses.push(format!("at most {rate} may come from new keys"));

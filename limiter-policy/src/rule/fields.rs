@@ -9,6 +9,7 @@ use super::{
     choices::{Action, KeyBy, OnRedisFailure},
     limit::Limit,
     ports::Ports,
+    prefer::Prefer,
     protocols::Protocols,
     requests::Requests,
 };
@@ -62,6 +63,7 @@ rule_settings! { declare_rule,
         to: Option<Vec<IpNet>>,
         from: Option<Addresses>,
         except: Addresses,
+        prefer: Option<Prefer>,
         key: KeyBy,
         /// A rule has a `limit`, a `max_open`, or both.
         limit: Option<Limit>,

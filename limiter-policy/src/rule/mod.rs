@@ -7,6 +7,7 @@ mod fields;
 pub mod limit;
 mod max_open;
 pub mod ports;
+pub mod prefer;
 pub mod protocols;
 pub mod rate;
 pub mod requests;
@@ -26,6 +27,7 @@ use self::{
     fields::Combined,
     limit::{Algorithm, Limit, Unit},
     ports::Ports,
+    prefer::Prefer,
     protocols::{Protocol, Protocols},
     requests::{Requests, header_name},
 };
@@ -75,6 +77,7 @@ impl Rule {
                 .transpose()?,
             from: from(section, &key, reader)?,
             except: reader.addresses(section.items(settings::EXCEPT))?,
+            prefer: Prefer::parse(section, &key, limit, reader)?,
             key,
             limit,
             max_open,
@@ -121,6 +124,11 @@ impl Rule {
     /// Whether a repeated SYN could earn it a penalty, were that not known for a repeat.
     pub fn spares_repeats(&self) -> bool {
         self.unit() == Unit::Connections && self.penalty.is_some()
+    }
+
+    /// `None` unless it prefers regulars.
+    pub fn regular_after(&self) -> Option<Duration> {
+        self.prefer.as_ref()?.regular_after
     }
 
     /// The name of the header that it keys by.

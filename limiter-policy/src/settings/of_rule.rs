@@ -35,6 +35,8 @@ macro_rules! rule_settings {
             TO = "to" Many "PREFIX" "Only these destinations";
             FROM = "from" Many "PREFIX" "Only these sources";
             EXCEPT = "except" Many "PREFIX" "Not these sources";
+            PREFER = "prefer" Many "WHO" "Who is served first from a shared bucket: regulars, or these sources";
+            REGULAR_AFTER = "regular_after" One "DURATION" "How long a source must have been around to be a regular" default "10min";
             ACTION = "action" One "ACTION" "drop, reject with a TCP reset or an ICMP error, respond in HTTP, or truncate in DNS" default "drop";
             METHOD = "method" Many "METHODS" "Count only requests with these methods";
             PATH = "path" Many "PATHS" "Count only requests for these paths; a final * makes one a prefix";

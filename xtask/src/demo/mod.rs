@@ -3,6 +3,7 @@
 mod abuser;
 mod challenge;
 mod cluster;
+mod crowd;
 mod dns;
 mod held;
 
@@ -32,6 +33,9 @@ pub struct Options {
     /// Show a client holding all of nginx's connections, and the cures
     #[arg(long, group = "scene")]
     held: bool,
+    /// Show regular clients while a crowd attacks, without `prefer` and with it
+    #[arg(long, group = "scene")]
+    crowd: bool,
 }
 
 impl Options {
@@ -47,6 +51,7 @@ impl Options {
             Self { challenge: true, .. } => (Purpose::Replies, challenge::run),
             Self { dns: true, .. } => (Purpose::Replies, dns::run),
             Self { held: true, .. } => (Purpose::Web, held::run),
+            Self { crowd: true, .. } => (Purpose::Demo, crowd::run),
             _ => (Purpose::Demo, abuser::run),
         }
     }

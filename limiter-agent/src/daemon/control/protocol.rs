@@ -26,6 +26,8 @@ pub enum Request {
     Withdrawal(Withdrawal),
     Page { kind: ListKind, after: Option<IpNet> },
     Penalties,
+    Regulars { rule: Option<String> },
+    Forget { rule: Option<String>, prefixes: Vec<IpNet> },
     StateDir,
     Reload { session: Option<Session>, forces: bool },
 }

@@ -150,6 +150,20 @@ pub struct Penalties {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Regulars {
+    pub regulars: Vec<Regular>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Regular {
+    pub rule: String,
+    pub prefix: IpNet,
+    pub known_seconds: f64,
+    /// Since it was last seen, to within an hour.
+    pub absent_seconds: f64,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Lists {
     pub bans: Vec<ListEntry>,
     pub allowances: Vec<ListEntry>,
@@ -189,6 +203,9 @@ pub struct BucketStatus {
     /// The key has no bucket, and `new_key_rate` admits no new key for `seconds_to_token`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub over_new_key_rate: bool,
+    /// Whether the rule prefers the address, if it has a `prefer`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred: Option<bool>,
     pub dry_run: bool,
 }
 

@@ -222,6 +222,12 @@ impl Enforcer {
                 self.supervisor.spawn_thread(Task::ConnTracer, move || tracer.run())
             })?;
         }
+        if policy.has_regulars() && !self.monitor.regulars.is_open() {
+            let Monitor { regulars, current, counters, .. } = self.monitor.clone();
+            regulars.open(self.rules.regular_maps()?)?;
+            self.supervisor
+                .spawn_thread(Task::Regulars, move || regulars.run(&current, &counters))?;
+        }
         if policy.holds() && self.releaser.is_none() {
             let lost = self.monitor.held_lost.clone();
             let releaser = Releaser::new(self.rules.delay_queue()?, lost)?;

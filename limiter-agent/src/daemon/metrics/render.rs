@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use limiter_common::counters::List;
-use limiter_policy::text::Printable;
+use limiter_common::counters::{List, Verdict};
+use limiter_policy::{Action, text::Printable};
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::{
@@ -84,6 +84,27 @@ pub fn render(monitor: &Monitor) -> Result<String> {
         monitor.splices.get().open,
     )?;
     let policy = monitor.current.policy();
+    let preferring = || policy.rules.iter().filter(|rule| rule.prefer.is_some());
+    page.gauges(
+        ("limiter_regulars", "Sources that a rule knows as regulars."),
+        ["rule"],
+        preferring().map(|rule| ([&*rule.name], monitor.regulars.count(rule))),
+    )?;
+    page.counters(
+        ("limiter_preferred_packets_total", "Packets of preferred sources, by the rule's verdict."),
+        ["rule", "verdict"],
+        preferring().flat_map(|rule| {
+            let [admitted, refused] =
+                stats.rule(&rule.name).map(|it| it.preferred).unwrap_or_default();
+            let refusal = match rule.action {
+                _ if rule.dry_run => Verdict::WouldRefuse,
+                Action::Drop => Verdict::Dropped,
+                Action::Reject | Action::Respond | Action::Truncate => Verdict::Rejected,
+            };
+            [(Verdict::Passed, admitted), (refusal, refused)]
+                .map(|(verdict, count)| ([&*rule.name, verdict_name(verdict)], count))
+        }),
+    )?;
     let limits = policy
         .rules
         .iter()

@@ -41,6 +41,8 @@ pub enum Task {
     Releaser,
     /// Finds the servers' sockets for `max_open`.
     ConnTracer,
+    /// Learns regulars, and stores them.
+    Regulars,
     /// Syncs buckets with Redis.
     Fleet,
     /// Writes the log, and the totals at exit.
@@ -79,6 +81,7 @@ impl Task {
             | Self::Metrics
             | Self::Watchdog
             | Self::Events
+            | Self::Regulars
             | Self::Output => OnDeath::Restart,
             // It connects again and catches up, as it does after an outage of Redis.
             Self::Fleet => OnDeath::Restart,

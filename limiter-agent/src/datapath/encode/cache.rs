@@ -34,10 +34,14 @@ pub fn cached_rules(policy: &Policy) -> RuleSet {
 /// By family: the longest prefix that any list, rule or cached key looks at.
 pub fn masks(policy: &Policy) -> [Address; 2] {
     let Policy { allow, deny, groups, rules, replies: _, dry_run: _ } = policy;
-    let own = rules.iter().flat_map(|rule| rule.from.iter().chain([&rule.except]));
+    let own = rules.iter().flat_map(|rule| {
+        rule.from.iter().chain([&rule.except]).chain(rule.prefer.iter().map(|it| &it.sources))
+    });
     let lists = own.map(|Addresses { prefixes, groups: _ }| prefixes);
     let lists = lists.chain([allow, deny]).chain(groups.iter().map(|group| &group.prefixes));
-    let keyed = rules.iter().filter(|rule| is_cacheable(rule) && rule.key == KeyBy::Source);
+    let keyed = rules.iter().filter(|rule| {
+        is_cacheable(rule) && (rule.key == KeyBy::Source || rule.regular_after().is_some())
+    });
     let families: [(IpAddr, u8); 2] =
         [(Ipv4Addr::UNSPECIFIED.into(), 0), (Ipv6Addr::UNSPECIFIED.into(), SHORTEST_V6_MASK)];
     families.map(|(zero, shortest)| {

@@ -16,6 +16,7 @@ use super::sets::rules_where;
 struct Mentions {
     included: RuleSet,
     excluded: RuleSet,
+    preferred: RuleSet,
     groups: u64,
     allowed: bool,
     denied: bool,
@@ -26,6 +27,7 @@ impl Mentions {
         Self {
             included: self.included | other.included,
             excluded: self.excluded | other.excluded,
+            preferred: self.preferred | other.preferred,
             groups: self.groups | other.groups,
             allowed: self.allowed || other.allowed,
             denied: self.denied || other.denied,
@@ -83,6 +85,8 @@ pub struct RangeTables {
     pub sources: Side,
     pub destinations: Side,
     pub classes: Vec<Class>,
+    /// For each class, the rules that prefer it.
+    pub preferred: Vec<RuleSet>,
 }
 
 impl RangeTables {
@@ -91,7 +95,7 @@ impl RangeTables {
         let mut side = |lists: Lists, selective| {
             let mut index_of = |mentions: Mentions| {
                 let next = indexes.len() as u32;
-                *indexes.entry(mentions.class(selective)).or_insert(next)
+                *indexes.entry((mentions.class(selective), mentions.preferred)).or_insert(next)
             };
             Side {
                 v4: flatten(&lists, IpAddr::is_ipv4, u32::MAX.into(), &mut index_of),
@@ -102,10 +106,11 @@ impl RangeTables {
         let destinations =
             side(destination_lists(policy), rules_where(policy, |rule| rule.to.is_some()));
         let mut classes = vec![Class::default(); indexes.len()];
-        for (class, index) in indexes {
-            classes[index as usize] = class;
+        let mut preferred = vec![RuleSet::NONE; indexes.len()];
+        for (both, index) in indexes {
+            (classes[index as usize], preferred[index as usize]) = both;
         }
-        Self { sources, destinations, classes }
+        Self { sources, destinations, classes, preferred }
     }
 }
 
@@ -119,15 +124,23 @@ fn source_lists(policy: &Policy) -> Lists<'_> {
         let names_it = |addresses: &Addresses| addresses.groups.contains(&position);
         let included = rules_where(policy, |rule| rule.from.as_ref().is_some_and(names_it));
         let excluded = rules_where(policy, |rule| names_it(&rule.except));
+        let preferred = rules_where(policy, |rule| {
+            rule.prefer.as_ref().is_some_and(|it| names_it(&it.sources))
+        });
         lists.push((
             &group.prefixes,
-            Mentions { included, excluded, groups: 1 << position, ..none },
+            Mentions { included, excluded, preferred, groups: 1 << position, ..none },
         ));
     }
     for (position, rule) in policy.rules.iter().enumerate() {
         let only = RuleSet::only(position);
         lists.extend(
             rule.from.iter().map(|from| (&*from.prefixes, Mentions { included: only, ..none })),
+        );
+        lists.extend(
+            rule.prefer
+                .iter()
+                .map(|it| (&*it.sources.prefixes, Mentions { preferred: only, ..none })),
         );
         lists.push((&rule.except.prefixes, Mentions { excluded: only, ..none }));
     }

@@ -3,6 +3,7 @@
 use std::{
     hash::{Hash, Hasher},
     net::{Ipv4Addr, Ipv6Addr},
+    time::Duration,
 };
 
 use bytemuck::Zeroable;
@@ -14,8 +15,9 @@ use limiter_common::{
     },
     settings::Settings,
     state::{Address, RuleId},
+    time::Span,
 };
-use limiter_policy::{Action, Challenge, KeyBy, OnRedisFailure, Policy, Rule, Unit};
+use limiter_policy::{Action, Addresses, Challenge, KeyBy, OnRedisFailure, Policy, Rule, Unit};
 
 use super::requests;
 use crate::datapath::rule_table::RuleTable;
@@ -78,6 +80,13 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
             },
             max_open: rule.max_open.unwrap_or(0),
             cap_id: rule.max_open.map(|_| cap_id(policy, rule)).unwrap_or_default(),
+            regulars_id: regulars_id(&rule.name),
+            sighting_shift: rule.regular_after().map_or(0, sighting_shift),
+            prefers_regulars: rule.regular_after().is_some(),
+            prefers_sources: rule
+                .prefer
+                .as_ref()
+                .is_some_and(|it| it.sources != Addresses::default()),
             // Every field is named, so that a new one fails to compile until it is set here.
             padding: Zeroable::zeroed(),
         };
@@ -88,6 +97,17 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
 pub fn masks(rule: &Rule) -> [Address; 2] {
     let families = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     families.map(|zero| IpNet::new_assert(zero, rule.key_length(zero)).netmask().into())
+}
+
+pub fn regulars_id(rule: &str) -> RuleId {
+    let hash = group_key(rule);
+    RuleId((hash ^ hash >> 32) as u32)
+}
+
+/// A source that keeps sending becomes a regular at most a sixteenth of `regular_after` late.
+fn sighting_shift(regular_after: Duration) -> u8 {
+    let period = Span::saturating_from(regular_after / 16).min(Span::seconds(60));
+    period.0.max(1).ilog2() as u8
 }
 
 fn sharing(rule: &Rule) -> Sharing {

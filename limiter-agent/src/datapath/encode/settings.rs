@@ -81,6 +81,7 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         repeat_rules: rules_where(policy, Rule::spares_repeats),
         cap_rules: common.cap_rules & rules_where(policy, |rule| rule.max_open.is_some()),
         rateless_rules: rules_where(policy, |rule| rule.limit.is_none()),
+        preferring_rules: rules_where(policy, |rule| rule.prefer.is_some()),
         truncates: policy.rules.iter().any(|rule| rule.action == Action::Truncate),
         tcp_rules: rules_for(policy, Protocol::Tcp),
         udp_rules: rules_for(policy, Protocol::Udp),

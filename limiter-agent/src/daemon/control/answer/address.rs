@@ -25,13 +25,32 @@ impl Responder {
         let holding = |list: &[IpNet]| {
             list.iter().copied().filter(|prefix| prefix.contains(&address)).collect()
         };
-        let buckets = self.buckets.levels(address)?.into_iter().map(|level| BucketStatus {
+        let levels = self.buckets.levels(address)?.into_iter().map(|level| {
+            let rule =
+                policy.rules.iter().find(|rule| rule.name == level.rule && rule.prefer.is_some());
+            (
+                rule.map(|rule| {
+                    policy.prefers(rule, address) || self.monitor.regulars.has(rule, address)
+                }),
+                level,
+            )
+        });
+        let buckets = levels.map(|(preferred, level)| BucketStatus {
+            preferred,
             rule: level.rule,
             key: level.key,
             tokens: level.available,
             capacity: level.capacity,
             seconds_to_full: level.full_in.as_secs_f64(),
-            seconds_to_token: level.wait.as_secs_f64(),
+            seconds_to_token: level
+                .wait
+                .max(
+                    level
+                        .wait_unless_preferred
+                        .filter(|_| preferred == Some(false))
+                        .unwrap_or_default(),
+                )
+                .as_secs_f64(),
             dry_run: level.dry_run,
             over_new_key_rate: level.is_over_new_key_rate,
             penalty_seconds_left: level.penalty_left.as_secs_f64(),

@@ -3,6 +3,7 @@
 mod address;
 mod bans;
 pub(super) mod lists;
+mod regulars;
 mod top;
 
 use std::{
@@ -57,6 +58,8 @@ impl Responder {
                 to_value(lists::page(lock(&self.bans)?.page(kind, after, PAGE)))
             }
             Request::Penalties => to_value(self.penalties()?),
+            Request::Regulars { rule } => to_value(self.regulars(rule.as_deref())?),
+            Request::Forget { rule, prefixes } => to_value(self.forget(rule.as_deref(), prefixes)?),
             Request::StateDir => to_value(std::path::absolute(&self.state_dir)?),
             Request::Reload { session, forces } => to_value(self.reload(session, forces)?),
         }?)
