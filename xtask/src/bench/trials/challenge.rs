@@ -20,7 +20,7 @@ const RULE: &str = "--port 8080 --unit connections --rate 1000000";
 const ROUNDS: u32 = 40;
 
 fn limiter(binary: &Path, server: &Namespace, iface: &str, flags: &str) -> Result<Agent> {
-    Agent::start(binary, server, &format!("--iface {iface} --mode native {RULE} {flags}"))
+    Agent::start(binary, server, &format!("--iface {iface} {RULE} {flags}"))
 }
 
 fn synproxy(server: &Namespace) -> Result<()> {

@@ -7,6 +7,7 @@ mod http;
 mod modes;
 mod open;
 mod path;
+mod regulars;
 mod scale;
 
 use std::path::Path;
@@ -32,6 +33,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "spliced connection", run: |builds| each_build(builds, challenge::throughput) },
     Trial { name: "distant client", run: |builds| each_build(builds, path::challenged_download) },
     Trial { name: "bulk TCP", run: |builds| each_build(builds, modes::bulk_tcp) },
+    Trial { name: "regulars", run: |builds| each_build(builds, regulars::learning) },
     Trial { name: "open connections", run: open::run },
     Trial { name: "scale", run: |builds| each_build(builds, scale::run) },
 ];
