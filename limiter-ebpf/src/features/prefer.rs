@@ -16,7 +16,7 @@ use super::fleet;
 use crate::{
     facts::Facts,
     matching::{self, keys},
-    raw::global::global_fn,
+    raw::{atomic::Word, global::global_fn},
     shared::{
         maps::{RECENT_SOURCES, REGULARS, SIGHTINGS},
         policy::{RuleRef, settings},
@@ -77,12 +77,11 @@ global_fn!(
     }
 );
 
-global_fn!(
-    fn bucket_state(rule: RuleRef, facts: &Facts) -> State {
-        store::find(&rule, &keys::key(&rule, facts))
-            .map_or(State::FRESH, |stored| State(stored.bucket.state.get()))
-    }
-);
+#[inline(always)]
+fn bucket_state(rule: RuleRef, facts: &Facts) -> State {
+    let key = keys::key(&rule, facts);
+    store::find(&rule, &key).map_or(State::FRESH, |stored| State(stored.bucket.state.get()))
+}
 
 /// The rule's second budget has a word to spare, for until when the rule was last refusing.
 #[inline(always)]
@@ -115,25 +114,31 @@ global_fn!(
     }
 );
 
-global_fn!(
-    /// Returns whether the source is a regular, and reports it to the agent once in a while. Most packets need
-    /// only the digest that an earlier one has left.
-    fn meet(rule: RuleRef, facts: &Facts, is_low: bool) -> bool {
-        let (source, now, seeds) =
-            (source(rule, &facts.packet), facts.clock.now(), &settings().seeds);
-        let hash = seeds.mix(seeds.hash(source.address, source.family), rule.regulars_id.0.into());
-        let period =
-            (now.0 >> (rule.sighting_shift % 64)).wrapping_add(signals().cache_epoch.get());
-        let digest = seeds.mix(hash, period) << 1;
-        let Some(recent) = RECENT_SOURCES.get(place(hash, RECENT_WORDS)) else { return false };
-        let known = recent.get() ^ digest;
+/// Returns whether the source is a regular, and reports it to the agent once in a while. Most packets need only
+/// the digest that an earlier one has left.
+#[inline(always)]
+fn meet(rule: RuleRef, facts: &Facts, is_low: bool) -> bool {
+    let (source, seeds) = (source(rule, &facts.packet), &settings().seeds);
+    let hash = seeds.mix(seeds.hash(source.address, source.family), rule.regulars_id.0.into());
+    let period = (facts.clock.now().0 >> (rule.sighting_shift % 64))
+        .wrapping_add(signals().cache_epoch.get());
+    let digest = seeds.mix(hash, period) << 1;
+    let Some(recent) = RECENT_SOURCES.get(place(hash, RECENT_WORDS)) else { return false };
+    match recent.get() ^ digest {
+        1 => true,
         // It may have become a regular since, which matters only when the bucket is low.
-        if known == 1 || known == 0 && !is_low {
-            return known == 1;
-        }
-        let (is_regular, is_calm) =
-            (is_regular(rule, &facts.packet), !is_low && is_calm(rule, now));
-        let sighting = || Sighting { source, at: now, is_calm: is_calm.into() };
+        0 if !is_low => false,
+        _ => report(rule, facts, is_low, recent, digest),
+    }
+}
+
+global_fn!(
+    /// Returns whether the source is a regular. Once the agent has been told, it leaves `digest` in `recent`.
+    fn report(rule: RuleRef, facts: &Facts, is_low: bool, recent: &Word, digest: u64) -> bool {
+        let (is_regular, at) = (is_regular(rule, &facts.packet), facts.clock.now());
+        let is_calm = !is_low && is_calm(rule, at);
+        let sighting =
+            || Sighting { source: source(rule, &facts.packet), at, is_calm: is_calm.into() };
         if (is_regular || is_calm) && SIGHTINGS.push(BPF_RB_NO_WAKEUP, sighting) {
             recent.set(digest | u64::from(is_regular));
         }
