@@ -5,6 +5,7 @@ pub(crate) mod descriptors;
 pub(crate) mod disk;
 pub(crate) mod fallback;
 pub mod interfaces;
+pub(crate) mod json_lines;
 pub(crate) mod kernel;
 pub(crate) mod lock;
 pub(crate) mod logging;

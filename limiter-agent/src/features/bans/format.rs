@@ -14,7 +14,10 @@ use limiter_policy::{Ports, Protocols, Services};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::entries::{Change, Choice, DEFAULT_OWNER, Edit, End, OwnerEntry, Terms};
-use crate::{datapath::ListKind, host::boot};
+use crate::{
+    datapath::ListKind,
+    host::{boot, json_lines::write_line},
+};
 
 const LATEST: u32 = 3;
 
@@ -129,11 +132,6 @@ pub fn write_change(
         Edit::Remove(Choice { by, ports }) => Line { by: by.clone(), ports: ports.clone(), ..bare },
     };
     write_line(to, &line)
-}
-
-fn write_line(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut to, value)?;
-    to.write_all(b"\n")
 }
 
 /// How much of a file is whole.

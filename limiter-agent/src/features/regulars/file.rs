@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::host::{disk, lock::open_private};
+use crate::host::{disk, json_lines::write_line, lock::open_private};
 
 const VERSION: u32 = 1;
 /// The file is rewritten once it has this many more lines than twice its sources.
@@ -134,9 +134,4 @@ fn write(mut file: BufWriter<File>, lines: impl Iterator<Item = Line>) -> io::Re
         }
     }
     file.into_inner()?.sync_data().map(|()| count)
-}
-
-fn write_line(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut to, value)?;
-    to.write_all(b"\n")
 }

@@ -4,6 +4,7 @@
 //! what that address and port asked for before. For one that is unknown, it names the size that all must take.
 
 use limiter_common::{
+    hash::SPREAD,
     state::Address,
     tcp::{LISTENERS as ENTRIES, segment_size},
     time::Span,
@@ -33,8 +34,7 @@ pub struct Listener {
 impl Listener {
     #[inline(always)]
     pub fn at(address: Address, port_on_wire: u16) -> Option<Self> {
-        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let mix = |word: u64| (word ^ word >> 32).wrapping_mul(ODD);
+        let mix = |word: u64| (word ^ word >> 32).wrapping_mul(SPREAD);
         let hash = mix(mix(address.0[0] ^ u64::from(port_on_wire) << 48) ^ address.0[1]);
         let words = LISTENERS.get((hash >> (u64::BITS - ENTRIES.ilog2())) as u32)?;
         Some(Self { words, tag: hash & !SIZE_BITS })
