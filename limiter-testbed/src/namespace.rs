@@ -101,6 +101,13 @@ impl Namespace {
         Ok(value.with_context(|| format!("no {name} in {table}"))?.parse()?)
     }
 
+    /// The SACK blocks that TCP has discarded, less the repeats of a D-SACK block. When GSO splits a frame,
+    /// each segment gets a copy of that block, and Linux counts the surplus as both dubious and discarded.
+    pub fn invalid_sack_blocks(&self) -> Result<u64> {
+        let repeats = self.counter("TcpExtTCPDSACKIgnoredDubious")?;
+        Ok(self.counter("TcpExtTCPSACKDiscard")?.saturating_sub(repeats))
+    }
+
     /// Runs `nft` commands, one a line.
     pub fn nft(&self, commands: &str) -> Result<String> {
         self.exec_with_input("nft", "-f -", &format!("{commands}\n"))

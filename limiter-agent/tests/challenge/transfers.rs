@@ -20,8 +20,8 @@ fn fifty_megabytes_each_way_survive_loss_and_a_smaller_path_mtu(mode: Mode) -> R
     }
     assert_eq!(handshakes(&agent)?, 2);
     assert!(pair.server.counter("TcpExtTCPSackRecovery")? > 0, "the server used no SACK block");
-    for name in ["TcpExtTCPSACKDiscard", "TcpInCsumErrors", "IcmpInCsumErrors", "Icmp6InCsumErrors"]
-    {
+    assert_eq!(pair.server.invalid_sack_blocks()?, 0);
+    for name in ["TcpInCsumErrors", "IcmpInCsumErrors", "Icmp6InCsumErrors"] {
         assert_eq!(pair.server.counter(name)?, 0, "{name}");
     }
     Ok(())

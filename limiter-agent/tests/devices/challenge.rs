@@ -75,7 +75,7 @@ fn a_transfer_survives_loss_and_a_smaller_path_mtu() -> Result<()> {
     }
     assert_eq!(agent.metric(r#"limiter_handshakes_total{rule="default"}"#)?, 2);
     assert!(pair.server.counter("TcpExtTCPSackRecovery")? > 0, "the server used no SACK block");
-    assert_eq!(pair.server.counter("TcpExtTCPSACKDiscard")?, 0);
+    assert_eq!(pair.server.invalid_sack_blocks()?, 0);
     Ok(())
 }
 
