@@ -3,8 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    heavy::{Sampler, Sketch, Tallies},
+    heavy::{Sketch, Tallies},
     rule::MAX_RULES,
+    sampling::Sampler,
+    state::RuleId,
 };
 
 /// What a rule made of a packet.
@@ -118,6 +120,16 @@ pub enum List {
 
 impl List {
     pub const ALL: [Self; 3] = [Self::Allow, Self::Deny, Self::Ban];
+
+    /// What stands for a rule in the keys by which its sources are counted. No rule has it.
+    #[inline(always)]
+    pub fn id(self) -> RuleId {
+        RuleId(!(self as u32))
+    }
+
+    pub fn with_id(id: RuleId) -> Option<Self> {
+        Self::ALL.into_iter().find(|list| list.id() == id)
+    }
 }
 
 /// How a segment to the port of a rule that counts requests begins.

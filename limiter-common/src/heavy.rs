@@ -1,5 +1,4 @@
-//! The keys that one CPU refuses most, in a small table of its own. Three more such tables take a sample
-//! of the packets: the keys that pass most, and the hosts behind either kind of key.
+//! The keys that one CPU refuses most, in a small table of its own.
 //!
 //! A key in the table is counted exactly. A key outside it wears down the weakest entry of its set,
 //! with a chance that falls as that entry's count grows, and takes its place at zero. So counts are
@@ -42,7 +41,7 @@ pub struct Tally {
     pub packets: u64,
 }
 
-/// The counts of one table.
+/// The counts of the table.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tallies {
@@ -52,7 +51,7 @@ pub struct Tallies {
     pub sets: [[Tally; WAYS]; SETS],
 }
 
-/// The [`Key`] of each [`Tally`] of one table. They are in a map of their own, because only a key that
+/// The [`Key`] of each [`Tally`]. They are in a map of their own, because only a key that
 /// enters the table touches them.
 pub type HeavyKeys<Word> = [[[Word; 3]; WAYS]; SETS];
 
@@ -68,60 +67,6 @@ impl Tallies {
         keys.zip(self.sets.as_flattened())
             .filter(|(key, tally)| tally.packets > 0 && Spot::of(key, seeds).tag == tally.tag)
             .map(|(key, tally)| (key, tally.packets))
-    }
-}
-
-/// One of each CPU's four tables. The first counts every packet, and the others a sample.
-#[derive(Clone, Copy)]
-pub enum HeavyTable {
-    Refused,
-    Passed,
-    /// The single addresses behind refused keys that stand for several, such as a /64.
-    RefusedHosts,
-    PassedHosts,
-}
-
-pub const SAMPLED_TABLES: u32 = HeavyTable::ALL.len() as u32 - 1;
-
-impl HeavyTable {
-    pub const ALL: [Self; 4] = [Self::Refused, Self::Passed, Self::RefusedHosts, Self::PassedHosts];
-}
-
-/// The place of [`HeavyTable`] number `table` among the sampled tables. `None` for the one whose counts
-/// are in the [`Counters`](crate::counters::Counters).
-#[inline(always)]
-pub fn sampled_index(table: u32) -> Option<u32> {
-    table.checked_sub(1)
-}
-
-/// Chooses packets for the sampled tables: every one while they are few, and then about one in 256.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Sampler {
-    /// How many go by before the next is taken.
-    pub skip: u32,
-    /// How many that one stands for.
-    weight: u32,
-    credit: u32,
-    jiffy: u32,
-}
-
-impl Sampler {
-    const CREDIT_A_JIFFY: u32 = 8;
-    const MOST_CREDIT: u32 = 4096;
-    /// After this many jiffies, those that went by were part of a flood that has ended.
-    const STALE: u32 = 256;
-
-    /// For the packet that finds `skip` at zero. Returns how many it stands for.
-    #[inline(always)]
-    pub fn take(&mut self, jiffy: u32, seed: u64) -> u32 {
-        let elapsed = jiffy.wrapping_sub(self.jiffy).min(Self::MOST_CREDIT);
-        let weight = if elapsed > Self::STALE { 1 } else { self.weight };
-        let credit = (self.credit + elapsed * Self::CREDIT_A_JIFFY).min(Self::MOST_CREDIT);
-        // At random, so that no sender's rhythm keeps it out of the sample.
-        let skip = if credit > 0 { 0 } else { (scatter(scatter(seed)) >> 55) as u32 };
-        *self = Self { skip, weight: skip + 1, credit: credit.saturating_sub(1), jiffy };
-        weight
     }
 }
 
@@ -168,21 +113,5 @@ mod tests {
             let estimate = sketch.estimate(epoch);
             assert!(estimate.abs_diff(keys.into()) <= u64::from(keys) / 5, "{estimate} for {keys}");
         }
-    }
-
-    #[test]
-    fn the_weights_of_a_sample_add_up_to_its_packets() {
-        let (mut sampler, mut sum, mut taken) = (Sampler::zeroed(), 0, 0);
-        for packet in 0..1_000_000 {
-            match sampler.skip.checked_sub(1) {
-                Some(skip) => sampler.skip = skip,
-                None => {
-                    (sum, taken) =
-                        (sum + sampler.take(1000 + packet / 4000, packet.into()), taken + 1)
-                }
-            }
-            assert!(packet >= 4096 || taken == packet + 1, "the first are all taken");
-        }
-        assert!(sum > 999_000 && sum <= 1_000_000 && taken < 12_000, "{sum} from {taken}");
     }
 }

@@ -10,6 +10,7 @@
 //! | `Word` | an atomic word | an atomic word, in a map that it maps into its memory |
 //! | `CopiedWord` | an atomic word | a plain `u64`, in a map that it reads with system calls |
 //! | `LiveBucket` | a [`Bucket`](crate::state::Bucket) of atomic words | a plain one |
+//! | `Slots<M>` | an array of maps, each an `M` or absent | the same, which the agent fills while programs run |
 //! | `Context` | all that a CPU keeps between packets | the counters, with which that starts |
 
 /// The size of a map that the agent sizes. It stays this small while no rule needs the map.
@@ -30,17 +31,19 @@ pub mod prelude {
         bans::{self, TrieKey, TrieValue},
         cache,
         fleet::DirtyKey,
-        heavy::{self, HeavyKeys, HeavyTable, Tallies},
+        heavy::HeavyKeys,
         http::{Flow, Head, Response},
+        networks::NetworkSet,
         open::{Connection, ConnectionKey, Header, Holder, Sample, Server, ServerKey},
         queue::{Held, Queue, Route},
         ranges::{Class, Node, RangeV4, RangeV6},
         receivers::Receiver,
         regulars::Sighting,
         rule::{MAX_RULES, RuleSet},
+        sampling::PacketSample,
         settings::Frozen,
         simulation::Simulation,
-        state::{self, Budget, Key, Occupancy, ProbationSet, Signals},
+        state::{self, Budget, Extension, Key, Occupancy, ProbationSet, Signals},
         tcp::{cookie::Issuer, ends::Ends, splice::Splice},
         time::Moment,
     };
@@ -80,13 +83,17 @@ macro_rules! shared_maps {
             /// A bit for each region of addresses that has an entry in either trie.
             BAN_FILTER: Array<CopiedWord> = entries(bans::FILTER_WORDS, NO_FLAGS);
             /// For each TCP port and then each UDP port, a bit for each list of banned ports that contains it.
-            BANNED_PORTS: Array<CopiedWord> = entries(SIZED_BY_AGENT, NO_FLAGS);
+            /// The array is absent until a ban names ports.
+            BANNED_PORTS: Slots<Array<CopiedWord>> = entries(1, NO_FLAGS);
 
             /// Each key's bucket.
             BUCKETS: HashMap<Key, LiveBucket> = entries(SIZED_BY_AGENT, NO_FLAGS);
+            /// The buckets that `BUCKETS` has no room for, once the table has grown.
+            EXTENSIONS: Slots<HashMap<Key, LiveBucket>> = entries(state::EXTENSIONS as u32, NO_FLAGS);
+            GROWTH: Array<[Extension<Word>; state::EXTENSIONS]> = entries(1, MAPPABLE);
             /// An earlier agent's buckets, while they are copied to a table of another size or kind.
             FORMER: HashMap<Key, LiveBucket> = entries(1, NO_FLAGS);
-            /// The buckets of the keys that found `BUCKETS` full.
+            /// The buckets of the keys that found the table full.
             PROBATION: Array<ProbationSet<Word, LiveBucket>> = entries(SIZED_BY_AGENT, MAPPABLE);
             OCCUPANCY: Array<Occupancy<Word>> = entries(1, MAPPABLE);
             /// A Bloom filter of the keys in `BUCKETS`.
@@ -95,6 +102,8 @@ macro_rules! shared_maps {
             LATECOMERS: Array<[Word; 3]> = entries(SIZED_BY_AGENT, NO_FLAGS);
             /// The buckets that belong to no key.
             BUDGETS: Array<Budget<LiveBucket>> = entries(state::BUDGETS, MAPPABLE);
+            /// The buckets of `per_network`.
+            NETWORKS: Array<NetworkSet<Word>> = entries(SIZED_BY_AGENT, MAPPABLE);
             /// The refusal cache. An entry of the array is one cache line.
             CACHE: Array<[Word; cache::WAYS]> = entries(SIZED_BY_AGENT, MAPPABLE);
             /// The keys that have spent something that the fleet does not know of.
@@ -102,11 +111,9 @@ macro_rules! shared_maps {
             /// Digests of the latest SYNs, by which a retransmission is recognised.
             RECENT_SYNS: Array<Word> = entries(SIZED_BY_AGENT, MAPPABLE);
 
-            /// The keys in each table of heavy keys, by `HeavyTable`.
-            HEAVY_KEYS: PerCpuArray<HeavyKeys<CopiedWord>> =
-                entries(HeavyTable::ALL.len() as u32, NO_FLAGS);
-            /// The counts of the tables that take only a sample, by `heavy::sampled_index`.
-            SAMPLED_TALLIES: PerCpu<Tallies> = entries(heavy::SAMPLED_TABLES, NO_FLAGS);
+            /// The keys that each CPU refuses most. Their counts are in its context.
+            HEAVY_KEYS: PerCpuArray<HeavyKeys<CopiedWord>> = entries(1, NO_FLAGS);
+            PACKET_SAMPLES: Ring<PacketSample> = entries(RING_SIZED_BY_AGENT, NO_FLAGS);
 
             /// The Ethernet addresses whose frames may be answered. The values mean nothing.
             RECEIVERS: HashMap<Receiver, u8> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);

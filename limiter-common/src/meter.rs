@@ -107,6 +107,7 @@ impl Meter {
         self.depth
     }
 
+    #[inline(always)]
     pub fn capacity(&self) -> u64 {
         self.capacity
     }

@@ -213,6 +213,8 @@ padded! {
         pub new_keys: Meter,
         /// For a rule that challenges above a rate.
         pub unchallenged: Meter,
+        /// For a rule that has buckets for [`networks`](crate::networks).
+        pub per_network: Meter,
         /// Zero if it has no cap.
         pub max_open: u32,
         /// Names its lists of connections. It changes with whatever decides which belong on them.

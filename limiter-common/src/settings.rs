@@ -94,9 +94,7 @@ pub struct Settings {
     pub truncates: bool,
     /// The programs that splice are attached too.
     pub splices: bool,
-    /// Some rule has a key that may stand for several IPv4 sources.
-    pub has_wide_ipv4_keys: bool,
-    pub padding: [u8; 1],
+    pub padding: [u8; 2],
     /// Where this kernel's `struct mptcp_sock` has its `local_key`.
     pub mptcp_key_offset: u16,
     /// The rules that depend on the source address.
@@ -114,6 +112,8 @@ pub struct Settings {
     pub rateless_rules: RuleSet,
     /// The rules that have a `prefer`.
     pub preferring_rules: RuleSet,
+    /// By family: the rules that have a bucket for each network.
+    pub network_rules: [RuleSet; 2],
     pub tcp_rules: RuleSet,
     pub udp_rules: RuleSet,
     /// The rules that are no dry run.

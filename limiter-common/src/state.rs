@@ -216,6 +216,17 @@ pub struct Occupancy<Word> {
     pub next_latecomer: Word,
 }
 
+/// How many more hash maps the agent may add when the table has to grow.
+pub const EXTENSIONS: usize = 2;
+
+/// How one of those stands. It is pinned with them.
+#[repr(C)]
+pub struct Extension<Word> {
+    /// How many keys it may hold. Zero while it is absent, or takes no new keys.
+    pub room: Word,
+    pub keys: Word,
+}
+
 /// How many of the last keys to enter the table are remembered, as the first that may be evicted.
 #[inline(always)]
 pub fn latecomers(max_keys: u32) -> u32 {
@@ -235,7 +246,7 @@ pub struct ProbationSet<Word, LiveBucket> {
     pub buckets: [LiveBucket; PROBATION_WAYS],
 }
 
-crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Occupancy<u64> = 96);
+crate::assert_size!(Key = 24, Bucket = 24, Budget = 64, Occupancy<u64> = 96, Extension<u64> = 16);
 
 #[cfg(test)]
 mod tests {

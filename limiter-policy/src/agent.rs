@@ -17,8 +17,6 @@ use super::{
 };
 use crate::text::quoted;
 
-const DEFAULT_MAX_KEYS: u32 = 262_144;
-const MOST_KEYS: u64 = 64 << 20;
 const DEFAULT_METRICS_PORT: u16 = 9747;
 pub const DEFAULT_CONTROL: &str = "/run/limiter/control.sock";
 pub const DEFAULT_EVENTS: u64 = 32 << 20;
@@ -47,6 +45,34 @@ impl Mode {
     }
 }
 
+/// The size of the table of buckets.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum MaxKeys {
+    /// It grows when it would otherwise forget keys that still owe something.
+    Auto,
+    Fixed(u32),
+}
+
+impl MaxKeys {
+    pub const MOST: u32 = 64 << 20;
+
+    pub fn at_start(self) -> u32 {
+        match self {
+            Self::Auto => 262_144,
+            Self::Fixed(keys) => keys,
+        }
+    }
+
+    fn parse(text: &str) -> Parsed<Self> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
+        whole_number(text, 1..=Self::MOST.into())
+            .map(Self::Fixed)
+            .map_err(|cause| format!("{cause}, or \"auto\""))
+    }
+}
+
 /// An address or a path that only one agent can use, such as the control socket. It records whether
 /// the user chose it, because the agent starts without a default that is in use.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -67,7 +93,7 @@ pub struct AgentSettings {
     pub interfaces: Vec<String>,
     pub wait_for_iface: bool,
     pub mode: Mode,
-    pub max_keys: u32,
+    pub max_keys: MaxKeys,
     /// `None` is off.
     pub metrics: Option<Place<SocketAddr>>,
     pub control: Place<PathBuf>,
@@ -113,7 +139,6 @@ impl AgentSettings {
         let mut interfaces = section.many(settings::IFACE, |name| Ok(name.to_owned()))?;
         interfaces.sort();
         interfaces.dedup();
-        let max_keys = section.one(settings::MAX_KEYS, |text| whole_number(text, 1..=MOST_KEYS))?;
         let metrics = match section.one(settings::METRICS, metrics)? {
             Some(None) => None,
             chosen => {
@@ -124,7 +149,7 @@ impl AgentSettings {
             interfaces,
             wait_for_iface: section.switch(settings::WAIT_FOR_IFACE)?,
             mode: section.one(settings::MODE, choice)?.unwrap_or(Mode::Auto),
-            max_keys: max_keys.unwrap_or(DEFAULT_MAX_KEYS),
+            max_keys: section.one(settings::MAX_KEYS, MaxKeys::parse)?.unwrap_or(MaxKeys::Auto),
             metrics,
             control: Place::new(section.path(settings::CONTROL)?, DEFAULT_CONTROL),
             state_dir: Place::new(section.path(settings::STATE_DIR)?, DEFAULT_STATE_DIR),

@@ -33,7 +33,9 @@ mod values;
 mod warnings;
 
 pub use self::{
-    agent::{AgentSettings, DEFAULT_CONTROL, DEFAULT_EVENTS, DEFAULT_STATE_DIR, Mode, Place},
+    agent::{
+        AgentSettings, DEFAULT_CONTROL, DEFAULT_EVENTS, DEFAULT_STATE_DIR, MaxKeys, Mode, Place,
+    },
     config::Config,
     error::ConfigError,
     lists::{List, parse_prefix},

@@ -134,7 +134,12 @@ fn is_as_strict(other: &Rule, rule: &Rule) -> bool {
     });
     let bounds_open =
         rule.max_open.is_none_or(|own| other.max_open.is_some_and(|most| most <= own));
+    let bounds_networks = other.key == KeyBy::All
+        || rule
+            .per_network
+            .filter(|_| rule.limits_networks() != [false; 2])
+            .is_none_or(|own| other.per_network.is_some_and(|it| it.times <= own.times));
     let does_more =
         || rule.effects().does_more_than_limit || (rule.shared.is_some() && other.shared.is_none());
-    !other.dry_run && shares_more && bounds_rate && bounds_open && !does_more()
+    !other.dry_run && shares_more && bounds_rate && bounds_open && bounds_networks && !does_more()
 }

@@ -75,7 +75,11 @@ impl Explanation {
             ));
         }
         let left = seconds(bucket.seconds_to_token);
-        if bucket.over_new_key_rate {
+        if let Some(network) = bucket.over_network {
+            return Some(format!(
+                "{refused} for {left} more, because its network {network} is over the per_network of rule {rule}"
+            ));
+        } else if bucket.over_new_key_rate {
             return Some(format!(
                 "{refused} for {left} more, because it has no bucket yet and rule {rule} is over its new_key_rate"
             ));

@@ -26,6 +26,7 @@ use crate::{
         events::Log,
         fleet::{Fleet, Health},
         regulars::Regulars,
+        traffic::Traffic,
     },
     host::logging,
 };
@@ -50,7 +51,9 @@ pub struct Monitor {
     pub regulars: Arc<Regulars>,
     pub events: Log,
     pub fleet: Option<Fleet>,
-    pub max_keys: u32,
+    /// The size to which the table of buckets may grow.
+    pub most_keys: u32,
+    pub traffic: Arc<Traffic>,
     pub reload_ok: Arc<AtomicBool>,
     /// Delayed packets that the kernel would not take back.
     pub held_lost: Arc<AtomicU64>,

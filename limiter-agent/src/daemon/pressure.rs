@@ -9,8 +9,11 @@ use tokio::time::sleep;
 
 use crate::{
     daemon::monitor::Monitor,
-    datapath::{SWEEP_EVERY, Sweeper},
-    features::pacing::{EPISODE_GAP, Episodes},
+    datapath::{RESIZE_EVERY, Resizer, SWEEP_EVERY, Sweeper},
+    features::{
+        events::Log,
+        pacing::{EPISODE_GAP, Episodes},
+    },
     host::panics::blocking,
 };
 
@@ -29,21 +32,48 @@ pub async fn relieve(sweeper: Arc<Mutex<Sweeper>>) -> Result<Infallible> {
     }
 }
 
+/// It has a task of its own, so that a long sweep does not hold it up while a crowd fills the table.
+pub async fn resize(resizer: Arc<Mutex<Resizer>>, events: Log) -> Result<Infallible> {
+    loop {
+        sleep(RESIZE_EVERY.into()).await;
+        let resizer = resizer.clone();
+        match blocking(move || resizer.lock().resize()).await {
+            Ok(None) => {}
+            Ok(Some(keys)) => {
+                events.inform("resized", format!("the table now has room for {keys} keys"))
+            }
+            Err(error) => {
+                events.warn("pressure", format!("cannot resize the table of buckets, so keys may be forgotten early: {error:#}"));
+                sleep(EPISODE_GAP).await;
+            }
+        }
+    }
+}
+
 pub async fn warn(monitor: Monitor) -> Result<Infallible> {
     let (mut forgetting, mut overflowing) = (Episodes::default(), Episodes::default());
     let (mut unspliced, mut uncounted) = (Episodes::default(), Episodes::default());
-    let (max_keys, warn) = (monitor.max_keys, |message| monitor.events.warn("pressure", message));
+    let warn = |message| monitor.events.warn("pressure", message);
+    // What the table lost before it reached its largest size is no reason to warn, since growing has cured it.
+    let mut cured = [0; 2];
+    let mut can_grow =
+        monitor.counters.stats().is_ok_and(|it| it.keys_max < monitor.most_keys.into());
     loop {
         sleep(POLL).await;
         // The summary logs a failure to read these.
         let Ok(stats) = monitor.counters.stats() else { continue };
-        if forgetting.one_begins(stats.failures(Failure::TableFull)) {
+        let (max_keys, losses) =
+            (stats.keys_max, [stats.failures(Failure::TableFull), stats.refused_overflow]);
+        if std::mem::replace(&mut can_grow, max_keys < monitor.most_keys.into()) {
+            (cured, forgetting, overflowing) = (losses, Episodes::default(), Episodes::default());
+        }
+        if forgetting.one_begins(losses[0] - cured[0]) {
             warn(format!(
                 "the table of {max_keys} keys is full: busy sources stay limited, but light ones are \
                  forgotten early. Set new_key_rate, or raise max_keys"
             ));
         }
-        if overflowing.one_begins(stats.refused_overflow) {
+        if overflowing.one_begins(losses[1] - cured[1]) {
             warn(format!(
                 "refused keys alone overflow the table of {max_keys}, so further ones may get a fresh \
                  burst. Raise max_keys, or key by a shorter prefix"

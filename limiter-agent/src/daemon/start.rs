@@ -25,6 +25,7 @@ use crate::{
         events::{Log, refusals::Recorder},
         fleet::Fleet,
         regulars::Regulars,
+        traffic::Traffic,
     },
     host::{fallback::or_without, memory, panics::Critical, privileges, systemd},
 };
@@ -39,18 +40,22 @@ impl Agent {
     ) -> Result<Self> {
         let Config { agent: settings, policy, files, sizes, warnings } = Config::load(&flags)?;
         let (wanted, session) = (Wanted::find(&settings, &policy, &[])?, Session::own());
+        let options =
+            Options { fleet: settings.redis.is_some(), ..Options::sized(settings.max_keys) };
         let Datapath {
             rules,
             attachment,
             bans,
             sweeper,
+            resizer,
+            samples,
             diagnostics,
             buckets,
             shared_buckets,
             counters,
         } = Datapath::load_for(
             Arc::new(policy),
-            Options { fleet: settings.redis.is_some(), ..Options::new(settings.max_keys) },
+            options,
             settings.pin.as_deref(),
             &wanted.present,
         )?;
@@ -75,8 +80,9 @@ impl Agent {
             Ok(())
         })?;
 
-        let AgentSettings { redis, redis_prefix, max_keys, pin, .. } = settings.clone();
-        let fleet = redis.map(|url| Fleet::new(&url, &redis_prefix, shared_buckets, max_keys));
+        let AgentSettings { redis, redis_prefix, pin, .. } = settings.clone();
+        let fleet =
+            redis.map(|url| Fleet::new(&url, &redis_prefix, shared_buckets, options.max_keys));
         let fleet = fleet.transpose()?;
         let monitor = Monitor {
             counters: counters.clone(),
@@ -86,7 +92,8 @@ impl Agent {
             regulars: Regulars::new(bans.has_folder().then(|| state_dir.clone())).into(),
             events: events.clone(),
             fleet: fleet.as_ref().map(|(fleet, _)| fleet.clone()),
-            max_keys,
+            most_keys: options.most_keys,
+            traffic: Traffic::new(samples).into(),
             reload_ok: Arc::new(true.into()),
             held_lost: Arc::default(),
             splices: Default::default(),
@@ -113,12 +120,14 @@ impl Agent {
         }
         enforcer.announce(warnings, session);
 
+        let (current, traffic) = (monitor.current.clone(), monitor.traffic.clone());
+        let recorder = Recorder::new(counters, buckets.clone(), current, traffic, events);
         let agent = Self {
             supervisor: supervisor.clone(),
             monitor,
             enforcer: Critical::new("the rules", enforcer).into(),
             bans: Critical::new("the bans", bans).into(),
-            recorder: Arc::new(Recorder::new(counters, buckets.clone(), events).into()),
+            recorder: Arc::new(recorder.into()),
             pin,
             detached: Arc::default(),
         };
@@ -130,7 +139,15 @@ impl Agent {
             holders: Default::default(),
             state_dir,
         };
-        agent.spawn_tasks(Inputs { hangup, sweeper, diagnostics, socket, responder, listener });
+        agent.spawn_tasks(Inputs {
+            hangup,
+            sweeper,
+            resizer,
+            diagnostics,
+            socket,
+            responder,
+            listener,
+        });
         memory::release_freed();
         agent.say_ready();
         Ok(agent)

@@ -15,8 +15,8 @@ use super::{
     watch,
 };
 use crate::{
-    datapath::{Diagnostics, Sweeper},
-    features::{bans, challenge, conn_limit, events::refusals, fleet},
+    datapath::{Diagnostics, Resizer, Sweeper},
+    features::{bans, challenge, conn_limit, events::refusals, fleet, traffic},
     host::{
         panics::{Critical, blocking},
         systemd,
@@ -27,6 +27,7 @@ use crate::{
 pub struct Inputs {
     pub hangup: Signal,
     pub sweeper: Sweeper,
+    pub resizer: Resizer,
     pub diagnostics: Diagnostics,
     pub socket: Option<Socket>,
     pub responder: Responder,
@@ -36,10 +37,11 @@ pub struct Inputs {
 impl Agent {
     /// The supervisor keeps each task's state, so that it outlives a panic of the task.
     pub(super) fn spawn_tasks(&self, inputs: Inputs) {
-        let Inputs { hangup, sweeper, diagnostics, socket, responder, listener } = inputs;
+        let Inputs { hangup, sweeper, resizer, diagnostics, socket, responder, listener } = inputs;
         let Self { supervisor, monitor, .. } = self;
         let hangup = (Arc::new(AsyncMutex::new(hangup)), self.enforcer.clone());
         let sweeper = Arc::new(Mutex::new(sweeper));
+        let resizer = (Arc::new(Mutex::new(resizer)), monitor.events.clone());
         let diagnostics = Arc::new(Mutex::new(diagnostics));
 
         supervisor.spawn(Task::Interfaces, self, |it| {
@@ -50,6 +52,10 @@ impl Agent {
         });
         supervisor.spawn(Task::BanExpiry, &self.bans, |it| bans::remove_expired(it.clone()));
         supervisor.spawn(Task::Sweeper, &sweeper, |it| pressure::relieve(it.clone()));
+        supervisor.spawn(Task::Resizer, &resizer, |(resizer, events)| {
+            pressure::resize(resizer.clone(), events.clone())
+        });
+        supervisor.spawn(Task::Traffic, &monitor.traffic, |it| traffic::keep_reading(it.clone()));
         supervisor.spawn(Task::Splices, monitor, |it| {
             challenge::tend_splices(it.current.clone(), it.splices.clone())
         });

@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use super::{
-    declared::{ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS, Maps},
+    banned_ports::BannedPorts,
+    declared::{ALLOWANCES, BAN_FILTER, BANS, Maps},
     maps::SharedMaps,
     store::Store,
     sys::Table,
@@ -47,7 +48,7 @@ pub struct BanMaps {
     filter: Table<u32, u64>,
     /// What `filter` holds.
     filter_words: Vec<u64>,
-    by_port: Table<u32, u64>,
+    by_port: Arc<BannedPorts>,
     /// The lists of ports, by their bits there.
     port_sets: [Option<Services>; PORT_SETS],
     store: Arc<Store>,
@@ -59,7 +60,7 @@ impl BanMaps {
             tries: [maps.open(BANS)?, maps.open(ALLOWANCES)?],
             filter: maps.open(BAN_FILTER)?,
             filter_words: vec![0; FILTER_WORDS as usize],
-            by_port: maps.open(BANNED_PORTS)?,
+            by_port: maps.banned_ports.clone(),
             port_sets: [const { None }; PORT_SETS],
             store: maps.store.clone(),
         })
@@ -142,7 +143,7 @@ impl BanMaps {
             }
             all |= 1 << bit;
         }
-        self.by_port.set_all((0..).zip(words))?;
+        self.by_port.set(words)?;
         self.store.signals.port_sets.store(all, SeqCst);
         self.port_sets = sets;
         Ok(())

@@ -3,9 +3,11 @@
 use std::{cmp::Reverse, collections::BinaryHeap, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use ipnet::IpNet;
 use limiter_common::{
     command::{Operation, Target},
     meter::{Decision, Meter},
+    networks::PREFIX_LENGTHS,
     state::{Bucket, Key},
 };
 use limiter_policy::{KeyBy, Rule};
@@ -30,6 +32,8 @@ pub struct Level {
     pub is_over_new_key_rate: bool,
     /// The same for a source that the rule does not prefer, if it has a `prefer`.
     pub wait_unless_preferred: Option<Duration>,
+    /// The network whose bucket it shares under `per_network`, and how long until that has a token.
+    pub network: Option<(IpNet, Duration)>,
     pub penalty_left: Duration,
     pub dry_run: bool,
     pub is_refillable: bool,
@@ -75,7 +79,20 @@ impl Buckets {
                 let new_keys = entry.new_keys.filter(|_| read[0].operation == Operation::FAILED);
                 let wait_as_new =
                     new_keys.map_or(Duration::ZERO, |it| wait(it, read[1].bucket.state));
+                let (key, family) = (&target.key, target.key.family.index());
+                let network =
+                    rule.per_network.filter(|_| rule.limits_networks()[family]).map(|it| {
+                        let prefix = IpNet::new_assert(
+                            key.address.to_ip(key.family),
+                            PREFIX_LENGTHS[family],
+                        );
+                        (
+                            prefix.trunc(),
+                            wait(it.meter, self.store.networks.state(key, entry.salt(), &it.meter)),
+                        )
+                    });
                 Level {
+                    network,
                     rule: rule.name.clone(),
                     key: key_label(&generation.policy, rule, &target.key),
                     capacity,
@@ -129,7 +146,7 @@ impl Buckets {
             add(key, self.penalty_left(key)?);
         }
         if !penalising.is_empty() {
-            self.store.keys.table.for_each(|key, bucket| {
+            self.store.for_each(|key, bucket| {
                 add(key, (bucket.refusal_ends - now).into());
                 anyhow::Ok(())
             })?;

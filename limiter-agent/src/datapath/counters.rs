@@ -1,19 +1,13 @@
 //! What every generation has counted.
 
-use limiter_common::heavy::HeavyTable;
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 use anyhow::Result;
 use bytemuck::Zeroable;
-use limiter_common::{counters::Failure, heavy::Sketch};
+use limiter_common::{counters::Failure, heavy::Sketch, state::Key};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{
-    generation::Generation,
-    heaviest::{Heaviest, Tallies},
-    stats::Stats,
-    store::Store,
-};
+use super::{generation::Generation, heaviest::Tallies, stats::Stats, store::Store};
 
 /// Locked only briefly, so that a slow reload holds up no scrape.
 struct State {
@@ -22,8 +16,7 @@ struct State {
     draining: Option<Arc<Generation>>,
     /// What earlier generations and the sweeper counted.
     retired: Stats,
-    /// By [`HeavyTable`].
-    tallies: [Tallies; HeavyTable::ALL.len()],
+    tallies: Tallies,
 }
 
 #[derive(Clone)]
@@ -49,19 +42,20 @@ impl Counters {
         if let Some(draining) = &state.draining {
             stats = stats.plus(&draining.stats()?);
         }
-        stats.keys = self.store.len();
+        (stats.keys, stats.keys_max) = (self.store.len(), self.store.capacity());
         Ok(stats)
     }
 
-    pub fn heaviest(&self, table: HeavyTable) -> Result<Heaviest> {
+    /// The keys that rules and lists have refused most, with their packets. The most refused comes first.
+    pub fn heaviest(&self) -> Result<Vec<(Key, u64)>> {
         let (generation, draining, mut tallies) = {
             let state = self.state();
-            (state.current.clone(), state.draining.clone(), state.tallies[table as usize].clone())
+            (state.current.clone(), state.draining.clone(), state.tallies.clone())
         };
         for counted in draining.iter().chain([&generation]) {
-            tallies = tallies.plus(table, counted, &generation)?;
+            tallies = tallies.plus(counted, &generation)?;
         }
-        Ok(Heaviest { generation, keys: tallies.0 })
+        Ok(tallies.0)
     }
 
     /// About how many different keys have been refused while outside the tables, since it was last asked.
@@ -81,9 +75,7 @@ impl Counters {
         let mut state = self.state();
         state.retired = Stats::sum(&current.policy, &[]).plus(&ended.stats()?).plus(&state.retired);
         state.draining = None;
-        for (tallies, table) in state.tallies.iter_mut().zip(HeavyTable::ALL) {
-            *tallies = tallies.plus(table, ended, current)?;
-        }
+        state.tallies = state.tallies.plus(ended, current)?;
         Ok(())
     }
 

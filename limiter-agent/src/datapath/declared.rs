@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use bytemuck::Pod;
 use limiter_common::{counters::Counters, maps::prelude::*, state::Bucket};
 
-use super::sys::{Atomic, Mapped, Open, PerCpuArray, Ring, Table};
+use super::sys::{Atomic, Mapped, Open, PerCpuArray, Ring, Slots, Table};
 
 /// The name of a map, or of a global variable's section, that opens as a `T`.
 pub struct Name<T> {

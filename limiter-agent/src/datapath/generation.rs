@@ -5,13 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytemuck::{bytes_of, cast_slice};
 use limiter_common::{
-    counters::Counters,
-    hash::Seeds,
-    heavy::{self, HeavyKeys, HeavyTable, Tallies},
-    http,
-    settings::Settings,
-    state::Key,
-    tcp,
+    counters::Counters, hash::Seeds, heavy::HeavyKeys, http, settings::Settings, state::Key, tcp,
 };
 use limiter_policy::{Policy, Rule};
 use tokio::sync::watch;
@@ -19,7 +13,7 @@ use tokio::sync::watch;
 use super::{
     declared::{
         CLASSES, CONTEXT, FLOWS, HEADS, HEAVY_KEYS, Maps, PREFERRED, RECENT_SYNS, RESPONSES,
-        SAMPLED_TALLIES, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
+        SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
     },
     encode::{ranges::RangeTables, requests, rules, settings},
     maps::SharedMaps,
@@ -40,7 +34,6 @@ pub struct Generation {
     /// While a rule has a cap.
     pub open: Option<Arc<OpenTables>>,
     counters: PerCpuArray<Counters>,
-    sampled_tallies: PerCpuArray<Tallies>,
     heavy_keys: PerCpuArray<HeavyKeys<u64>>,
     seeds: Seeds,
 }
@@ -114,7 +107,6 @@ impl Generation {
         maps.share_with(&mut object)?;
         Ok(Self {
             counters: object.open(CONTEXT)?,
-            sampled_tallies: object.open(SAMPLED_TALLIES)?,
             heavy_keys: object.open(HEAVY_KEYS)?,
             seeds: settings.seeds,
             programs: object.link()?,
@@ -133,15 +125,11 @@ impl Generation {
         Ok(self.counters.get(0)?)
     }
 
-    /// The keys in `table` with their packets. A key comes once for each CPU that counts it.
-    pub fn heavy_keys(&self, table: HeavyTable) -> Result<Vec<(Key, u64)>> {
-        let tallies: Vec<_> = match heavy::sampled_index(table as u32) {
-            None => self.per_cpu()?.iter().map(|counters| counters.heavy).collect(),
-            Some(index) => self.sampled_tallies.get(index)?,
-        };
-        let keys = self.heavy_keys.get(table as u32)?;
-        let cpus = tallies.iter().zip(&keys);
-        Ok(cpus.flat_map(|(tallies, keys)| tallies.with_keys(keys, &self.seeds)).collect())
+    /// The most refused keys with their packets. A key comes once for each CPU that counts it.
+    pub fn heavy_keys(&self) -> Result<Vec<(Key, u64)>> {
+        let (counters, keys) = (self.per_cpu()?, self.heavy_keys.get(0)?);
+        let cpus = counters.iter().zip(&keys);
+        Ok(cpus.flat_map(|(counters, keys)| counters.heavy.with_keys(keys, &self.seeds)).collect())
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &RuleEntry)> {

@@ -1,18 +1,21 @@
-//! The keys and hosts that the kernel has counted most, over CPUs and generations.
+//! The keys that the kernel has refused most, over CPUs and generations, and what users call them.
 
-use limiter_common::heavy::HeavyTable;
-use std::{collections::HashMap, net::IpAddr, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use limiter_common::state::Key;
-use limiter_policy::{KeyBy, Rule};
+use ipnet::IpNet;
+use limiter_common::{
+    counters::List,
+    state::{Address, Family, Key, RuleId},
+};
+use limiter_policy::{Rule, text};
 
 use super::{
-    encode::keys::{key_label, key_of},
-    generation::Generation,
+    encode::keys::key_label,
+    generation::{Current, Generation},
 };
 
-/// How many of a table's counts are carried over a reload.
+/// How many counts are carried over a reload.
 const REMEMBERED_KEYS: usize = 4096;
 
 /// Packets by key, the most first.
@@ -20,56 +23,40 @@ const REMEMBERED_KEYS: usize = 4096;
 pub(super) struct Tallies(pub Vec<(Key, u64)>);
 
 impl Tallies {
-    /// Adds `generation`'s, and keeps the heaviest that `current` has a rule for.
-    pub fn plus(
-        &self,
-        table: HeavyTable,
-        generation: &Generation,
-        current: &Generation,
-    ) -> Result<Self> {
+    /// Adds `generation`'s, and keeps the heaviest that are a list's or that `current` has a rule for.
+    pub fn plus(&self, generation: &Generation, current: &Generation) -> Result<Self> {
         let mut sums: HashMap<_, _> = self.0.iter().copied().collect();
-        for (key, packets) in generation.heavy_keys(table)? {
+        for (key, packets) in generation.heavy_keys()? {
             *sums.entry(key).or_default() += packets;
         }
-        let kept = sums.into_iter().filter(|(key, _)| current.table.entry(key.rule).is_some());
-        let mut keys: Vec<_> = kept.collect();
+        let is_known = |id| current.table.entry(id).is_some() || List::with_id(id).is_some();
+        let mut keys = Vec::from_iter(sums.into_iter().filter(|(key, _)| is_known(key.rule)));
         keys.sort_unstable_by_key(|&(key, packets)| (!packets, key));
         keys.truncate(REMEMBERED_KEYS);
         Ok(Self(keys))
     }
 }
 
-pub struct Heaviest {
-    pub(super) generation: Arc<Generation>,
-    /// With their packets, the most first.
-    pub keys: Vec<(Key, u64)>,
-}
+/// Names the kernel's rules and keys as the policy in force does.
+pub struct Names(Arc<Generation>);
 
-impl Heaviest {
-    pub fn rule(&self, key: &Key) -> Option<&Rule> {
-        self.generation.rules().find(|(_, entry)| entry.id == key.rule).map(|(rule, _)| rule)
+impl Names {
+    pub fn new(current: &Current) -> Self {
+        Self(current.generation())
     }
 
-    pub fn label(&self, rule: &Rule, key: &Key) -> String {
-        key_label(&self.generation.policy, rule, key)
+    /// `None` for a list, or a rule that is gone.
+    pub fn rule(&self, id: RuleId) -> Option<&Rule> {
+        self.0.rules().find(|(_, entry)| entry.id == id).map(|(rule, _)| rule)
     }
 
-    /// For a table of hosts: up to `most` of those behind each key.
-    pub fn by_key(&self, most: usize) -> HashMap<Key, Vec<(IpAddr, u64)>> {
-        let mut hosts = HashMap::<_, Vec<_>>::new();
-        for (host, packets) in &self.keys {
-            let address = host.address.to_ip(host.family);
-            let rule = self
-                .rule(host)
-                .filter(|rule| !matches!(rule.key, KeyBy::Destination | KeyBy::Header));
-            let key =
-                rule.and_then(|rule| key_of(&self.generation.policy, rule, host.rule, address));
-            if let Some(known) =
-                key.map(|key| hosts.entry(key).or_default()).filter(|it| it.len() < most)
-            {
-                known.push((address, *packets));
-            }
+    /// For the key of a rule or of a list.
+    pub fn label(&self, key: &Key) -> String {
+        if let Some(rule) = self.rule(key.rule) {
+            return key_label(&self.0.policy, rule, key);
         }
-        hosts
+        let address = key.address.to_ip(key.family);
+        let is_whole = key.family == Family::V4 || Address::is_near_nat64(key.address);
+        text::prefix(&if is_whole { address.into() } else { IpNet::new_assert(address, 64) })
     }
 }

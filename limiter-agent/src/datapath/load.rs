@@ -15,19 +15,23 @@ use super::{
     maps::SharedMaps,
     object::Diagnostics,
     options::Options,
+    resizer::Resizer,
     rules::Rules,
+    samples::PacketSamples,
     shared_buckets::SharedBuckets,
     splices::{Keeper, Splices},
     sweeper::Sweeper,
 };
 use crate::host::{interfaces::Interface, kernel, privileges};
 
-/// The first five each have one owner. The rest may be cloned.
+/// The first seven each have one owner. The rest may be cloned.
 pub struct Datapath {
     pub rules: Rules,
     pub attachment: Attachment,
     pub bans: BanMaps,
     pub sweeper: Sweeper,
+    pub resizer: Resizer,
+    pub samples: PacketSamples,
     pub diagnostics: Diagnostics,
     pub buckets: Buckets,
     pub shared_buckets: SharedBuckets,
@@ -73,8 +77,20 @@ impl Datapath {
         let counters = Counters::new(first, store.clone());
         let shared_buckets =
             SharedBuckets::new(store.clone(), current.clone(), &maps, earlier.is_some())?;
+        let mut resizer = Resizer::new(
+            store.clone(),
+            counters.clone(),
+            options.most_keys,
+            pin.map(Path::to_owned),
+        );
+        if maps.former.as_ref().is_some_and(|former| former.capacity() > options.max_keys) {
+            // So that there is room for all of the earlier agent's keys.
+            resizer.grow()?;
+        }
         Ok(Self {
             attachment,
+            resizer,
+            samples: PacketSamples::new(&maps)?,
             bans: BanMaps::new(&maps)?,
             sweeper: Sweeper::new(&maps, current.clone(), counters.clone())?,
             diagnostics,

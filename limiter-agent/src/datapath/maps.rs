@@ -8,17 +8,20 @@ use std::{
 
 use anyhow::{Context, Result};
 use limiter_common::{
-    bans::PORT_INDEXES,
     cache::WAYS,
     fleet::DIRTY_RING_BYTES,
+    maps::RING_SIZED_BY_AGENT,
+    networks, sampling,
     settings::Settings,
     state::{Bucket, Key, latecomers},
 };
 
 use super::{
+    banned_ports::BannedPorts,
     declared::{
-        ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS, BUCKETS, BUDGETS, CACHE, DIRTY_KEYS, FORMER,
-        KEY_FILTER, LATECOMERS, Maps, OCCUPANCY, PROBATION, RECEIVERS, SIGNALS, SIMULATION,
+        ALLOWANCES, BAN_FILTER, BANNED_PORTS, BANS, BUCKETS, BUDGETS, CACHE, DIRTY_KEYS,
+        EXTENSIONS, FORMER, GROWTH, KEY_FILTER, LATECOMERS, Maps, NETWORKS, OCCUPANCY,
+        PACKET_SAMPLES, PROBATION, RECEIVERS, SIGNALS, SIMULATION,
     },
     delay_queue::DelayQueue,
     encode::settings,
@@ -28,11 +31,14 @@ use super::{
     pin::PinnedState,
     receivers::Receivers,
     regulars::RegularMaps,
-    store::{KeyMaps, Signals, Store, filter},
+    store::{KeyMaps, Signals, Store, extensions::Extensions, filter},
     sys::Table,
 };
 
-const SHARED: [&str; 15] = [
+/// aya-log declares this map.
+const KERNEL_LOG: &str = "AYA_LOGS";
+
+const SHARED: [&str; 19] = [
     ALLOWANCES.name,
     BANS.name,
     BAN_FILTER.name,
@@ -46,8 +52,11 @@ const SHARED: [&str; 15] = [
     LATECOMERS.name,
     DIRTY_KEYS.name,
     SIMULATION.name,
-    // aya-log declares this one.
-    "AYA_LOGS",
+    KERNEL_LOG,
+    EXTENSIONS.name,
+    GROWTH.name,
+    NETWORKS.name,
+    PACKET_SAMPLES.name,
     SIGNALS.name,
 ];
 
@@ -55,6 +64,7 @@ pub struct SharedMaps {
     /// Those that every generation has in common.
     pub settings: Settings,
     pub store: Arc<Store>,
+    pub banned_ports: Arc<BannedPorts>,
     /// An earlier agent's buckets, if their table had another size or kind.
     pub former: Option<Table<Key, Bucket>>,
     by_name: BTreeMap<&'static str, OwnedFd>,
@@ -73,7 +83,8 @@ impl SharedMaps {
         let settings = settings::common(options, kept.map(KeyMaps::seeds).transpose()?)?;
         let mut sizes = vec![
             (CACHE.name, settings.cache_ways / WAYS as u32),
-            (BANNED_PORTS.name, PORT_INDEXES),
+            (NETWORKS.name, networks::SETS),
+            (PACKET_SAMPLES.name, sampling::RING_BYTES),
             (LATECOMERS.name, latecomers(max_keys)),
             (KEY_FILTER.name, filter::most_words(max_keys)),
         ];
@@ -81,6 +92,7 @@ impl SharedMaps {
             sizes.extend([(BUCKETS.name, max_keys), (PROBATION.name, settings.probation_sets)]);
         }
         sizes.extend(options.fleet.then_some((DIRTY_KEYS.name, DIRTY_RING_BYTES)));
+        sizes.extend((!options.diagnostics).then_some((KERNEL_LOG, RING_SIZED_BY_AGENT)));
         let mut object =
             Object::load(&sizes, bytemuck::bytes_of(&settings)).with_context(|| {
                 format!("cannot make room for {max_keys} keys; try a lower max_keys")
@@ -91,11 +103,22 @@ impl SharedMaps {
             object.share(name, map)?;
         }
         pinned.map_or(Ok(()), |pinned| object.share(BUDGETS.name, pinned.budgets.as_fd()))?;
+        if let Some(networks) =
+            pinned.filter(|_| kept.is_some()).and_then(|it| it.networks.as_ref())
+        {
+            object.share(NETWORKS.name, networks.as_fd())?;
+        }
+        let extensions =
+            Extensions::new(&mut object, pinned.and_then(|it| it.extensions.as_ref()))?;
+        extensions.set_room(options.most_keys - max_keys);
+        let banned_ports = BannedPorts::new()?;
+        object.share(BANNED_PORTS.name, banned_ports.as_fd())?;
         let former = pinned.filter(|_| kept.is_none()).map(|pinned| pinned.buckets.as_fd());
         let open = pinned.and_then(|pinned| pinned.open.as_ref()).map(OpenTables::adopt);
         let mut maps = Self {
             settings,
-            store: Store::new(&object, &settings, signals)?.into(),
+            store: Store::new(&object, &settings, signals, extensions)?.into(),
+            banned_ports: banned_ports.into(),
             former: former.map(|map| FORMER.open(map)).transpose()?,
             by_name: BTreeMap::new(),
             delay_queue: None,

@@ -4,6 +4,7 @@
 //! hold state. A reload builds the next one completely, and then swaps it into the links.
 
 mod attachment;
+mod banned_ports;
 mod bans;
 mod buckets;
 mod clock;
@@ -24,8 +25,10 @@ mod options;
 mod pin;
 mod receivers;
 mod regulars;
+mod resizer;
 mod rule_table;
 mod rules;
+mod samples;
 mod shared_buckets;
 mod shared_rule;
 mod simulator;
@@ -49,13 +52,16 @@ pub use self::{
         rules::{cap_id, regulars_id},
     },
     generation::Current,
+    heaviest::Names,
     load::Datapath,
     object::Diagnostics,
     open::{Approach, Multipath, OpenTables, OwnSegments, Prober, ServerRecord},
     options::Options,
     pin::{Detached, detach},
     regulars::{RegularMaps, regular_key},
+    resizer::{RESIZE_EVERY, Resizer},
     rules::Rules,
+    samples::PacketSamples,
     shared_buckets::{SharedBuckets, SharedGuard},
     shared_rule::{BucketName, Digest, SharedRule},
     simulator::{Judgement, Outcome, Ruling, Simulator},

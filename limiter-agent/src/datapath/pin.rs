@@ -6,6 +6,8 @@
 //! | `roster` | an array holding the [`RuleTable`] as JSON, without which buckets mean nothing |
 //! | `buckets`, `budgets` | the maps that the program charges |
 //! | `probation`, `occupancy` | what goes with `buckets` if it is a plain hash map. Without them it is copied |
+//! | `buckets-1`, `buckets-2`, `growth` | the hash maps by which the table has grown, if it has, and their counts |
+//! | `networks` | the buckets of `per_network`. They mean something only beside `occupancy`, which has their seeds |
 //! | `link-MODE-NAME` | a link for each interface, with the name in hexadecimal |
 //! | `http-NAME` | the link of the HTTP program there, if some rule counts requests |
 //! | `splices`, `issuer` | the spliced connections and the cookies' secrets, once a rule has challenged |
@@ -23,7 +25,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, IterableMap, MapData};
-use limiter_common::state::{BUDGETS, Bucket, Budget, Key};
+use limiter_common::state::{BUDGETS, Bucket, Budget, EXTENSIONS, Key};
 use limiter_policy::Mode;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
@@ -33,7 +35,10 @@ use super::{
     open::OpenMaps,
     rule_table::RuleTable,
     splices::{SpliceMaps, Splices},
-    store::{KeyMaps, Store},
+    store::{
+        KeyMaps, Store,
+        extensions::{ExtensionMaps, Extensions},
+    },
     sys::{self, Open, Table},
     transaction::Transaction,
 };
@@ -47,10 +52,15 @@ const RULE_TABLE: &str = "roster";
 const MAPS: [&str; 4] = ["layout", RULE_TABLE, "buckets", "budgets"];
 /// An agent that does not know these copies `buckets` to a map of its own, and leaves them behind.
 const BESIDE_BUCKETS: [&str; 2] = ["probation", "occupancy"];
+const EXTENSION_MAPS: [&str; EXTENSIONS] = ["buckets-1", "buckets-2"];
+const GROWTH: &str = "growth";
+const NETWORKS: &str = "networks";
 const SPLICE_MAPS: [&str; 2] = ["splices", "issuer"];
 const OPEN_MAPS: [&str; 4] = ["connections", "holders", "servers", "open"];
 const LINK_PREFIXES: [&str; 5] = ["link-", "http-", "in-", "out-", "program-"];
 const DRAFT: &str = "draft";
+/// The table may grow while a reload is changing other entries, so it has a draft of its own.
+const GROWTH_DRAFT: &str = "growth-draft";
 
 /// The rules and buckets that an earlier agent left.
 pub struct PinnedState {
@@ -59,6 +69,8 @@ pub struct PinnedState {
     pub budgets: Table<u32, Budget>,
     /// If `buckets` can be used as it is.
     pub key_maps: Option<KeyMaps>,
+    pub extensions: Option<ExtensionMaps>,
+    pub networks: Option<OwnedFd>,
     pub splices: Option<SpliceMaps>,
     pub open: Option<OpenMaps>,
 }
@@ -172,6 +184,8 @@ impl Pin {
         });
         let state = PinnedState {
             key_maps: key_maps.transpose()?,
+            extensions: extensions_in(&self.folder).context("the maps by which its table grew")?,
+            networks: open_if_present(&self.folder.join(NETWORKS))?,
             splices: splices_in(&self.folder)?,
             open: all_in(&self.folder, OPEN_MAPS)?,
             rule_table: serde_json::from_slice(&json)
@@ -202,6 +216,12 @@ impl Pin {
             self.set(name, map.as_ref().map(AsFd::as_fd), transaction)
         };
         entries.iter().try_for_each(set)
+    }
+
+    /// Sets the maps that an earlier release did not pin, or that an agent may have added to those it adopted.
+    pub fn set_added_maps(&self, store: &Store, transaction: &mut Transaction) -> Result<()> {
+        self.set(NETWORKS, Some(store.networks.as_fd()), transaction)?;
+        for_each_extension_entry(&store.extensions, |name, map| self.set(name, map, transaction))
     }
 
     pub fn set_rule_table(&self, table: &RuleTable, transaction: &mut Transaction) -> Result<()> {
@@ -246,8 +266,8 @@ impl Pin {
     ) -> Result<()> {
         let path = self.folder.join(name);
         let old = open_if_present(&path)?;
-        replace(&path, new)?;
-        transaction.on_failure(move || replace(&path, old.as_ref().map(AsFd::as_fd)));
+        replace(&path, DRAFT, new)?;
+        transaction.on_failure(move || replace(&path, DRAFT, old.as_ref().map(AsFd::as_fd)));
         Ok(())
     }
 }
@@ -255,6 +275,37 @@ impl Pin {
 /// False once `detach` has run.
 pub fn stands(folder: &Path) -> bool {
     folder.join("layout").exists()
+}
+
+/// Call it when the table has grown or shrunk. It leaves nothing behind after a `detach`.
+pub fn update_extensions(folder: &Path, extensions: &Extensions) -> Result<()> {
+    let set = |name: &str, map: Option<BorrowedFd>| replace(&folder.join(name), GROWTH_DRAFT, map);
+    let updated = for_each_extension_entry(extensions, set);
+    if stands(folder) {
+        updated
+    } else {
+        for_each_extension_entry(extensions, |name, _| set(name, None))
+    }
+}
+
+fn for_each_extension_entry(
+    extensions: &Extensions,
+    mut set: impl FnMut(&str, Option<BorrowedFd>) -> Result<()>,
+) -> Result<()> {
+    set(GROWTH, Some(extensions.growth()))?;
+    let tables = extensions.tables();
+    let mut slots = EXTENSION_MAPS.iter().enumerate();
+    slots.try_for_each(|(slot, name)| set(name, tables.get(slot).map(|table| table.as_fd())))
+}
+
+fn extensions_in(folder: &Path) -> Result<Option<ExtensionMaps>> {
+    let pinned =
+        EXTENSION_MAPS.iter().map_while(|name| open_if_present(&folder.join(name)).transpose());
+    let tables: Vec<_> =
+        pinned.map(|map| Ok(BUCKETS.open(map?.as_fd())?.into())).collect::<Result<_>>()?;
+    // Without a table, the counts may be of one that a crash kept out of the pin.
+    let growth = open_if_present(&folder.join(GROWTH))?.filter(|_| !tables.is_empty());
+    Ok(growth.map(|growth| ExtensionMaps { growth, tables }))
 }
 
 fn array_of<T: aya::Pod + bytemuck::Pod>(values: &[T]) -> Result<OwnedFd> {
@@ -265,9 +316,9 @@ fn array_of<T: aya::Pod + bytemuck::Pod>(values: &[T]) -> Result<OwnedFd> {
 }
 
 /// By renaming, so that a crash leaves either the old entry or the new.
-fn replace(path: &Path, object: Option<BorrowedFd>) -> Result<()> {
+fn replace(path: &Path, draft: &str, object: Option<BorrowedFd>) -> Result<()> {
     let Some(object) = object else { return remove_if_present(path) };
-    let draft = path.with_file_name(DRAFT);
+    let draft = path.with_file_name(draft);
     remove_if_present(&draft)?;
     let pinned = sys::pin(object, &draft).and_then(|()| fs::rename(&draft, path));
     if pinned.is_err() {
@@ -356,9 +407,10 @@ pub fn detach(folder: &Path) -> Result<Detached> {
     let splices = splices_in(folder).and_then(|maps| maps.map(Splices::adopt).transpose());
     let splices =
         splices.inspect_err(|error| log::warn!("spliced connections will hang: {error:#}"));
-    let mut maps =
-        MAPS.iter().chain(&BESIDE_BUCKETS).chain(&SPLICE_MAPS).chain(&OPEN_MAPS).chain(&[DRAFT]);
-    maps.try_for_each(|name| remove_if_present(&folder.join(name)))?;
+    let others = [GROWTH, NETWORKS, DRAFT, GROWTH_DRAFT];
+    let maps =
+        [&MAPS[..], &BESIDE_BUCKETS, &EXTENSION_MAPS, &SPLICE_MAPS, &OPEN_MAPS, &others].concat();
+    maps.iter().try_for_each(|name| remove_if_present(&folder.join(name)))?;
     let links = links_in(folder)?;
     let closed_connections = end(&links, splices.ok().flatten().as_ref())?;
     link_entries(folder)?.iter().try_for_each(|name| remove_if_present(&folder.join(name)))?;

@@ -101,7 +101,7 @@ impl SharedBuckets {
             return Ok(());
         }
         rules.iter().filter_map(|rule| rule.budget).map(Target::budget).try_for_each(&mut visit)?;
-        self.store.keys.table.for_each(|key, bucket| {
+        self.store.for_each(|key, bucket| {
             let (target, is_owed) =
                 (Target::key(key), bucket.unsynced != 0 || bucket.expires() > now);
             match rules.iter().find(|rule| rule.owns(&target)) {

@@ -31,6 +31,7 @@ use super::{
     load::Datapath,
     object::Program,
     options::Options,
+    resizer::Resizer,
     rules::Rules,
     shared_buckets::SharedBuckets,
     sweeper::Sweeper,
@@ -82,6 +83,7 @@ pub struct Simulator {
     attachment: Attachment,
     /// Several threads may judge at once, as CPUs do.
     sweeper: Mutex<Sweeper>,
+    resizer: Mutex<Resizer>,
     simulation: Mapped<Simulation<AtomicU64>>,
     mode: Mode,
 }
@@ -93,7 +95,15 @@ impl Simulator {
 
     pub fn in_mode(mode: Mode, policy: Policy, options: Options) -> Result<Self> {
         let Datapath {
-            rules, attachment, bans, sweeper, buckets, shared_buckets, counters, ..
+            rules,
+            attachment,
+            bans,
+            sweeper,
+            resizer,
+            buckets,
+            shared_buckets,
+            counters,
+            ..
         } = Datapath::load(Arc::new(policy), Options { simulated: true, ..options }, None)?;
         let (sweeper, simulation) = (sweeper.into(), rules.maps.mapped(SIMULATION)?);
         let simulator = Self {
@@ -104,6 +114,7 @@ impl Simulator {
             rules,
             attachment,
             sweeper,
+            resizer: resizer.into(),
             simulation,
             mode,
         };
@@ -164,6 +175,7 @@ impl Simulator {
     pub fn rewrite(&self, frame: &mut Vec<u8>, time: Duration) -> Result<Outcome> {
         let now = Moment::from_nanos(time.as_nanos() as u64);
         self.simulation.now.store(now.0, Relaxed);
+        self.resizer.lock().resize()?;
         self.sweeper.lock().sweep()?;
         let (main, http) = self.programs()?;
         let first = self.run(&main, self.mode == Mode::Tc, frame, now)?;

@@ -89,8 +89,9 @@ impl RuleStats {
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
     pub totals: Totals,
-    /// How many keys the table holds.
+    /// How many keys the table holds, and how many it has room for.
     pub keys: u64,
+    pub keys_max: u64,
     /// Times that a drained key found the table full of others like it.
     pub refused_overflow: u64,
     pub rules: Vec<RuleStats>,

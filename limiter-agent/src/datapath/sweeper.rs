@@ -53,7 +53,7 @@ pub struct Sweeper {
 
 /// A sixteenth of the table is kept free, if that costs nobody anything.
 fn has_reserve(store: &Store) -> bool {
-    store.capacity() - store.len() >= store.capacity().div_ceil(16)
+    store.capacity().saturating_sub(store.len()) >= store.capacity().div_ceil(16)
 }
 
 impl Sweeper {
@@ -105,7 +105,7 @@ impl Sweeper {
         now: Moment,
     ) -> Result<()> {
         let unplaced = totals.unplaced - std::mem::replace(&mut self.unplaced, totals.unplaced);
-        let demand = if store.len() == store.capacity() { unplaced } else { 0 };
+        let demand = if store.len() >= store.capacity() { unplaced } else { 0 };
         if !has_reserve(store) && (demand > 0 || now >= self.next_expiry) {
             self.evict(store, rules, demand, now)?;
         }
@@ -122,9 +122,9 @@ impl Sweeper {
 
     /// Walks the table twice, to count the ranks and then to evict, so that memory stays flat.
     fn evict(&mut self, store: &Store, rules: &RuleTable, demand: u64, now: Moment) -> Result<()> {
-        let (mut counts, table) = ([0; RANKS], &store.keys.table);
+        let mut counts = [0; RANKS];
         self.next_expiry = now + CALM;
-        table.for_each(|key, bucket| {
+        store.for_each(|key, bucket| {
             rank(key, &bucket, rules, now).into_iter().for_each(|rank| counts[rank] += 1);
             self.next_expiry = self.next_expiry.min(bucket.expires());
             anyhow::Ok(())
@@ -141,7 +141,7 @@ impl Sweeper {
             return Ok(());
         }
         self.counters.add_losses(quotas[OWING..].iter().sum(), 0);
-        store.run_for_each(table, |key, bucket| {
+        store.run_for_each(|key, bucket| {
             let quota = &mut quotas[rank(key, &bucket, rules, now)?];
             *quota = quota.checked_sub(1)?;
             Some(Command { bucket, ..Command::new(Operation::EVICT, Target::key(key)) })

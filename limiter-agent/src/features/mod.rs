@@ -8,3 +8,4 @@ pub(crate) mod events;
 pub(crate) mod fleet;
 pub(crate) mod pacing;
 pub(crate) mod regulars;
+pub(crate) mod traffic;

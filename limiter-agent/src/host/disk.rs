@@ -1,6 +1,9 @@
-//! Noticing a disk that has stopped answering. A write to one blocks, and reports no error.
+//! Writing to `state_dir`, and noticing a disk that has stopped answering. A write to one blocks, and reports no error.
 
 use std::{
+    fs::{self, File},
+    io,
+    path::Path,
     thread::{self, ThreadId},
     time::{Duration, Instant},
 };
@@ -38,6 +41,12 @@ impl Drop for Wait {
             waiting.remove(last);
         }
     }
+}
+
+/// Puts `draft` in the place of `path`, so that a power cut leaves one or the other.
+pub fn rename_durably(draft: &Path, path: &Path) -> io::Result<()> {
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
 }
 
 /// `None` while the disk answers.

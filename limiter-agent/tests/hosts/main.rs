@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod growth;
 mod interfaces;
 mod lockout;
 mod misplaced;

@@ -1,12 +1,13 @@
 //! Regular clients while a crowd attacks.
 
 use std::{
+    io::{Read, Write},
     net::{IpAddr, SocketAddr},
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use limiter_testbed::{Family, Listener, PacketSender, Signal, UdpSink, frames, xdp::Mode};
+use limiter_testbed::{Family, Listener, PacketSender, Redis, Signal, UdpSink, frames, xdp::Mode};
 
 use crate::{common::failure, *};
 
@@ -166,5 +167,70 @@ fn beside_a_challenge_only_a_completed_handshake_makes_a_regular() -> Result<()>
     assert_eq!(regulars(&agent)?, 1);
     let served = |number| (0..8).take_while(|_| connect(number).is_ok()).count();
     assert_eq!([served(1), served(0)], [2, 4]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn regulars_are_served_in_bytes_and_in_a_cluster() -> Result<()> {
+    for flags in ["--rate 6600B/s --burst 6600", "--rate 200 --cluster --redis redis://127.0.0.1"] {
+        let host = Host::new()?.in_mode(Mode::Tc);
+        let _redis = Redis::start(&host.pair.server, "")?;
+        let agent = host.start(&CAP.replace("--rate 200", flags))?;
+        let mut sink = UdpSink::bind(&host.pair.server, 8080)?;
+        learn(&host, &agent, V4)?;
+        assert_eq!(attack(&host, &mut sink, V4)?, 300, "{flags}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_regular_has_its_requests_served_and_others_learn_how_long_to_wait() -> Result<()> {
+    let host = Host::new()?.in_mode(Mode::Tc);
+    let agent = host.start("--port 8080 --key all --unit requests --rate 8/hour --action respond --prefer regulars --regular-after 1s")?;
+    let (Pair { client, link, .. }, listener) =
+        (&host.pair, Listener::bind(&host.pair.server, 8080)?);
+    // Returns the limiter's response, or nothing if the request has reached the server.
+    let request = |number| {
+        let refused = agent.packets("default", "rejected")?;
+        let judged = agent.judged()?;
+        let mut connection =
+            listener.connect(client, link.client_ip(V4, number), link.server(V4, 8080))?;
+        connection.client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")?;
+        wait_until("the verdict", || Ok(agent.judged()? > judged))?;
+        let mut response = String::new();
+        if agent.packets("default", "rejected")? > refused {
+            connection.client.read_to_string(&mut response)?;
+        }
+        anyhow::Ok(response)
+    };
+    for _ in 0..2 {
+        request(0)?;
+        sleep(Duration::from_millis(1200));
+    }
+    assert_eq!([request(1)?, request(1)?], ["", ""]);
+    // A token comes back every 450 s.
+    assert_mentions(&request(1)?, &["429", "Retry-After: 4"]);
+    assert_eq!((0..8).take_while(|_| request(0).is_ok_and(|it| it.is_empty())).count(), 4);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_kill_at_any_point_of_a_save_keeps_the_earlier_regulars() -> Result<()> {
+    let host = Host::new()?.in_mode(Mode::Tc);
+    let agent = host.start(CAP)?;
+    learn(&host, &agent, V4)?;
+    agent.stop(Signal::SIGTERM)?.success()?;
+    let saved = fs::read_to_string(host.sandbox.host_path(FILE))?;
+    // What a kill leaves of a line that was being added, and of a new file that was to replace this one.
+    host.sandbox.write(FILE, &format!("{saved}\n{{\"rule\":\"default\",\"pre"))?;
+    host.sandbox.write(&FILE.replace(".jsonl", ".new"), &saved[..saved.len() / 2])?;
+    for _ in 0..2 {
+        let agent = host.start(CAP)?;
+        assert_eq!(regulars(&agent)?, u64::from(REGULARS));
+        agent.stop(Signal::SIGKILL)?;
+    }
     Ok(())
 }

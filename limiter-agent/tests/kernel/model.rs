@@ -23,6 +23,8 @@ pub struct Rule {
     pub burst: u32,
     pub key: &'static str,
     pub prefixes: (u8, u8),
+    pub per_network: Option<u32>,
+    pub prefer: Option<IpNet>,
     pub from: Option<IpNet>,
     pub except: Option<IpNet>,
     pub to: Option<IpNet>,
@@ -80,6 +82,8 @@ pub struct Model {
     pub is_redis_up: bool,
     policy: Policy,
     buckets: HashMap<(char, Option<IpNet>), Bucket>,
+    /// A network starts afresh under new limits, so the rate, the burst and the penalty are part of its name.
+    networks: HashMap<(char, IpNet, [u32; 4]), Bucket>,
     syns: HashSet<(IpAddr, IpAddr, u16, u32)>,
 }
 
@@ -120,6 +124,28 @@ impl Rule {
         (self.key != "all").then(|| IpNet::new_assert(address, length).trunc())
     }
 
+    /// The packet's network and the rule for that, if the network has more keys than `per_network`.
+    fn for_network(&self, packet: &Packet) -> Option<(IpNet, Self)> {
+        let (times, key) = (self.per_network?, self.key_of(packet)?);
+        let network =
+            IpNet::new_assert(key.addr(), if key.addr().is_ipv4() { 24 } else { 48 }).trunc();
+        let burst = if self.is_window() { self.rate } else { self.burst };
+        let rule = Self {
+            rate: self.rate * times,
+            burst: burst * times,
+            penalty_seconds: 0,
+            ..self.clone()
+        };
+        (1 << (key.prefix_len() - network.prefix_len()) > times).then_some((network, rule))
+    }
+
+    /// Whether the packet would take the bucket below the half that is kept for the preferred.
+    fn keeps_from(&self, packet: &Packet, bucket: &Bucket, units: u32, now: Microseconds) -> bool {
+        let half = self.depth() / 2.0;
+        let debt = (bucket.full_at - now).max(0.0) + (self.price() * f64::from(units)).min(half);
+        holds(self.prefer, packet.source) == Some(false) && debt > half
+    }
+
     /// The debt that was ahead of the packet, if it is admitted.
     fn charge(
         &self,
@@ -155,7 +181,13 @@ impl Rule {
 
 impl Model {
     pub fn new(policy: Policy) -> Self {
-        Self { is_redis_up: true, policy, buckets: HashMap::new(), syns: HashSet::new() }
+        Self {
+            is_redis_up: true,
+            policy,
+            buckets: HashMap::new(),
+            networks: HashMap::new(),
+            syns: HashSet::new(),
+        }
     }
 
     pub fn judge(&mut self, packet: &Packet, now: Microseconds) -> Judgement {
@@ -181,7 +213,19 @@ impl Model {
             let debt = match rule.shared.filter(|_| !self.is_redis_up) {
                 Some("pass") => Some(0.0),
                 Some("refuse") => None,
-                _ => rule.charge(bucket, units, now, is_repeat),
+                _ if rule.keeps_from(packet, bucket, units, now) => None,
+                _ => match rule.for_network(packet) {
+                    None => rule.charge(bucket, units, now, is_repeat),
+                    Some((network, wider)) => {
+                        let limits = [rule.rate, wider.rate, wider.burst, rule.penalty_seconds];
+                        let shared = self.networks.entry((rule.name, network, limits)).or_default();
+                        let mut charged = *shared;
+                        wider
+                            .charge(&mut charged, units.min(wider.burst), now, false)
+                            .and_then(|_| rule.charge(bucket, units, now, is_repeat))
+                            .inspect(|_| *shared = charged)
+                    }
+                },
             };
             let verdict = match debt {
                 Some(debt) if debt > 0.0 && rule.algorithm == "leaky-bucket" && !rule.dry_run => {
@@ -229,11 +273,13 @@ impl Model {
     pub fn reload(&mut self, policy: Policy, now: Microseconds) {
         let meaning =
             |rule: &Rule| (rule.name, rule.unit, rule.key, rule.prefixes, rule.is_window());
-        self.buckets.retain(|&(name, _), bucket| {
+        let versions = |name| {
             let old = self.policy.rules.iter().find(|rule| rule.name == name).unwrap();
-            let Some(new) = policy.rules.iter().find(|new| meaning(new) == meaning(old)) else {
-                return false;
-            };
+            Some((old, policy.rules.iter().find(|new| meaning(new) == meaning(old))?))
+        };
+        self.networks.retain(|&(name, ..), _| versions(name).is_some());
+        self.buckets.retain(|&(name, _), bucket| {
+            let Some((old, new)) = versions(name) else { return false };
             bucket.penalty_ends =
                 bucket.penalty_ends.min(now + 1e6 * f64::from(new.penalty_seconds));
             let debt = bucket.full_at - now;

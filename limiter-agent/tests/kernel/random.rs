@@ -37,11 +37,15 @@ prop_compose! {
         limits in [(select(vec![1, 2, 5, 50]), 1..4u32), (select(vec![1, 2, 5, 50]), 1..4u32)],
         key in select(vec!["source", "source", "source", "destination", "all"]),
         prefixes in select(vec![(32, 64), (24, 48)]),
-        (from, except, to) in (prefix(0.15), prefix(0.15), prefix(0.1)),
+        (from, except, to, prefer) in (prefix(0.15), prefix(0.15), prefix(0.1), prefix(0.7)),
+        per_network in select(vec![None, Some(1), Some(1), Some(2), Some(256)]),
         penalties in [select(vec![0, 0, 0, 1, 3]), select(vec![0, 0, 0, 1, 3])],
         (rejects, dry_run) in (prop::bool::weighted(0.2), prop::bool::weighted(0.15)),
         shared in weighted(0.4, select(vec!["local", "pass", "refuse"])),
     ) -> [Rule; 2] {
+        let can_prefer = |version: usize| {
+            key != "source" && algorithm != "fixed-window" && limits[version].1 > 1 && penalties[version] == 0
+        };
         let (scale, is_tcp) = (if unit == "bytes" { 200 } else { 1 }, ["connections", "requests"].contains(&unit));
         [0, 1].map(|version| Rule {
             name: ' ',
@@ -52,6 +56,8 @@ prop_compose! {
             rate: limits[version].0 * scale,
             burst: limits[version].1 * scale,
             penalty_seconds: penalties[version],
+            per_network: per_network.filter(|_| key == "source"),
+            prefer: prefer.filter(|_| can_prefer(version)),
             key, prefixes, from, except, to, rejects, dry_run, shared,
         })
     }
@@ -118,6 +124,8 @@ fn text_of(policy: &Policy) -> String {
         )
         .unwrap();
         text.extend([list("from", rule.from), list("except", rule.except), list("to", rule.to)]);
+        let per_network = rule.per_network.map_or("off".into(), |times| times.to_string());
+        text.extend([list("prefer", rule.prefer), format!("per_network = '{per_network}'\n")]);
         text.extend((!rule.is_window()).then(|| format!("burst = {}\n", rule.burst)));
         text.extend(
             (rule.penalty_seconds > 0).then(|| format!("penalty = '{}s'\n", rule.penalty_seconds)),

@@ -72,7 +72,9 @@ fn its_rule_refuses_the_abuser_and_nobody_else() {
         for (shape, port, unit, ordinary, abusers_gap) in shapes {
             let (text, refused) = suggest_and_replay(&capture(ordinary.clone(), port), "");
             assert!(
-                refused.is_empty() && text.contains("No source stands far apart"),
+                refused.is_empty()
+                    && text.contains("No source stands far apart")
+                    && !text.contains("prefer"),
                 "{shape}: {text}"
             );
             assert!(
@@ -124,4 +126,27 @@ fn a_forged_flood_in_the_capture_makes_no_outliers_of_the_real_clients() {
         capture(crowd(&mut Rng::with_seed(3), 500.0, 1).into_iter().chain(forged).collect(), 53);
     let (text, refused) = suggest_and_replay(&file, "");
     assert!(refused.is_empty() && text.contains("3000 sources sent only once"), "{text}");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_crowd_gets_a_total_cap_that_has_room_for_the_calm_traffic() {
+    let random = &mut Rng::with_seed(5);
+    let calm = crowd(random, 1000.0, 1);
+    let bots = Traffic::from_iter((1000..1600).flat_map(|bot| client(random, bot, 1000.0, 1)));
+    let cap_refuses = |suggestion: &str, traffic: &Traffic| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, suggestion).unwrap();
+        let replayed =
+            report(&capture(traffic.clone(), 53), &format!("--config {}", file.path().display()));
+        !replayed["rules"][1]["refused"].as_array().unwrap().is_empty()
+    };
+    for (start, evidence) in [(40_000, "A crowd of"), (0, "send nearly alike")] {
+        let attack = Traffic::from_iter(
+            bots.iter().copied().filter(|&(_, time)| time >= start).chain(calm.clone()),
+        );
+        let text = run("suggest", &capture(attack.clone(), 53), "").success().unwrap();
+        assert!(text.contains(evidence) && text.contains("prefer = \"regulars\""), "{text}");
+        assert_eq!([&calm, &attack].map(|it| cap_refuses(&text, it)), [false, true], "{text}");
+    }
 }

@@ -7,6 +7,7 @@ pub mod delay;
 pub mod fleet;
 pub mod fragments;
 pub mod http;
+pub mod networks;
 pub mod prefer;
 pub mod repeats;
 pub mod reply;

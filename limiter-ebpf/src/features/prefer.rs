@@ -77,6 +77,13 @@ global_fn!(
     }
 );
 
+/// Whether the rule prefers the packet's source. It learns nothing from the packet.
+#[inline(always)]
+pub fn is_preferred(rule: RuleRef, packet: &Packet) -> bool {
+    (rule.prefers_regulars && packet.kind.shows_source() && is_regular(rule, packet))
+        || (rule.prefers_sources && matching::rules::is_preferred(rule, packet))
+}
+
 #[inline(always)]
 fn bucket_state(rule: RuleRef, facts: &Facts) -> State {
     let key = keys::key(&rule, facts);

@@ -11,7 +11,7 @@ use limiter_common::{
 
 use crate::{
     facts::Facts,
-    features::{delay::queue, fleet, repeats},
+    features::{delay::queue, fleet, networks, prefer, repeats},
     matching::keys,
     raw::{atomic::Word, global::global_fn},
     shared::{
@@ -29,10 +29,22 @@ use crate::{
 
 #[inline(always)]
 pub fn charge(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) -> Ruling {
-    let now = facts.clock.now();
-    if let Some(ruling) = fleet::ruling_in_outage(&rule, now) {
+    if let Some(ruling) = fleet::ruling_in_outage(&rule, facts.clock.now()) {
         return ruling;
     }
+    let ruling = charge_key(rule, key, facts, counters);
+    if !ruling.is_refusal()
+        && networks::may_have_bucket(rule, &facts.packet)
+        && !networks::spend(rule, facts)
+    {
+        return Ruling::REFUSE_ONCE;
+    }
+    ruling
+}
+
+#[inline(always)]
+fn charge_key(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) -> Ruling {
+    let now = facts.clock.now();
     // The second turn is for a key that has just been migrated, or that another CPU has just added.
     for _ in 0..2 {
         if let Some(stored) = store::find(&rule, key) {
@@ -239,11 +251,21 @@ global_fn!(
 global_fn!(
     /// When the packet's key may next spend a token. Nothing is charged.
     pub fn next_admission(rule: RuleRef, facts: &Facts) -> Moment {
-        let now = facts.clock.now();
-        let Some(stored) = store::find(&rule, &keys::key(&rule, facts)) else { return now };
+        let (key, now) = (keys::key(&rule, facts), facts.clock.now());
+        let network = match networks::may_have_bucket(rule, &facts.packet) {
+            true => networks::refused_until(rule, facts).max(now),
+            false => now,
+        };
+        let Some(stored) = store::find(&rule, &key) else { return network };
         let Bucket { state, refusal_ends, .. } = stored.bucket.get();
-        let refilled = refilled_at(&rule, state, 1, now);
-        if rule.penalty == Span::ZERO { refilled } else { refilled.max(refusal_ends) }
+        let refilled = refilled_at(&rule, state, 1, now).max(network);
+        if prefer::applies_to(rule) && !prefer::is_preferred(rule, &facts.packet) {
+            refilled.max(rule.meter.spares_half_at(state, 1))
+        } else if rule.penalty == Span::ZERO {
+            refilled
+        } else {
+            refilled.max(refusal_ends)
+        }
     }
 );
 

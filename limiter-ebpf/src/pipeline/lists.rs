@@ -120,9 +120,8 @@ fn is_banned_from_port(packet: &Packet) -> bool {
     if sets == 0 || !(packet.kind.shows_port() || packet.kind == PacketKind::HiddenPort) {
         return false;
     } else if packet.kind.shows_port() {
-        sets &= BANNED_PORTS
-            .get(bans::port_index(packet.port(), packet.kind == PacketKind::Udp))
-            .map_or(0, Word::get);
+        let index = bans::port_index(packet.port(), packet.kind == PacketKind::Udp);
+        sets &= BANNED_PORTS.get(0).and_then(|ports| ports.get(index)).map_or(0, Word::get);
     }
     for _ in 0..bans::PORT_SETS {
         if sets == 0 {

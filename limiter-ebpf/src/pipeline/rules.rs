@@ -14,7 +14,7 @@ use crate::{
     features::{
         conn_limit::{self, Room, Visit},
         delay::queue::Delay,
-        prefer,
+        networks, prefer,
     },
     matching::keys,
     raw::{frame::Frame, global::global_fn},
@@ -180,7 +180,7 @@ fn charge_and_delay(
     ruling
 }
 
-/// Applies the rule's `prefer`. `None` if the packet goes on to the bucket.
+/// Applies the rule's `per_network` or its `prefer`; no rule has both. `None` if the packet goes on to the bucket.
 #[inline(always)]
 fn refusal_by_sender(
     rule: RuleRef,
@@ -188,10 +188,16 @@ fn refusal_by_sender(
     may_be_forged: bool,
     counters: &mut Counters,
 ) -> Option<Ruling> {
-    if !prefer::applies_to(rule) {
+    let ruling = if prefer::applies_to(rule) {
+        prefer::screen(rule, facts, may_be_forged, counters)
+    } else if networks::may_have_bucket(rule, &facts.packet)
+        && networks::refused_until(rule, facts) != Moment::UNSET
+    {
+        // It is never cached, since a network has more sources than the cache has room for.
+        Ruling::REFUSE_ONCE
+    } else {
         return None;
-    }
-    let ruling = prefer::screen(rule, facts, may_be_forged, counters);
+    };
     if ruling.is_refusal() { Some(conclude_refusal(rule, ruling, facts, counters)) } else { None }
 }
 

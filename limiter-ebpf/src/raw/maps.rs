@@ -1,8 +1,8 @@
 //! Safe access to the values in maps, which other CPUs may change or reuse at any moment.
 
-use core::{borrow::Borrow, cell::UnsafeCell, mem::MaybeUninit};
+use core::{borrow::Borrow, cell::UnsafeCell, marker::PhantomData, mem::MaybeUninit};
 
-use aya_ebpf::maps::{HashMap, LruHashMap};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap};
 use bytemuck::{AnyBitPattern, Zeroable};
 use limiter_common::{
     http::Head,
@@ -26,6 +26,25 @@ impl<T> ReadOnly<T> {
     pub fn get(&self) -> &T {
         // SAFETY: the agent wrote a valid `T`, and nothing writes it again.
         unsafe { &*self.0.get() }
+    }
+}
+
+/// An array of maps of the type `M`, which the agent adds and removes while programs run.
+///
+/// The object declares a plain array, and the agent links the programs against an array of maps in its place.
+#[repr(transparent)]
+pub struct Slots<M>(Array<u32>, PhantomData<M>);
+
+impl<M> Slots<M> {
+    pub const fn with_max_entries(slots: u32, flags: u32) -> Self {
+        Self(Array::with_max_entries(slots, flags), PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, slot: u32) -> Option<&M> {
+        // SAFETY: the kernel keeps a map until the programs that found it have ended. aya's maps only give
+        // their own address to helpers, and the verifier refuses any other use of it.
+        self.0.get_ptr(slot).map(|map| unsafe { &*map.cast() })
     }
 }
 

@@ -6,8 +6,7 @@ use limiter_common::maps::prelude::*;
 
 use crate::raw::{
     atomic::Word,
-    maps::{ReadOnly, words},
-    per_cpu::PerCpu,
+    maps::{ReadOnly, Slots, words},
     ring::Ring,
 };
 

@@ -8,10 +8,10 @@ use limiter_common::{
     state::{Key, RuleId},
 };
 
-use super::{diagnostics, heavy};
+use super::{diagnostics, heavy, sampling};
 use crate::{
     matching::keys,
-    raw::{atomic::Word, bounds::opaque},
+    raw::{atomic::Word, bounds::opaque, global::global_fn},
     shared::{
         clock,
         policy::{RuleRef, settings},
@@ -59,7 +59,7 @@ pub fn ruling_in(
         heavy::note_refusal(key, spot, packets, counters);
         diagnostics::sample_refusal(verdict, packet);
     }
-    heavy::sample(key, verdict.is_refusal(), packets, packet, counters);
+    sampling::offer(key, verdict.is_refusal(), packets, packet, counters);
     if let Some(simulation) = simulation(packet) {
         let ruling = &simulation.rulings[rule.slot().index()];
         Word::set_all(&ruling.key, bytemuck::cast(*key));
@@ -108,10 +108,27 @@ fn add_traffic(
 #[inline(always)]
 pub fn listed(list: List, packet: &Packet, counters: &mut Counters) {
     counters.totals.lists[list as usize] += u64::from(packet.segments);
+    if list != List::Allow {
+        note_dropped_source(list.id().0, packet, counters);
+    }
     if let Some(simulation) = simulation(packet) {
         simulation.list.set(list as u64 + 1);
     }
 }
+
+global_fn!(
+    fn note_dropped_source(list_id: u32, packet: &Packet, counters: &mut Counters) {
+        if packet.kind.shows_source() {
+            let key = Key {
+                address: packet.source.network(),
+                rule: RuleId(list_id),
+                family: packet.family,
+            };
+            heavy::note_listed(&key, packet.segments, counters);
+            sampling::offer(&key, true, packet.segments, packet, counters);
+        }
+    }
+);
 
 #[inline(always)]
 pub fn exception(exception: Exception, packet: &Packet, counters: &mut Counters) {

@@ -1,8 +1,9 @@
-//! Where buckets are kept: a [`table`] of keys, with [`probation`] for those that find it full, and
-//! [`budgets`] for what belongs to no key.
+//! Where buckets are kept: a [`table`] of keys that can grow by [`extensions`], with [`probation`] for the
+//! keys that find it full, and [`budgets`] for what belongs to no key.
 
 pub mod bucket;
 pub mod budgets;
+mod extensions;
 mod probation;
 pub mod table;
 

@@ -9,7 +9,10 @@ use limiter_common::{
     time::Moment,
 };
 
-use super::probation::{self, Way};
+use super::{
+    extensions,
+    probation::{self, Way},
+};
 use crate::{
     raw::{atomic::Word, global::global_fn, maps::lookup},
     shared::{
@@ -38,10 +41,14 @@ pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
     {
         return Some(StoredBucket { bucket: way.bucket(), probation: Some(way) });
     }
-    if is_filter_whole && word.get() & bits != bits {
-        return None;
-    }
-    lookup(&BUCKETS, key).map(|bucket| StoredBucket { bucket, probation: None })
+    let may_be_there = !is_filter_whole || word.get() & bits == bits;
+    let bucket = if may_be_there { lookup(&BUCKETS, key) } else { None };
+    bucket
+        .or_else(
+            #[inline(always)]
+            || extensions::find(key),
+        )
+        .map(|bucket| StoredBucket { bucket, probation: None })
 }
 
 #[inline(always)]
@@ -92,19 +99,24 @@ fn try_table(key: &Key, bucket: impl FnOnce() -> Bucket) -> Added {
             Word::set_all(words, bytemuck::cast(*key));
         }
         return Added::ToTable;
-    } else if lookup(&BUCKETS, key).is_some() {
+    } else if lookup(&BUCKETS, key).is_some() || extensions::find(key).is_some() {
         return Added::No;
     }
     occupancy.has_probation.set(1);
-    occupancy.is_closed.set(1);
+    // An extension may only be short of memory for a moment.
+    if !extensions::have_room() {
+        occupancy.is_closed.set(1);
+    }
     Added::ToProbation
 }
 
 /// `key` must be a local variable. `bucket` is read only if there is room.
 #[inline(always)]
 fn insert(occupancy: &Occupancy<Word>, key: &Key, bucket: impl FnOnce() -> Bucket) -> bool {
-    let has_room = occupancy.keys.get() < settings().max_keys.into();
-    let Some((word, bits)) = in_filter(key).filter(|_| has_room) else { return false };
+    if occupancy.keys.get() >= settings().max_keys.into() {
+        return extensions::insert(key, bucket);
+    }
+    let Some((word, bits)) = in_filter(key) else { return false };
     // Set the bits before, for other CPUs, and again after, in case the agent has just cleared them.
     word.set_bits(bits);
     let is_inserted = BUCKETS.insert(key, LiveBucket::new(bucket()), BPF_NOEXIST.into()).is_ok();
@@ -166,19 +178,27 @@ global_fn!(
 pub fn evict_latecomer(is_light: impl Fn(&Key, Bucket) -> bool) -> bool {
     const CANDIDATES: u32 = 4;
     let max_keys = settings().max_keys;
-    let occupancy = OCCUPANCY.get(0).filter(|occupancy| occupancy.keys.get() >= max_keys.into());
-    let Some(occupancy) = occupancy else { return false };
+    let Some(occupancy) = OCCUPANCY.get(0) else { return false };
+    if occupancy.keys.get() < max_keys.into() || extensions::have_room() {
+        return false;
+    }
     (0..CANDIDATES).any(|_| {
         let turn = (occupancy.next_latecomer.fetch_add(1) as u32).checked_rem(latecomers(max_keys));
         let Some(words) = turn.and_then(|turn| LATECOMERS.get(turn)) else { return false };
         let key: Key = bytemuck::cast([words[0].get(), words[1].get(), words[2].get()]);
-        lookup(&BUCKETS, key).is_some_and(|bucket| is_light(&key, bucket.get())) && evict(&key)
+        lookup(&BUCKETS, key).is_some_and(|bucket| is_light(&key, bucket.get()))
+            && evict_from_first(&key)
     })
 }
 
 /// False if the key is not in the table.
 #[inline(always)]
 pub fn evict(key: &Key) -> bool {
+    evict_from_first(key) || extensions::remove(&{ *key })
+}
+
+#[inline(always)]
+fn evict_from_first(key: &Key) -> bool {
     let occupancy = OCCUPANCY.get(0).filter(|_| BUCKETS.remove(*key).is_ok());
     occupancy.map(|occupancy| occupancy.keys.fetch_add(u64::MAX)).is_some()
 }

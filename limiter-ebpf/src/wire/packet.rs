@@ -86,6 +86,22 @@ impl Packet {
         bytemuck::cast_ref::<_, [u16; 8]>(&self.transport)[1]
     }
 
+    /// Zero unless `kind` shows a port.
+    #[inline(always)]
+    pub fn source_port(&self) -> u16 {
+        u16::from_be(bytemuck::cast_ref::<_, [u16; 8]>(&self.transport)[0])
+    }
+
+    /// [`TCP`] or [`UDP`]. Zero unless `kind` shows a port.
+    #[inline(always)]
+    pub fn protocol_with_ports(&self) -> u8 {
+        match self.kind.shows_port() {
+            true if self.is_tcp() => TCP,
+            true => UDP,
+            false => 0,
+        }
+    }
+
     /// Its connection, taking the sender for the client.
     #[inline(always)]
     pub fn ends(&self) -> Ends {

@@ -5,7 +5,7 @@
 //! there, and that is the one place to say what it changes in [`Effects`].
 
 use bytemuck::bytes_of;
-use limiter_common::time::Span;
+use limiter_common::{networks::PREFIX_LENGTHS, time::Span};
 
 use super::{
     challenge::Challenge,
@@ -53,6 +53,8 @@ impl Rule {
             limit: _,
             // The kernel never caches a refusal by the cap, since a repeat of an admitted SYN must pass.
             max_open: _,
+            // A refusal by the network is not cached, and each node of a fleet has its own networks.
+            per_network: _,
             prefer,
             key,
             ipv4_prefix,
@@ -84,6 +86,7 @@ impl Rule {
             does_more_than_limit: false,
         };
 
+        effects.clauses.extend(self.per_network_in_words());
         if self.is_leaky() {
             effects.fleet_words += ", spaced out";
             effects.does_more_than_limit = true;
@@ -119,6 +122,17 @@ impl Rule {
             effects.clauses.push(format!("the fleet shares the limit, and without Redis {outage}"));
         }
         effects
+    }
+
+    /// `None` if no network can reach its limit.
+    fn per_network_in_words(&self) -> Option<String> {
+        let families = ["IPv4", "IPv6"].into_iter().zip(PREFIX_LENGTHS).zip(self.limits_networks());
+        let networks = families.filter(|(_, is_limited)| *is_limited);
+        let networks =
+            text::listed(networks.map(|((name, length), _)| format!("{name} /{length}")), "or");
+        let times = self.per_network.filter(|_| !networks.is_empty())?.times;
+        let share = if times == 1 { "no more than".to_owned() } else { format!("{times} times") };
+        Some(format!("a whole {networks} gets {share} the limit of one source"))
     }
 }
 

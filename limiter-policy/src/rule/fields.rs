@@ -8,6 +8,7 @@ use super::{
     challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure},
     limit::Limit,
+    per_network::PerNetwork,
     ports::Ports,
     prefer::Prefer,
     protocols::Protocols,
@@ -67,6 +68,7 @@ rule_settings! { declare_rule,
         key: KeyBy,
         /// A rule has a `limit`, a `max_open`, or both.
         limit: Option<Limit>,
+        per_network: Option<PerNetwork>,
         max_open: Option<u32>,
         /// For a rule that counts requests.
         requests: Option<Requests>,

@@ -6,6 +6,7 @@ pub mod effects;
 mod fields;
 pub mod limit;
 mod max_open;
+mod per_network;
 pub mod ports;
 pub mod prefer;
 pub mod protocols;
@@ -18,6 +19,7 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use limiter_common::{
     http::{MAX_HEADERS, MAX_PATTERNS},
     meter::Meter,
+    networks::PREFIX_LENGTHS,
 };
 
 pub use self::fields::Rule;
@@ -26,6 +28,7 @@ use self::{
     choices::{Action, KeyBy, OnRedisFailure},
     fields::Combined,
     limit::{Algorithm, Limit, Unit},
+    per_network::PerNetwork,
     ports::Ports,
     prefer::Prefer,
     protocols::{Protocol, Protocols},
@@ -78,6 +81,7 @@ impl Rule {
             from: from(section, &key, reader)?,
             except: reader.addresses(section.items(settings::EXCEPT))?,
             prefer: Prefer::parse(section, &key, limit, reader)?,
+            per_network: PerNetwork::parse(section, &key, limit)?,
             key,
             limit,
             max_open,
@@ -129,6 +133,15 @@ impl Rule {
     /// `None` unless it prefers regulars.
     pub fn regular_after(&self) -> Option<Duration> {
         self.prefer.as_ref()?.regular_after
+    }
+
+    /// For IPv4 and for IPv6: whether a network has so many keys that together they could go over `per_network`.
+    pub fn limits_networks(&self) -> [bool; 2] {
+        let [v4, v6] = PREFIX_LENGTHS;
+        [(self.ipv4_prefix, v4), (self.ipv6_prefix, v6)].map(|(key, network)| {
+            let keys = 1u128 << key.saturating_sub(network);
+            self.per_network.is_some_and(|it| keys > it.times.into())
+        })
     }
 
     /// The name of the header that it keys by.

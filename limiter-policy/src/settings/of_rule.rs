@@ -32,6 +32,7 @@ macro_rules! rule_settings {
                 => ipv4_prefix: u8 = value(|text| values::prefix_length(text, 32));
             IPV6_PREFIX = "ipv6_prefix" One "BITS" "How much of an IPv6 address is the key" default "64"
                 => ipv6_prefix: u8 = value(|text| values::prefix_length(text, 128));
+            PER_NETWORK = "per_network" One "N|off" "All sources in an IPv4 /24 or IPv6 /48 together get this many times the limit" default "256";
             TO = "to" Many "PREFIX" "Only these destinations";
             FROM = "from" Many "PREFIX" "Only these sources";
             EXCEPT = "except" Many "PREFIX" "Not these sources";

@@ -145,8 +145,7 @@ const MAIN: [Row; 8] = [
         ..REFUSED
     },
     Row {
-        name: "admitted, every source new, table full",
-        // The agent's default table holds 262,144.
+        name: "admitted, every source new, table full, with `--max-keys 262144`",
         sources: Sources::NewAfter(300_000),
         limit: FIVE_AN_HOUR,
         fate: Fate::Admitted,

@@ -85,7 +85,8 @@ pub fn source(family: Family, number: u32) -> IpAddr {
     match family {
         Family::V4 => Ipv4Addr::from_bits(11 << 24 | scattered).into(),
         Family::V6 => {
-            Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(scattered) << 64 | 1).into()
+            // Over all 65,536 /48s, so that none has more sources than `per_network` allows.
+            Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(scattered) << 72 | 1).into()
         }
     }
 }

@@ -31,13 +31,16 @@ pub fn draw(frame: &mut Frame, history: &History) {
     let [rules, keys, footer] =
         Layout::vertical([Length(height), Fill(1), Length(1)]).areas(frame.area());
     draw_rules(frame, rules, &history.rules);
+    let shown = |count: usize| ..count.min(history.limit.unwrap_or(count));
     match &history.holders {
-        Some(holders) => draw_holders(frame, keys, holders),
-        None => draw_keys(frame, keys, &history.keys, history.is_by_passed),
+        Some(holders) => draw_holders(frame, keys, &holders[shown(holders.len())]),
+        None => {
+            draw_keys(frame, keys, &history.keys[shown(history.keys.len())], history.is_by_passed)
+        }
     }
     let note = match &history.trouble {
         Some(trouble) => format!(" Retrying: {}", Printable(trouble)).yellow(),
-        None => " Rates are in packets; each bar is a second. Press q to leave.".dim(),
+        None => " Rates are in packets; each bar is a second. Press q or Esc to leave.".dim(),
     };
     frame.render_widget(note, footer);
 }
@@ -91,8 +94,12 @@ fn draw_keys(frame: &mut Frame, area: Rect, keys: &[Key], is_by_passed: bool) {
         Row::new([
             label(key),
             rate(key.rate).fg(colour),
-            right(format!("{bound} {}  ", short(key.total.packets.count() as f64))),
-            format!("{}{}", Printable(&key.total.rule), hosts(key)).into(),
+            right(format!(
+                "{} {}  ",
+                if key.total.per_second.is_some() { '~' } else { bound },
+                short(key.total.packets.count() as f64)
+            )),
+            format!("{}{}", key.total.counter(), hosts(key)).into(),
         ])
     });
     let heading = ["KEY".into(), right(heading), right("TOTAL  "), "RULE".into()];

@@ -5,6 +5,7 @@ use std::{
     time::Instant,
 };
 
+use limiter_policy::text::Printable;
 use serde::Serialize;
 
 use crate::daemon::control::reports::{HeavyKey, Holder, RuleTotals, Top, TopByOpen};
@@ -18,6 +19,32 @@ pub enum TopReport {
     Refused(Top),
     Passed(Top),
     Open(TopByOpen),
+}
+
+impl Top {
+    /// `deny` and bans follow the rules, as if they were rules that pass nothing.
+    pub fn rules_and_lists(&self) -> Vec<RuleTotals> {
+        let lists = self.lists.iter().map(|(list, &refused)| RuleTotals {
+            name: list_label(list),
+            passed: 0,
+            refused,
+            challenged: None,
+            dry_run: false,
+        });
+        self.rules.iter().cloned().chain(lists).collect()
+    }
+}
+
+impl HeavyKey {
+    /// The rule or the list that has counted it.
+    pub fn counter(&self) -> String {
+        if self.list { list_label(&self.rule) } else { Printable(&self.rule).to_string() }
+    }
+}
+
+/// In brackets, which tell it from a rule of that name.
+fn list_label(list: &str) -> String {
+    format!("({list})")
 }
 
 pub struct Rule {
@@ -43,10 +70,16 @@ pub struct History {
     pub holders: Option<Vec<Holder>>,
     /// Why the figures are stale.
     pub trouble: Option<String>,
+    /// The most keys that are shown.
+    pub limit: Option<usize>,
     last_report: Option<Instant>,
 }
 
 impl History {
+    pub fn showing(limit: Option<usize>) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
     pub fn add(&mut self, report: TopReport, now: Instant) {
         match report {
             TopReport::Refused(report) => self.record(report, now),
@@ -55,7 +88,7 @@ impl History {
                 self.is_by_passed = true;
             }
             TopReport::Open(TopByOpen { rules, keys }) => {
-                self.record(Top { rules, keys: Vec::new() }, now);
+                self.record(Top { rules, lists: Default::default(), keys: Vec::new() }, now);
                 self.holders = Some(keys);
             }
         }
@@ -69,7 +102,7 @@ impl History {
 
         let mut rules: HashMap<_, _> =
             self.rules.drain(..).map(|rule| (rule.totals.name.clone(), rule)).collect();
-        self.rules.extend(report.rules.into_iter().map(|totals| {
+        self.rules.extend(report.rules_and_lists().into_iter().map(|totals| {
             let Some(mut rule) = rules.remove(&totals.name) else {
                 return Rule { totals, passed: VecDeque::new(), refused: VecDeque::new() };
             };
@@ -89,7 +122,8 @@ impl History {
             earlier.map(|key| ((key.rule, key.key), key.packets.count())).collect();
         self.keys.extend(report.keys.into_iter().map(|total| {
             let before = earlier.get(&(total.rule.clone(), total.key.clone()));
-            Key { rate: before.and_then(|&before| rate(before, total.packets.count())), total }
+            let measured = before.and_then(|&before| rate(before, total.packets.count()));
+            Key { rate: total.per_second.or(measured), total }
         }));
         self.keys.sort_by(|a, b| b.rate.unwrap_or(0.0).total_cmp(&a.rate.unwrap_or(0.0)));
     }

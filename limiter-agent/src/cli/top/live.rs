@@ -28,13 +28,14 @@ enum Event {
     Terminal(std::io::Result<event::Event>),
 }
 
-/// `ask` gives a report with that many keys.
+/// `ask` gives a report with that many keys. `limit` is the most that are shown.
 pub fn run(
     interval: Duration,
+    limit: Option<usize>,
     ask: impl Fn(usize) -> Result<TopReport> + Send + 'static,
 ) -> Result<()> {
     // A mistake in the command is an ordinary error, before the screen is taken over.
-    let mut history = History::default();
+    let mut history = History::showing(limit);
     history.add(ask(WATCHED_KEYS)?, Instant::now());
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -27,12 +27,14 @@ fn report(rules: &[(&str, u64)]) -> Top {
                     rule: name.into(),
                     key: LONGEST_KEY.into(),
                     packets: Packets::Refused(refused),
+                    list: false,
+                    per_second: None,
                     hosts: Vec::new(),
                 },
             )
         })
         .unzip();
-    Top { rules, keys }
+    Top { rules, lists: Default::default(), keys }
 }
 
 /// Reports that come two seconds apart.
@@ -70,6 +72,13 @@ fn escape_characters_stay_text() {
     ] {
         assert_eq!(text.matches(r"\u{1b}[2J\n\u{9b}").count(), 2, "{text}");
     }
+}
+
+#[test]
+fn the_longest_names_fit_80_columns_and_leave_the_address_whole() {
+    let text = TopReport::Refused(report(&[(&"界".repeat(64), 99_999_999_999)])).to_string();
+    assert!(text.lines().all(|line| ratatui::text::Line::from(line).width() <= 80), "{text}");
+    assert!(text.contains(LONGEST_KEY) && text.contains("界…"), "{text}");
 }
 
 #[test]

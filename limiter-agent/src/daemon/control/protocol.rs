@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::reports::ListEntry;
 use crate::{
     diagnose::audit::Session,
-    features::bans::{Choice, ListKind, Terms},
+    features::{
+        bans::{Choice, ListKind, Terms},
+        traffic::Per,
+    },
 };
 
 /// How every release starts its answer to a request that it cannot parse.
@@ -35,6 +38,7 @@ pub enum Request {
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Ranking {
     pub rule: Option<String>,
+    pub per: Per,
     pub keys: usize,
 }
 

@@ -21,7 +21,7 @@ pub struct Status {
     pub exceptions: Counts,
     pub failures: Counts,
     pub keys: u64,
-    pub keys_max: u32,
+    pub keys_max: u64,
     /// Open connections that were challenged.
     pub splices: u64,
     pub reload_ok: bool,
@@ -58,6 +58,9 @@ pub struct ConnLimitStatus {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Top {
     pub rules: Vec<RuleTotals>,
+    /// The packets that `deny` and bans have dropped, if they have dropped any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lists: BTreeMap<String, u64>,
     /// The heaviest first.
     pub keys: Vec<HeavyKey>,
 }
@@ -77,9 +80,15 @@ pub struct RuleTotals {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct HeavyKey {
     pub rule: String,
+    /// `rule` is no rule, but `deny` or `ban`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub list: bool,
     pub key: String,
     #[serde(flatten)]
     pub packets: Packets,
+    /// Over the last few seconds. Only the rows of `--per` have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per_second: Option<f64>,
     /// The heaviest addresses behind a key that stands for several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Host>,
@@ -203,6 +212,9 @@ pub struct BucketStatus {
     /// The key has no bucket, and `new_key_rate` admits no new key for `seconds_to_token`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub over_new_key_rate: bool,
+    /// The address's network, if that has used up its `per_network` for `seconds_to_token`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over_network: Option<IpNet>,
     /// Whether the rule prefers the address, if it has a `prefer`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preferred: Option<bool>,

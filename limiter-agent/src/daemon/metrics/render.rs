@@ -56,7 +56,6 @@ impl Page {
 
 pub fn render(monitor: &Monitor) -> Result<String> {
     let stats = monitor.counters.stats()?;
-    let max_keys = u64::from(monitor.max_keys);
     let traffic = || {
         stats.rules.iter().flat_map(|rule| {
             rule.verdicts()
@@ -88,7 +87,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     page.gauges(
         ("limiter_regulars", "Sources that a rule knows as regulars."),
         ["rule"],
-        preferring().map(|rule| ([&*rule.name], monitor.regulars.count(rule))),
+        preferring().map(|rule| ([&*rule.name], monitor.regulars.count(&rule.name))),
     )?;
     page.counters(
         ("limiter_preferred_packets_total", "Packets of preferred sources, by the rule's verdict."),
@@ -182,6 +181,9 @@ pub fn render(monitor: &Monitor) -> Result<String> {
         monitor.auditor.misses().len() as u64,
     )?;
     page.gauge(("limiter_keys", "Buckets in the table."), stats.keys)?;
-    page.gauge(("limiter_keys_max", "Buckets that the table can hold."), max_keys)?;
+    page.gauge(
+        ("limiter_keys_max", "Buckets that the table can hold at its present size."),
+        stats.keys_max,
+    )?;
     Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
 }

@@ -13,6 +13,10 @@ pub enum Task {
     BanExpiry,
     /// Makes room in the table of buckets.
     Sweeper,
+    /// Grows and shrinks that table.
+    Resizer,
+    /// Adds up the sample of packets, for `top` and the events about crowds.
+    Traffic,
     /// Removes spliced connections that are over, and rotates the cookies' secret.
     Splices,
     /// Removes closed connections from the counts of `max_open`.
@@ -68,6 +72,8 @@ impl Task {
             Self::Releaser => OnDeath::StopAgent,
             // These read the kernel's state afresh in each round, or only report on it.
             Self::Sweeper
+            | Self::Resizer
+            | Self::Traffic
             | Self::Splices
             | Self::ConnLimit
             | Self::ConnTracer

@@ -112,6 +112,7 @@ impl Attachment {
             if let Some(pin) = self.pin.as_ref().filter(|_| self.inherited.is_none()) {
                 pin.set_maps(store, transaction)?;
             }
+            self.pin.iter().try_for_each(|pin| pin.set_added_maps(store, transaction))?;
             let links = self.swap_in(generation, &adopted, fresh, transaction)?;
             if let Some((migrate, pin)) = migrate.zip(self.pin.as_ref()) {
                 let moved =

@@ -78,6 +78,7 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
                 Some(Challenge::Above(limit)) => limit.meter,
                 Some(Challenge::Always) | None => Zeroable::zeroed(),
             },
+            per_network: rule.per_network.map_or(Zeroable::zeroed(), |it| it.meter),
             max_open: rule.max_open.unwrap_or(0),
             cap_id: rule.max_open.map(|_| cap_id(policy, rule)).unwrap_or_default(),
             regulars_id: regulars_id(&rule.name),

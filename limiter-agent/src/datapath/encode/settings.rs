@@ -10,7 +10,7 @@ use limiter_common::{
     settings::{PacketKind, Settings},
     time::Span,
 };
-use limiter_policy::{Action, Addresses, Challenge, KeyBy, Policy, Protocol, Rule, Unit};
+use limiter_policy::{Action, Addresses, Challenge, Policy, Protocol, Rule, Unit};
 use nix::time::{ClockId, clock_getres};
 
 use super::{
@@ -66,10 +66,6 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         cache_masks: cache::masks(policy),
         cached_rules: common.cached_rules & cache::cached_rules(policy),
         weighs_packets: policy.rules.iter().any(|rule| charge(rule) != Charge::Segments),
-        has_wide_ipv4_keys: policy
-            .rules
-            .iter()
-            .any(|rule| rule.key != KeyBy::Source || rule.ipv4_prefix < 32),
         rules_by_source: rules_where(policy, |rule| {
             rule.from.is_some() || rule.except != Addresses::default()
         }),
@@ -82,6 +78,8 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         cap_rules: common.cap_rules & rules_where(policy, |rule| rule.max_open.is_some()),
         rateless_rules: rules_where(policy, |rule| rule.limit.is_none()),
         preferring_rules: rules_where(policy, |rule| rule.prefer.is_some()),
+        network_rules: [0, 1]
+            .map(|family| rules_where(policy, |rule| rule.limits_networks()[family])),
         truncates: policy.rules.iter().any(|rule| rule.action == Action::Truncate),
         tcp_rules: rules_for(policy, Protocol::Tcp),
         udp_rules: rules_for(policy, Protocol::Udp),

@@ -44,7 +44,8 @@ impl Filter {
     /// Meanwhile the programs ask the table itself.
     pub fn rebuild(&self, store: &Store) -> io::Result<()> {
         let (signals, wait) = (&store.signals, || store.clock.wait_for_programs());
-        let length = (store.len() as u32 / 2).clamp(FEWEST_WORDS, self.words.len() as u32);
+        let length = (store.len_without_extensions() as u32 / 2)
+            .clamp(FEWEST_WORDS, self.words.len() as u32);
         signals.is_filter_whole.store(0, SeqCst);
         wait();
         signals.filter_words.store(length.into(), SeqCst);

@@ -42,7 +42,7 @@ pub fn run(store: &Store, old: &RuleTable, new: &RuleTable) -> Result<()> {
         }
     }
     store.run(&mut commands)?;
-    store.run_for_each(&store.keys.table, |key, bucket| {
+    store.run_for_each(|key, bucket| {
         let target = Target::key(key);
         match (old.entry(key.rule), new.entry(key.rule)) {
             (_, None) => vec![Command { bucket, ..Command::new(Operation::EVICT, target) }],
@@ -86,7 +86,7 @@ pub fn migrate(
     to.clock.wait_for_programs();
     let now = to.clock.now();
     for wants_refused in [true, false] {
-        to.run_for_each(from, |key, bucket| {
+        to.run_for_each_in(from, |key, bucket| {
             let (meter, entry) = (old.entry(key.rule)?.meter, new.entry(key.rule)?);
             let is_refused = bucket.refusal_ends > now || !meter.admits(bucket.state, 1, now);
             (bucket.expires() > now && is_refused == wants_refused)

@@ -17,10 +17,14 @@ use limiter_common::{
     state::{Bucket, Budget, Key, Occupancy, PROBATION_WAYS, REPLY_BUDGET},
 };
 
-use super::signals::Signals;
+use super::{
+    extensions::{Extensions, KeyTable},
+    networks::Networks,
+    signals::Signals,
+};
 use crate::datapath::{
     clock::Clock,
-    declared::{BUCKETS, BUDGETS, Maps, OCCUPANCY, PROBATION, SIMULATION},
+    declared::{BUCKETS, BUDGETS, Maps, NETWORKS, OCCUPANCY, PROBATION, SIMULATION},
     object::{Object, Program},
     sys::{self, Mapped, Table},
 };
@@ -32,9 +36,9 @@ pub fn probation_sets(max_keys: u32) -> u32 {
     (max_keys / 16 * 5).div_ceil(PROBATION_WAYS as u32).max(FEWEST)
 }
 
-/// The table of keys, with what only makes sense beside it.
+/// The first hash map of the table, with what only makes sense beside it.
 pub struct KeyMaps {
-    pub table: Table<Key, Bucket>,
+    pub table: KeyTable,
     pub probation: OwnedFd,
     pub occupancy: OwnedFd,
 }
@@ -57,6 +61,8 @@ impl KeyMaps {
 
 pub struct Store {
     pub keys: KeyMaps,
+    pub extensions: Extensions,
+    pub networks: Networks,
     pub budgets: Table<u32, Budget>,
     pub occupancy: Mapped<Occupancy<AtomicU64>>,
     pub signals: Signals,
@@ -65,7 +71,12 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(object: &Object, settings: &Settings, signals: Signals) -> Result<Self> {
+    pub fn new(
+        object: &Object,
+        settings: &Settings,
+        signals: Signals,
+        extensions: Extensions,
+    ) -> Result<Self> {
         let occupancy = object.mapped(OCCUPANCY)?;
         let seeds: [u64; 7] = bytemuck::cast(settings.seeds);
         occupancy.seeds.iter().zip(seeds).for_each(|(word, seed)| word.store(seed, Relaxed));
@@ -79,16 +90,40 @@ impl Store {
             false => Clock::Monotonic,
         };
         let control = object.link()?.get("limiter_control")?;
-        Ok(Self { keys, budgets: object.open(BUDGETS)?, occupancy, signals, clock, control })
+        let networks = Networks::new(object.map(NETWORKS.name)?, settings.seeds)?;
+        Ok(Self {
+            keys,
+            extensions,
+            networks,
+            budgets: object.open(BUDGETS)?,
+            occupancy,
+            signals,
+            clock,
+            control,
+        })
     }
 
     /// How many keys the table holds.
     pub fn len(&self) -> u64 {
-        self.occupancy.keys.load(Relaxed).min(self.capacity())
+        self.len_without_extensions() + self.extensions.len()
     }
 
+    pub fn len_without_extensions(&self) -> u64 {
+        self.occupancy.keys.load(Relaxed).min(self.keys.table.capacity().into())
+    }
+
+    /// How many keys it can hold before it has to grow or to evict.
     pub fn capacity(&self) -> u64 {
-        self.keys.table.capacity().into()
+        u64::from(self.keys.table.capacity()) + self.extensions.capacity()
+    }
+
+    /// Shows `visit` every key of the table with its bucket, in constant memory.
+    pub fn for_each<E: From<io::Error>>(
+        &self,
+        mut visit: impl FnMut(Key, Bucket) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.keys.table.for_each(&mut visit)?;
+        self.extensions.tables().iter().try_for_each(|table| table.for_each(&mut visit))
     }
 
     /// The kernel answers each command in its place.
@@ -112,10 +147,21 @@ impl Store {
         self.run(&mut [Command::new(Operation::REFILL, Target::budget(REPLY_BUDGET))])
     }
 
-    /// Runs the commands that `choose` gives for each key of `table`, in constant memory.
+    /// Runs the commands that `choose` gives for each key of the table, in constant memory.
     pub fn run_for_each<C: IntoIterator<Item = Command>>(
         &self,
-        table: &Table<Key, Bucket>,
+        mut choose: impl FnMut(Key, Bucket) -> C,
+    ) -> Result<()> {
+        self.run_for_each_in(&self.keys.table, &mut choose)?;
+        self.extensions
+            .tables()
+            .iter()
+            .try_for_each(|table| self.run_for_each_in(table, &mut choose))
+    }
+
+    pub fn run_for_each_in<C: IntoIterator<Item = Command>>(
+        &self,
+        table: &KeyTable,
         mut choose: impl FnMut(Key, Bucket) -> C,
     ) -> Result<()> {
         let mut commands = Vec::new();

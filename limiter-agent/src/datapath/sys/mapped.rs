@@ -12,7 +12,7 @@ use limiter_common::{
     open::Header,
     queue::Queue,
     simulation::Simulation,
-    state::{Occupancy, Signals},
+    state::{Extension, Occupancy, Signals},
     tcp::cookie::Issuer,
 };
 use memmap2::{MmapOptions, MmapRaw};
@@ -29,7 +29,7 @@ macro_rules! atomic {
     };
 }
 atomic!(AtomicU64, Queue<AtomicU64>, Simulation<AtomicU64>, Header<AtomicU64>);
-atomic!(Occupancy<AtomicU64>, Signals<AtomicU64>, Issuer<AtomicU64>);
+atomic!(Occupancy<AtomicU64>, Extension<AtomicU64>, Signals<AtomicU64>, Issuer<AtomicU64>);
 
 // SAFETY: so are its elements.
 unsafe impl<T: Atomic, const N: usize> Atomic for [T; N] {}

@@ -10,6 +10,7 @@ mod mapped;
 mod per_cpu;
 mod program;
 mod ring;
+mod slots;
 mod table;
 mod unlinked;
 
@@ -22,6 +23,7 @@ pub use self::{
     per_cpu::PerCpuArray,
     program::{load_btf, load_program, program_info, test_run, test_run_on},
     ring::Ring,
+    slots::Slots,
     table::{Open, Table},
     unlinked::{attach_last, bind_map, detach, maps_of, open_map, open_program},
 };

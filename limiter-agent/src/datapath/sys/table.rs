@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use aya::maps::{Map, MapData, MapError, MapType};
-use aya_obj::generated::bpf_cmd;
+use aya_obj::generated::{bpf_cmd, bpf_map_type};
 use bytemuck::Pod;
 
 use super::call::{bpf, raw};
@@ -55,6 +55,12 @@ impl<K: Pod, V: Pod> Open for Table<K, V> {
 
 impl<K: Pod, V: Pod> Table<K, V> {
     const BATCH: usize = 8192;
+
+    pub fn create(kind: bpf_map_type, entries: u32, flags: u32) -> Result<Self> {
+        let [key, value] = [size_of::<K>(), size_of::<V>()].map(|size| size as u32);
+        let definition = aya_obj::Map::new_from_params(kind as u32, key, value, entries, flags);
+        Self::open(MapData::create(definition, "limiter", None)?.fd().as_fd())
+    }
 
     pub fn is_plain_hash(&self) -> bool {
         self.is_plain_hash
@@ -114,14 +120,31 @@ impl<K: Pod, V: Pod> Table<K, V> {
     /// Shows `visit` every key of a hash or array with its value, in constant memory.
     pub fn for_each<E: From<io::Error>>(
         &self,
+        visit: impl FnMut(K, V) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.for_each_in(usize::MAX, visit)
+    }
+
+    /// The values of a few thousand keys. Those of a hash map are as good as random.
+    pub fn sample(&self) -> io::Result<Vec<V>> {
+        let mut values = Vec::new();
+        self.for_each_in(1, |_, value| {
+            values.push(value);
+            io::Result::Ok(())
+        })?;
+        Ok(values)
+    }
+
+    fn for_each_in<E: From<io::Error>>(
+        &self,
+        batches: usize,
         mut visit: impl FnMut(K, V) -> Result<(), E>,
     ) -> Result<(), E> {
         let batch = Self::BATCH.min(self.capacity as usize).max(64);
         let (mut keys, mut values) = (vec![K::zeroed(); batch], vec![V::zeroed(); batch]);
         // The kernel's place is a bucket number or a key.
         let mut place = vec![0u8; size_of::<K>().max(8)];
-        let mut started = false;
-        loop {
+        for started in (0..batches).map(|number| number > 0) {
             // SAFETY: both arrays have room for `count` entries, and `place` for either form.
             let (result, count) = unsafe {
                 let (result, attributes) = bpf(bpf_cmd::BPF_MAP_LOOKUP_BATCH, |attributes| {
@@ -142,9 +165,9 @@ impl<K: Pod, V: Pod> Table<K, V> {
                 visit(key, value)?;
             }
             if !more {
-                return Ok(());
+                break;
             }
-            started = true;
         }
+        Ok(())
     }
 }

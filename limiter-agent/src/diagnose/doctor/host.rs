@@ -65,7 +65,7 @@ pub fn check_loading(report: &mut DoctorReport, mut modes: Vec<Mode>) {
 fn load(mode: Mode) -> Result<()> {
     let words = ["--port", "80", "--rate", "10", "--max-keys", "1024"];
     let config = Config::load(&Flags::from_words(words)?)?;
-    Simulator::in_mode(mode, config.policy, Options::new(config.agent.max_keys)).map(drop)
+    Simulator::in_mode(mode, config.policy, Options::sized(config.agent.max_keys)).map(drop)
 }
 
 pub fn check_bpffs(report: &mut DoctorReport, pin: Option<&Path>) -> Result<()> {

@@ -35,8 +35,18 @@ pub struct Event {
     /// How many keys or prefixes it does not name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left_out: Option<u64>,
+    /// The networks behind a crowd. `prefixes` has them too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub networks: Vec<NetworkShare>,
     /// The same for people.
     pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct NetworkShare {
+    pub prefix: IpNet,
+    /// An estimate.
+    pub packets: u64,
 }
 
 impl Event {

@@ -3,6 +3,7 @@
 //! There are three streams, each with its own share of the disk, so that a flood pushes out no ban. Each
 //! is a row of numbered files, of a JSON record a line, whose oldest is deleted to make room.
 
+mod crowd;
 mod event;
 mod log;
 mod reader;

@@ -1,10 +1,10 @@
 //! Telling the event log when each key begins and stops being refused.
 //!
 //! The agent reads the kernel's tables of the most refused keys twice a second, so this adds no work
-//! for a packet. In a flood it names only the most refused keys, up to an allowance of events that
-//! refills like a token bucket. One `left_out` event sums up the other keys.
+//! for a packet. It names keys up to an allowance of events that refills like a token bucket. In a crowd it
+//! names only those that stand out. A `left_out` event counts the others, and a `crowd` event says which
+//! networks they are in.
 
-use limiter_common::heavy::HeavyTable;
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
@@ -15,28 +15,31 @@ use std::{
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use limiter_common::state::Key;
+use limiter_common::state::{Key, RuleId};
 use limiter_policy::text::{self, counted, listed, quoted};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{Event, Log, Stream};
+use super::{Event, Log, Stream, crowd};
 use crate::{
-    datapath::{Buckets, Counters},
+    datapath::{Buckets, Counters, Current, Names},
+    features::traffic::{CROWD, Traffic},
     host::panics::blocking,
 };
 
 const TICK: Duration = Duration::from_millis(500);
 /// A key has stopped once it has not been refused for this long.
 const QUIET: SignedDuration = SignedDuration::from_secs(5);
-/// How often a flood's remainder is summed up, and how soon after it has ended.
-const SUMMARY_EVERY: SignedDuration = SignedDuration::from_secs(10);
+/// A flood is summed up this soon after it has begun, then every [`PROGRESS_EVERY`], and this soon after it has ended.
+const FIRST_SUMMARY: SignedDuration = SignedDuration::from_secs(4);
 const SUMMARY_AFTER: SignedDuration = SignedDuration::from_secs(1);
 /// A long episode gets an event this often, so that a crash loses little of it.
 const PROGRESS_EVERY: SignedDuration = SignedDuration::from_secs(60);
 /// The allowance is full after this many ticks. Half of it is only for keys with [`HEAVY`] refusals.
 const REFILL_TICKS: f64 = 400.0;
 const HEAVY: u64 = 10;
+/// In a crowd, a key stands out if it is among this many heaviest, and has this many times the median's refusals.
+const STANDS_OUT: usize = 10;
 
 /// A period in which one rule keeps refusing one key.
 struct Episode {
@@ -75,22 +78,29 @@ impl Episode {
 }
 
 /// The refusals that no event has named, since the last summary.
+#[derive(Default)]
 struct Remainder {
     since: Timestamp,
     last: Timestamp,
     /// By rule.
     packets: BTreeMap<String, i64>,
+    /// The same with those of the keys that were named.
+    all_packets: BTreeMap<String, u64>,
     named_keys: u64,
 }
 
 pub struct Recorder {
     counters: Counters,
     buckets: Buckets,
+    current: Current,
+    traffic: Arc<Traffic>,
     events: Log,
     by_rule: BTreeMap<String, u64>,
     by_key: HashMap<Key, u64>,
     episodes: HashMap<Key, Episode>,
     remainder: Option<Remainder>,
+    /// How long a remainder may grow.
+    summary_period: SignedDuration,
     allowance: f64,
     most_allowance: f64,
 }
@@ -105,13 +115,22 @@ pub async fn record(recorder: Arc<Mutex<Recorder>>) -> Result<Infallible> {
 }
 
 impl Recorder {
-    pub fn new(counters: Counters, buckets: Buckets, events: Log) -> Self {
+    pub fn new(
+        counters: Counters,
+        buckets: Buckets,
+        current: Current,
+        traffic: Arc<Traffic>,
+        events: Log,
+    ) -> Self {
         // One burst of events takes an eighth of a small log.
         let allowance = (events.share(Stream::Refusals) / 4096).min(200) as f64;
         let (by_rule, by_key, episodes, remainder) = Default::default();
         Self {
             counters,
             buckets,
+            current,
+            traffic,
+            summary_period: FIRST_SUMMARY,
             events,
             by_rule,
             by_key,
@@ -145,12 +164,14 @@ impl Recorder {
             );
             self.events.add(Stream::Refusals, Event { until: Some(episode.last), ..event });
         }
-        let is_due = |it: &mut Remainder| {
-            is_last
-                || now.duration_since(it.since) >= SUMMARY_EVERY
-                || now.duration_since(it.last) >= SUMMARY_AFTER
-        };
-        self.remainder.take_if(is_due).map_or(Ok(()), |remainder| self.sum_up(remainder))
+        let is_over = |it: &Remainder| is_last || now.duration_since(it.last) >= SUMMARY_AFTER;
+        let period = self.summary_period;
+        let due =
+            self.remainder.take_if(|it| is_over(it) || now.duration_since(it.since) >= period);
+        let Some(remainder) = due else { return Ok(()) };
+        self.summary_period = if is_over(&remainder) { FIRST_SUMMARY } else { PROGRESS_EVERY };
+        self.tell_crowds(&remainder);
+        self.sum_up(remainder)
     }
 
     /// False if nothing has been refused.
@@ -163,10 +184,10 @@ impl Recorder {
         for (rule, total) in &self.by_rule {
             let more = total.saturating_sub(before.get(rule).copied().unwrap_or(0));
             if more > 0 {
-                let fresh =
-                    || Remainder { since: now, last: now, packets: BTreeMap::new(), named_keys: 0 };
+                let fresh = || Remainder { since: now, last: now, ..Remainder::default() };
                 let remainder = self.remainder.get_or_insert_with(fresh);
                 *remainder.packets.entry(rule.clone()).or_default() += more as i64;
+                *remainder.all_packets.entry(rule.clone()).or_default() += more;
                 (remainder.last, is_refusing) = (now, true);
             }
         }
@@ -174,14 +195,14 @@ impl Recorder {
     }
 
     fn count_by_key(&mut self, now: Timestamp) -> Result<()> {
-        let heaviest = self.counters.heaviest(HeavyTable::Refused)?;
-        let before = std::mem::replace(&mut self.by_key, heaviest.keys.iter().copied().collect());
-        for &(key, total) in &heaviest.keys {
+        let (heaviest, names) = (self.counters.heaviest()?, Names::new(&self.current));
+        let before = std::mem::replace(&mut self.by_key, heaviest.iter().copied().collect());
+        for &(key, total) in &heaviest {
             let more = total.saturating_sub(before.get(&key).copied().unwrap_or(0));
-            let Some(rule) = heaviest.rule(&key).filter(|_| more > 0) else { continue };
+            let Some(rule) = names.rule(key.rule).filter(|_| more > 0) else { continue };
             let episode = self.episodes.entry(key).or_insert_with(|| Episode {
                 rule: rule.name.clone(),
-                key: heaviest.label(rule, &key),
+                key: names.label(&key),
                 is_dry_run: rule.dry_run,
                 has_penalty: rule.penalty.is_some(),
                 since: now,
@@ -198,7 +219,22 @@ impl Recorder {
         Ok(())
     }
 
+    /// For each rule that is refusing a crowd: the refusals above which one of its keys stands out.
+    fn crowd_levels(&self) -> HashMap<RuleId, u64> {
+        let mut counts = HashMap::<_, Vec<_>>::new();
+        self.episodes
+            .iter()
+            .for_each(|(key, it)| counts.entry(key.rule).or_default().push(it.packets));
+        let crowds = counts.into_iter().filter(|(_, counts)| counts.len() >= CROWD);
+        let level = |(rule, mut counts): (RuleId, Vec<u64>)| {
+            counts.sort_unstable_by_key(|&count| Reverse(count));
+            (rule, counts[STANDS_OUT].max(counts[counts.len() / 2] * STANDS_OUT as u64))
+        };
+        crowds.map(level).collect()
+    }
+
     fn tell(&mut self, now: Timestamp) -> Result<()> {
+        let crowd_levels = self.crowd_levels();
         let mut active: Vec<_> =
             self.episodes.iter_mut().filter(|(_, it)| it.last == now).collect();
         active.sort_by_key(|(_, episode)| Reverse(episode.packets));
@@ -213,6 +249,9 @@ impl Recorder {
                 has_room
             };
             let is_told = match episode.told {
+                None if crowd_levels.get(&key.rule).is_some_and(|&it| episode.packets <= it) => {
+                    false
+                }
                 None => add(&|| episode.event("refusal_began", "began to refuse it")),
                 Some(told) if now.duration_since(told) < PROGRESS_EVERY => false,
                 Some(_) => add(&|| {
@@ -245,6 +284,22 @@ impl Recorder {
             }
         }
         Ok(())
+    }
+
+    fn tell_crowds(&self, Remainder { since, last, all_packets, .. }: &Remainder) {
+        let names = Names::new(&self.current);
+        for (id, refused) in self.traffic.take_refused().iter().filter(|(_, it)| it.is_crowd()) {
+            if let Some(rule) = names.rule(*id)
+                && let Some(&packets) = all_packets.get(&rule.name)
+            {
+                let event = Event {
+                    since: Some(*since),
+                    until: Some(*last),
+                    ..crowd::event(rule, packets, refused)
+                };
+                self.events.add(Stream::Refusals, event);
+            }
+        }
     }
 
     fn sum_up(&mut self, mut remainder: Remainder) -> Result<()> {

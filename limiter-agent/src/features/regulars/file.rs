@@ -91,7 +91,7 @@ impl RegularsFile {
                 BufWriter::new(open_private(&draft, File::options().write(true).truncate(true))?);
             write_line(&mut file, &Header { limiter_regulars_version: VERSION })?;
             let count = write(file, lines)?;
-            fs::rename(&draft, &self.path).map(|()| count)
+            disk::rename_durably(&draft, &self.path).map(|()| count)
         };
         self.lines = None;
         let written = replace().inspect_err(|_| drop(fs::remove_file(&draft)));

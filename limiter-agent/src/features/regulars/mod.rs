@@ -229,8 +229,8 @@ impl Regulars {
         })
     }
 
-    pub fn count(&self, rule: &Rule) -> u64 {
-        self.state.lock().counts.get(&regulars_id(&rule.name)).copied().unwrap_or(0)
+    pub fn count(&self, rule: &str) -> u64 {
+        self.state.lock().counts.get(&regulars_id(rule)).copied().unwrap_or(0)
     }
 
     pub fn has(&self, rule: &Rule, source: IpAddr) -> bool {

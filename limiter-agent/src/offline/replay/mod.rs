@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use limiter_common::counters::Exception;
 use limiter_policy::{
-    Policy,
+    MaxKeys, Policy,
     text::{counted, quoted},
 };
 
@@ -45,11 +45,11 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(policy: Policy, max_keys: u32) -> Result<Self> {
+    pub fn new(policy: Policy, max_keys: MaxKeys) -> Result<Self> {
         let framer =
             Framer::new(policy.rules.iter().any(|rule| !rule.unit().charges_every_packet()));
         let simulator =
-            Simulator::new(policy, Options { challenges: false, ..Options::new(max_keys) })?;
+            Simulator::new(policy, Options { challenges: false, ..Options::sized(max_keys) })?;
         let tally = Tally::new(simulator.policy());
         let clock = Clock::default();
         Ok(Self { simulator, clock, framer, tally, packets: 0, ignored: 0 })

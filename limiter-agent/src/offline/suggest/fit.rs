@@ -128,7 +128,7 @@ impl Bucket {
 }
 
 /// To a number that a person would have chosen.
-fn round_up(number: f64) -> u64 {
+pub fn round_up(number: f64) -> u64 {
     let scale = 10f64.powf(number.max(1.0).log10().floor());
     let steps = [1.0, 1.2, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0].map(|step| step * scale);
     steps.into_iter().find(|&step| step >= number).unwrap_or(10.0 * scale).ceil() as u64

@@ -1,6 +1,8 @@
 //! Proposing a rule from a capture. The kernel program says what each packet would cost and whose it is,
-//! as in a replay; [`fit`] finds the limit, and [`report`] gives it with its evidence.
+//! as in a replay; [`fit`] finds the limit, [`crowd`] whether it needs a total cap too, and [`report`] gives
+//! them with their evidence.
 
+mod crowd;
 mod fit;
 mod report;
 
@@ -8,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail, ensure};
 use limiter_common::state::Key;
-use limiter_policy::{Config, Flags, Policy, Ports, Unit, text::counted};
+use limiter_policy::{Config, Flags, MaxKeys, Policy, Ports, Unit, text::counted};
 
 use self::fit::{Charge, Source};
 pub use self::report::Suggestion;
@@ -17,7 +19,6 @@ use crate::{
     offline::replay::{Record, Run},
 };
 
-const MAX_KEYS: u32 = 262_144;
 /// Each takes 16 bytes.
 const MOST_CHARGES: u64 = 20_000_000;
 const MOST_SOURCES: usize = 1_000_000;
@@ -56,7 +57,7 @@ fn counting(ports: Option<&Ports>, unit: Option<Unit>) -> Result<Policy> {
 
 impl Survey {
     pub fn new(ports: Option<Ports>, unit: Option<Unit>) -> Result<Self> {
-        let run = Run::new(counting(ports.as_ref(), unit)?, MAX_KEYS)?;
+        let run = Run::new(counting(ports.as_ref(), unit)?, MaxKeys::Auto)?;
         Ok(Self { run, ports, services: BTreeMap::new(), charges: 0, sources: 0 })
     }
 

@@ -2,10 +2,13 @@
 
 use std::fmt::{self, Display};
 
-use limiter_policy::{Ports, Protocol, Rule, text::counted};
+use limiter_policy::{Ports, Protocol, Rule, Unit, text::counted};
 use serde::Serialize;
 
-use super::fit::{self, Bucket, Source};
+use super::{
+    crowd::{self, Crowd},
+    fit::{self, Bucket, Source},
+};
 
 const OUTLIERS_SHOWN: usize = 20;
 /// Below these, a capture has probably missed the busiest ordinary client.
@@ -15,6 +18,8 @@ const ENOUGH_SECONDS: f64 = 30.0;
 #[derive(Serialize)]
 pub struct Suggestion {
     rule: Proposal,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_cap: Option<TotalCap>,
     sources: usize,
     seconds: f64,
     headroom: f64,
@@ -33,6 +38,54 @@ struct Proposal {
     unit: String,
     rate: String,
     burst: u64,
+}
+
+/// A second rule for the same traffic, with its evidence.
+#[derive(Serialize)]
+struct TotalCap {
+    key: &'static str,
+    rate: String,
+    burst: u64,
+    prefer: &'static str,
+    crowd_sources: usize,
+    peak_per_second: u64,
+    calm_per_second: Option<u64>,
+}
+
+impl TotalCap {
+    fn new(Crowd { sources, peak, calm, cap }: Crowd, unit: Unit) -> Self {
+        Self {
+            key: "all",
+            rate: format!("{cap}/s"),
+            // Half of it is kept for the regulars, and the other half must still take a merged frame.
+            burst: (2 * cap).max(if unit == Unit::Bytes { 131_072 } else { 12 }),
+            prefer: "regulars",
+            crowd_sources: sources,
+            peak_per_second: peak.round() as u64,
+            calm_per_second: calm.map(|calm| calm.round() as u64),
+        }
+    }
+
+    fn write_evidence(&self, out: &mut fmt::Formatter, unit: &str) -> fmt::Result {
+        let Self { crowd_sources: sources, peak_per_second: peak, .. } = self;
+        match self.calm_per_second {
+            Some(calm) => writeln!(
+                out,
+                "\n# A crowd of {sources} sources took the total from {calm} {unit} a second to {peak}.\n\
+                 # The rule above does not stop them. This cap has room for twice the calm traffic."
+            )?,
+            None => writeln!(
+                out,
+                "\n# {sources} sources send nearly alike, as bots do, and the total is up to {peak} {unit} a second.\n\
+                 # If they are your clients, leave this cap out. The capture has no calm time, so its\n\
+                 # rate is a guess: set it to what your server can take."
+            )?,
+        }
+        writeln!(
+            out,
+            "# Regulars are served first. They are learned in calm times, so add it before the next attack."
+        )
+    }
 }
 
 /// In the rule's unit.
@@ -87,6 +140,8 @@ impl Suggestion {
         };
         Self {
             rule,
+            total_cap: crowd::find(&ordinary, seconds)
+                .map(|crowd| TotalCap::new(crowd, counter.unit())),
             sources: sources.len(),
             seconds,
             headroom: bucket.headroom,
@@ -137,8 +192,14 @@ impl Display for Suggestion {
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "# Note: {warning}."))?;
         let port = if port.parse::<u16>().is_ok() { port.clone() } else { format!("\"{port}\"") };
-        writeln!(out, "\n[[rule]]\nport = {port}")?;
-        proto.iter().try_for_each(|proto| writeln!(out, "proto = \"{proto}\""))?;
-        writeln!(out, "unit = \"{unit}\"\nrate = \"{rate}\"\nburst = {burst}")
+        let proto = proto.map(|proto| format!("proto = \"{proto}\"\n")).unwrap_or_default();
+        let traffic = format!("port = {port}\n{proto}unit = \"{unit}\"");
+        writeln!(out, "\n[[rule]]\n{traffic}\nrate = \"{rate}\"\nburst = {burst}")?;
+        let Some(cap @ TotalCap { key, rate, burst, prefer, .. }) = &self.total_cap else {
+            return Ok(());
+        };
+        cap.write_evidence(out, unit)?;
+        writeln!(out, "[[rule]]\nname = \"total\"\n{traffic}\nkey = \"{key}\"")?;
+        writeln!(out, "rate = \"{rate}\"\nburst = {burst}\nprefer = \"{prefer}\"")
     }
 }

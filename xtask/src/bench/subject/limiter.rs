@@ -80,7 +80,8 @@ fn policy(row: &Row, sandbox: &Sandbox) -> Result<String> {
         Ok(format!("--config {CONFIG}"))
     };
     Ok(match row.variant {
-        Variant::Plain | Variant::FullTable | Variant::SecondCpu { .. } | Variant::Top => flags,
+        Variant::Plain | Variant::SecondCpu { .. } | Variant::Top => flags,
+        Variant::FullTable => format!("{flags} --max-keys 262144"),
         Variant::MaxKeys(keys) => format!("{flags} --max-keys {keys}"),
         Variant::NewKeyRate => format!("{flags} --new-key-rate {}", NEW_KEYS.rate),
         Variant::Redis => format!("{flags} --cluster --redis redis://127.0.0.1"),

@@ -40,7 +40,7 @@ fn table_size(sources: u64) -> u64 {
 }
 
 /// Loads `table` from a file. As input, a failure would quote all of it.
-fn load_nft_table(namespace: &Namespace, table: &str) -> Result<()> {
+pub fn load_nft_table(namespace: &Namespace, table: &str) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, table)?;
     namespace.exec("nft", &format!("--file {}", file.path().display())).map(drop)

@@ -1,6 +1,7 @@
 //! Measurements that are not the cost of one packet.
 
 mod challenge;
+mod crowd;
 mod delay;
 mod fleet;
 mod http;
@@ -34,6 +35,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "distant client", run: |builds| each_build(builds, path::challenged_download) },
     Trial { name: "bulk TCP", run: |builds| each_build(builds, modes::bulk_tcp) },
     Trial { name: "regulars", run: |builds| each_build(builds, regulars::learning) },
+    Trial { name: "crowd", run: |builds| each_build(builds, crowd::run) },
     Trial { name: "open connections", run: open::run },
     Trial { name: "scale", run: |builds| each_build(builds, scale::run) },
 ];

@@ -44,6 +44,7 @@ impl Responder {
             seconds_to_full: level.full_in.as_secs_f64(),
             seconds_to_token: level
                 .wait
+                .max(level.network.map(|(_, wait)| wait).unwrap_or_default())
                 .max(
                     level
                         .wait_unless_preferred
@@ -51,6 +52,10 @@ impl Responder {
                         .unwrap_or_default(),
                 )
                 .as_secs_f64(),
+            over_network: level
+                .network
+                .filter(|(_, wait)| *wait > level.wait)
+                .map(|(network, _)| network),
             dry_run: level.dry_run,
             over_new_key_rate: level.is_over_new_key_rate,
             penalty_seconds_left: level.penalty_left.as_secs_f64(),

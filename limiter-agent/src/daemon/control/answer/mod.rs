@@ -103,7 +103,7 @@ impl Responder {
                 .collect(),
             keys: stats.keys,
             splices: self.monitor.splices.get().open,
-            keys_max: self.monitor.max_keys,
+            keys_max: stats.keys_max,
             reload_ok: self.monitor.reload_ok.load(Relaxed),
             misplaced: self.monitor.auditor.misses(),
             disk_stalled_seconds: disk::stalled_for().map(|waited| waited.as_secs_f64()),

@@ -17,19 +17,17 @@ use crate::{
 impl Responder {
     fn check_has_regulars(&self, rule: Option<&str>) -> Result<()> {
         let policy = self.monitor.current.policy();
-        match rule {
-            Some(name)
-                if !policy
-                    .rules
-                    .iter()
-                    .any(|it| it.name == name && it.regular_after().is_some()) =>
-            {
-                bail!(ConfigError::new(format!(
-                    "there is no rule {} with prefer = \"regulars\"",
-                    quoted(name)
-                )))
-            }
-            _ => Ok(()),
+        // The regulars of a rule that has been removed are still stored, and can be listed and forgotten.
+        let is_known = |name| {
+            policy.rules.iter().any(|it| it.name == name && it.regular_after().is_some())
+                || self.monitor.regulars.count(name) > 0
+        };
+        match rule.filter(|&name| !is_known(name)) {
+            Some(name) => bail!(ConfigError::new(format!(
+                "there is no rule {} with prefer = \"regulars\"",
+                quoted(name)
+            ))),
+            None => Ok(()),
         }
     }
 

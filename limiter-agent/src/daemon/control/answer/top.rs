@@ -1,17 +1,25 @@
 //! The reports of `top`.
 
+use std::time::Instant;
+
 use anyhow::Result;
-use limiter_common::counters::Verdict;
-use limiter_common::heavy::HeavyTable;
+use limiter_common::{
+    counters::{List, Verdict},
+    state::RuleId,
+};
 use limiter_policy::{
-    ConfigError,
+    ConfigError, KeyBy,
     text::{listed, quoted},
 };
 
 use super::{Responder, holder};
-use crate::daemon::control::{
-    protocol::Ranking,
-    reports::{HeavyKey, Host, Packets, RuleTotals, Top, TopByOpen},
+use crate::{
+    daemon::control::{
+        protocol::Ranking,
+        reports::{HeavyKey, Host, Packets, RuleTotals, Top, TopByOpen},
+    },
+    datapath::{Names, list_name},
+    features::traffic::Per,
 };
 
 const HOSTS_A_KEY: usize = 3;
@@ -19,6 +27,23 @@ const HOSTS_A_KEY: usize = 3;
 impl Ranking {
     fn wants(&self, rule: &str) -> bool {
         self.rule.as_ref().is_none_or(|only| only == rule)
+    }
+
+    /// A row for what the rule or list `id` has counted, or `None` if that is not wanted.
+    fn row(&self, names: &Names, id: RuleId, key: String, packets: Packets) -> Option<HeavyKey> {
+        let list = List::with_id(id).filter(|_| self.rule.is_none());
+        let rule = match list {
+            Some(list) => list_name(list),
+            None => &names.rule(id).filter(|rule| self.wants(&rule.name))?.name,
+        };
+        Some(HeavyKey {
+            rule: rule.into(),
+            list: list.is_some(),
+            key,
+            packets,
+            per_second: None,
+            hosts: Vec::new(),
+        })
     }
 }
 
@@ -42,23 +67,63 @@ impl Responder {
     }
 
     pub(super) fn top(&self, ranking: &Ranking, is_by_passed: bool) -> Result<Top> {
-        let (rules, counters) = (self.totals(ranking)?, &self.monitor.counters);
-        let (tables, packets): (_, fn(u64) -> Packets) = match is_by_passed {
-            true => ([HeavyTable::Passed, HeavyTable::PassedHosts], Packets::Passed),
-            false => ([HeavyTable::Refused, HeavyTable::RefusedHosts], Packets::Refused),
+        let (rules, stats) = (self.totals(ranking)?, self.monitor.counters.stats()?);
+        let lists =
+            [List::Deny, List::Ban].map(|list| (list_name(list).into(), stats.listed(list)));
+        let lists = lists.into_iter().filter(|(_, packets)| *packets > 0 && ranking.rule.is_none());
+        let packets = if is_by_passed { Packets::Passed } else { Packets::Refused };
+        let keys = match ranking.per {
+            Per::Key => self.heaviest_keys(ranking, is_by_passed, packets)?,
+            _ => self.busiest_senders(ranking, is_by_passed, packets),
         };
-        let (heaviest, mut hosts) =
-            (counters.heaviest(tables[0])?, counters.heaviest(tables[1])?.by_key(HOSTS_A_KEY));
-        let keys = heaviest.keys.iter().filter_map(|(key, count)| {
-            let rule = heaviest.rule(key).filter(|rule| ranking.wants(&rule.name))?;
-            let hosts = hosts.remove(key).unwrap_or_default().into_iter();
-            // Its count is an estimate, and the key's is not.
-            let hosts =
-                hosts.map(|(address, own)| Host { address, packets: packets(own.min(*count)) });
-            let (key, rule) = (heaviest.label(rule, key), rule.name.clone());
-            Some(HeavyKey { rule, key, packets: packets(*count), hosts: hosts.collect() })
+        Ok(Top { rules, lists: lists.collect(), keys })
+    }
+
+    fn heaviest_keys(
+        &self,
+        ranking: &Ranking,
+        is_by_passed: bool,
+        packets: fn(u64) -> Packets,
+    ) -> Result<Vec<HeavyKey>> {
+        let (traffic, names) = (&self.monitor.traffic, Names::new(&self.monitor.current));
+        let keys =
+            if is_by_passed { traffic.passed_keys() } else { self.monitor.counters.heaviest()? };
+        let mut hosts = traffic.hosts(!is_by_passed, HOSTS_A_KEY);
+        // Behind a header's key there is only a proxy, and a destination has its senders under `--per source`.
+        hosts.retain(|key, _| {
+            names
+                .rule(key.rule)
+                .is_none_or(|rule| !matches!(rule.key, KeyBy::Destination | KeyBy::Header))
         });
-        Ok(Top { rules, keys: keys.take(ranking.keys).collect() })
+        let rows = keys.into_iter().filter_map(|(key, count)| {
+            // A host's count is an estimate, and a refused key's is not.
+            let host =
+                |(address, own): (_, u64)| Host { address, packets: packets(own.min(count)) };
+            let hosts = hosts.remove(&key).unwrap_or_default().into_iter().map(host).collect();
+            Some(HeavyKey {
+                hosts,
+                ..ranking.row(&names, key.rule, names.label(&key), packets(count))?
+            })
+        });
+        Ok(rows.take(ranking.keys).collect())
+    }
+
+    fn busiest_senders(
+        &self,
+        ranking: &Ranking,
+        is_by_passed: bool,
+        packets: fn(u64) -> Packets,
+    ) -> Vec<HeavyKey> {
+        let senders = self.monitor.traffic.senders(ranking.per, !is_by_passed);
+        let (names, now) = (Names::new(&self.monitor.current), Instant::now());
+        let rows = senders.into_iter().filter_map(|((id, sender), count)| {
+            let per_second = Some((count.rate(now) * 10.0).round() / 10.0);
+            Some(HeavyKey {
+                per_second,
+                ..ranking.row(&names, id, sender.to_string(), packets(count.packets))?
+            })
+        });
+        rows.take(ranking.keys).collect()
     }
 
     pub(super) fn top_by_open(&self, ranking: &Ranking) -> Result<TopByOpen> {
