@@ -51,8 +51,6 @@ pub struct Monitor {
     pub regulars: Arc<Regulars>,
     pub events: Log,
     pub fleet: Option<Fleet>,
-    /// The size to which the table of buckets may grow.
-    pub most_keys: u32,
     pub traffic: Arc<Traffic>,
     pub reload_ok: Arc<AtomicBool>,
     /// Delayed packets that the kernel would not take back.

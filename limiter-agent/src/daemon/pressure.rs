@@ -54,19 +54,19 @@ pub async fn warn(monitor: Monitor) -> Result<Infallible> {
     let (mut forgetting, mut overflowing) = (Episodes::default(), Episodes::default());
     let (mut unspliced, mut uncounted) = (Episodes::default(), Episodes::default());
     let warn = |message| monitor.events.warn("pressure", message);
-    // What the table lost before it reached its largest size is no reason to warn, since growing has cured it.
-    let mut cured = [0; 2];
-    let mut can_grow =
-        monitor.counters.stats().is_ok_and(|it| it.keys_max < monitor.most_keys.into());
+    // Losses shortly before the table grows are no reason to warn. So each is judged a poll late.
+    let (mut sizes, mut last_losses, mut cured) = ([u64::MAX; 2], [0; 2], [0; 2]);
     loop {
         sleep(POLL).await;
         // The summary logs a failure to read these.
         let Ok(stats) = monitor.counters.stats() else { continue };
-        let (max_keys, losses) =
+        let (max_keys, latest) =
             (stats.keys_max, [stats.failures(Failure::TableFull), stats.refused_overflow]);
-        if std::mem::replace(&mut can_grow, max_keys < monitor.most_keys.into()) {
+        let losses = std::mem::replace(&mut last_losses, latest);
+        if sizes.iter().any(|&earlier| earlier < max_keys) {
             (cured, forgetting, overflowing) = (losses, Episodes::default(), Episodes::default());
         }
+        sizes = [sizes[1], max_keys];
         if forgetting.one_begins(losses[0] - cured[0]) {
             warn(format!(
                 "the table of {max_keys} keys is full: busy sources stay limited, but light ones are \

@@ -92,7 +92,6 @@ impl Agent {
             regulars: Regulars::new(bans.has_folder().then(|| state_dir.clone())).into(),
             events: events.clone(),
             fleet: fleet.as_ref().map(|(fleet, _)| fleet.clone()),
-            most_keys: options.most_keys,
             traffic: Traffic::new(samples).into(),
             reload_ok: Arc::new(true.into()),
             held_lost: Arc::default(),

@@ -83,9 +83,9 @@ impl Datapath {
             options.most_keys,
             pin.map(Path::to_owned),
         );
-        if maps.former.as_ref().is_some_and(|former| former.capacity() > options.max_keys) {
+        if let Some(former) = &maps.former {
             // So that there is room for all of the earlier agent's keys.
-            resizer.grow()?;
+            resizer.grow_to(u64::from(former.capacity()) + store.extensions.len())?;
         }
         Ok(Self {
             attachment,

@@ -110,7 +110,6 @@ impl SharedMaps {
         }
         let extensions =
             Extensions::new(&mut object, pinned.and_then(|it| it.extensions.as_ref()))?;
-        extensions.set_room(options.most_keys - max_keys);
         let banned_ports = BannedPorts::new()?;
         object.share(BANNED_PORTS.name, banned_ports.as_fd())?;
         let former = pinned.filter(|_| kept.is_none()).map(|pinned| pinned.buckets.as_fd());

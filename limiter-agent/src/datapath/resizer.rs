@@ -57,6 +57,9 @@ impl Resizer {
         let now = self.store.clock.now();
         if now < self.due {
             return Ok(None);
+        } else if self.due == Moment::UNSET {
+            // Not before, since a start that fails must leave the extensions in a pin as they are.
+            self.store.extensions.set_room(self.most_keys - self.store.keys.table.capacity());
         }
         self.due = now + Span(RESIZE_EVERY.0 / 2);
         let has_changed = if self.next_extension() > 0 && self.would_forget(now)? {
@@ -104,9 +107,16 @@ impl Resizer {
         Ok(sample.iter().filter(|bucket| bucket.expires() <= now).count() < sample.len() / 8)
     }
 
-    /// Adds an extension, if the table may have another.
-    pub(super) fn grow(&mut self) -> Result<()> {
-        let keys @ 1.. = self.next_extension() else { return Ok(()) };
+    /// Grows until there is room for `keys`, or as far as it may.
+    pub(super) fn grow_to(&mut self, keys: u64) -> Result<()> {
+        while self.store.capacity() < keys && self.next_extension() > 0 {
+            self.grow()?;
+        }
+        Ok(())
+    }
+
+    fn grow(&mut self) -> Result<()> {
+        let keys = self.next_extension();
         let table = extensions::new_table(keys)
             .with_context(|| format!("cannot make room for {keys} more keys"))?;
         let reopen = || self.store.occupancy.is_closed.store(0, Relaxed);

@@ -134,6 +134,7 @@ impl Rule {
             rate: self.rate * times,
             burst: burst * times,
             penalty_seconds: 0,
+            algorithm: "token-bucket",
             ..self.clone()
         };
         (1 << (key.prefix_len() - network.prefix_len()) > times).then_some((network, rule))
@@ -220,10 +221,14 @@ impl Model {
                         let limits = [rule.rate, wider.rate, wider.burst, rule.penalty_seconds];
                         let shared = self.networks.entry((rule.name, network, limits)).or_default();
                         let mut charged = *shared;
-                        wider
+                        let has_room = wider
                             .charge(&mut charged, units.min(wider.burst), now, false)
-                            .and_then(|_| rule.charge(bucket, units, now, is_repeat))
-                            .inspect(|_| *shared = charged)
+                            .is_some();
+                        let is_over_own =
+                            rule.charge(&mut { *bucket }, units, now, is_repeat).is_none();
+                        let debt = (has_room || is_over_own)
+                            .then(|| rule.charge(bucket, units, now, is_repeat));
+                        debt.flatten().inspect(|_| *shared = charged)
                     }
                 },
             };

@@ -68,11 +68,28 @@ fn clients_behind_nat64_count_as_ipv4() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_flood_from_other_networks_frees_no_drained_one_and_is_not_refused() {
-    let limiter = limiter("--port 80 --rate 3/hour");
-    assert_eq!(passing(&limiter, subnets(0, 300), 0), 768);
-    assert_eq!(
-        passing(&limiter, (1..30_000).flat_map(|network| subnets(network, 1)), 0),
-        3 * 29_999
-    );
-    assert_eq!(passing(&limiter, subnets(0, 1000).skip(300), 0), 0);
+    for algorithm in ["token-bucket", "fixed-window"] {
+        let limiter = limiter(&format!("--port 80 --rate 3/hour --algorithm {algorithm}"));
+        assert_eq!(passing(&limiter, subnets(0, 300), 0), 768);
+        assert_eq!(
+            passing(&limiter, (1..20_000).flat_map(|network| subnets(network, 1)), 1),
+            3 * 19_999
+        );
+        assert_eq!(passing(&limiter, subnets(0, 1000).skip(300), 2), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_drained_network_spares_no_abuser_its_penalty_and_brings_none_on_a_neighbour() {
+    let limiter = limiter("--port 80 --rate 3 --penalty 60s --per-network 1");
+    let send = |host, count, seconds| {
+        passed(
+            &limiter,
+            &udp(80, 0).from(&format!("192.0.2.{host}")),
+            count,
+            Duration::from_secs(seconds),
+        )
+    };
+    assert_eq!([send(1, 10, 0), send(2, 10, 0), send(1, 3, 5), send(2, 3, 5)], [3, 0, 0, 3]);
 }

@@ -227,6 +227,16 @@ global_fn!(
     }
 );
 
+global_fn!(
+    /// Whether the packet's key has a bucket that cannot pay for it.
+    pub fn is_over_own_limit(rule: RuleRef, facts: &Facts) -> bool {
+        store::find(&rule, &keys::key(&rule, facts)).is_some_and(|stored| {
+            let units = keys::units(&rule, &facts.packet);
+            !rule.meter.admits(State(stored.bucket.state.get()), units, facts.clock.now())
+        })
+    }
+);
+
 /// Starts the penalty of a key that has gone over `max_open`. A rule with no rate has buckets only for this.
 #[inline(always)]
 pub fn penalise(rule: RuleRef, facts: &Facts, counters: &mut Counters) {

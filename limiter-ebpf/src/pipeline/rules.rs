@@ -192,6 +192,8 @@ fn refusal_by_sender(
         prefer::screen(rule, facts, may_be_forged, counters)
     } else if networks::may_have_bucket(rule, &facts.packet)
         && networks::refused_until(rule, facts) != Moment::UNSET
+        // A key that is over its own limit must still earn its penalty.
+        && (rule.penalty == Span::ZERO || !charge::is_over_own_limit(rule, facts))
     {
         // It is never cached, since a network has more sources than the cache has room for.
         Ruling::REFUSE_ONCE

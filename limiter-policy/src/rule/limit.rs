@@ -88,20 +88,17 @@ impl Limit {
         Ok(Some(Self { rate, unit, algorithm, meter }))
     }
 
-    /// Its meter with `times` the rate and the burst. `None` if that is more than any traffic could use up.
-    pub(super) fn meter_times(&self, times: u64) -> Option<Meter> {
+    /// A token bucket with `times` its rate and its burst. `None` if that is more than any traffic could use up.
+    pub(super) fn bucket_times(&self, times: u64) -> Option<Meter> {
         let (amount, period) = self.rate.as_whole();
         let (amount, burst) =
             (amount.checked_mul(times)?, self.meter.capacity().checked_mul(times)?);
-        let window = (self.algorithm == Algorithm::FixedWindow)
-            .then(|| Meter::window(burst, self.rate.period));
-        // A bucket stands in for a window that could not count so far.
-        window.flatten().or_else(|| match self.unit {
+        match self.unit {
             Unit::Bytes => Meter::byte_bucket(amount, period, burst),
             Unit::Packets | Unit::Connections | Unit::Requests => {
                 Meter::bucket(amount, period, burst)
             }
-        })
+        }
     }
 
     /// A token bucket of packets, from a rate alone.

@@ -17,6 +17,7 @@ const MOST_TIMES: u64 = 1_000_000;
 pub struct PerNetwork {
     /// How many times a source's rate and burst a network gets.
     pub times: u64,
+    /// A token bucket under every algorithm. A window's state would not show which network owes least.
     pub meter: Meter,
 }
 
@@ -28,7 +29,7 @@ impl PerNetwork {
     ) -> Result<Option<Self>, ConfigError> {
         let Some(times) = section.value(settings::PER_NETWORK, times)? else { return Ok(None) };
         match limit.filter(|_| *key == KeyBy::Source) {
-            Some(limit) => Ok(limit.meter_times(times).map(|meter| Self { times, meter })),
+            Some(limit) => Ok(limit.bucket_times(times).map(|meter| Self { times, meter })),
             None if section.has(settings::PER_NETWORK) => {
                 Err(section.error(settings::PER_NETWORK, "this needs a rate, and key = \"source\""))
             }
