@@ -81,7 +81,7 @@ impl Failure {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[repr(u32)]
 pub enum Exception {
-    /// It passed although its source is denied or banned, because the host needs it.
+    /// It passed without meeting `deny`, a ban or a rule for ICMP, because the host needs it.
     ExemptIcmp,
     /// The parser gave up on it, so it was taken at its worst.
     Unparsed,

@@ -22,6 +22,7 @@ pub mod meter;
 pub mod networks;
 pub mod open;
 pub mod queue;
+pub mod quic;
 pub mod ranges;
 pub mod receivers;
 pub mod regulars;

@@ -32,10 +32,11 @@ pub mod prelude {
         cache,
         fleet::DirtyKey,
         heavy::HeavyKeys,
-        http::{Flow, Head, Response},
+        http::{Body, Flow, Head, Response},
         networks::NetworkSet,
         open::{Connection, ConnectionKey, Header, Holder, Sample, Server, ServerKey},
         queue::{Held, Queue, Route},
+        quic::{self, Attempt},
         ranges::{Class, Node, RangeV4, RangeV6},
         receivers::Receiver,
         regulars::Sighting,
@@ -71,6 +72,9 @@ macro_rules! shared_maps {
             CLASSES: Array<Class> = entries(SIZED_BY_AGENT, NO_FLAGS);
             /// For each of those, the rules whose `prefer` names it.
             PREFERRED: Array<RuleSet> = entries(SIZED_BY_AGENT, NO_FLAGS);
+            /// The rules that fit each source port, and each length of a packet.
+            BY_SOURCE_PORT: Array<RuleSet> = entries(SIZED_BY_AGENT, NO_FLAGS);
+            BY_LENGTH: Array<RuleSet> = entries(SIZED_BY_AGENT, NO_FLAGS);
 
             /// Each rule's regulars. The values mean nothing.
             REGULARS: HashMap<Key, u8> = entries(SIZED_BY_AGENT, ALLOCATED_ON_USE);
@@ -110,6 +114,8 @@ macro_rules! shared_maps {
             DIRTY_KEYS: Ring<DirtyKey> = entries(RING_SIZED_BY_AGENT, NO_FLAGS);
             /// Digests of the latest SYNs, by which a retransmission is recognised.
             RECENT_SYNS: Array<Word> = entries(SIZED_BY_AGENT, MAPPABLE);
+            /// The QUIC connections that have been admitted lately.
+            QUIC_ATTEMPTS: Array<[Attempt<Word>; quic::WAYS]> = entries(SIZED_BY_AGENT, NO_FLAGS);
 
             /// The keys that each CPU refuses most. Their counts are in its context.
             HEAVY_KEYS: PerCpuArray<HeavyKeys<CopiedWord>> = entries(1, NO_FLAGS);
@@ -145,6 +151,8 @@ macro_rules! shared_maps {
             FLOWS: LruHashMap<Ends, Flow> = entries(SIZED_BY_AGENT, NO_FLAGS);
             /// The requests whose header fields go on in a later segment.
             HEADS: LruHashMap<Ends, Head> = entries(SIZED_BY_AGENT, NO_FLAGS);
+            /// The body of the last request on each connection of a proxy.
+            BODIES: LruHashMap<Ends, Body> = entries(SIZED_BY_AGENT, NO_FLAGS);
             /// Each rule's HTTP response, by slot.
             RESPONSES: Array<Response> = entries(MAX_RULES as u32, NO_FLAGS);
 

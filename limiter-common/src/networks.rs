@@ -33,6 +33,8 @@ pub fn network_of(address: Address, family: Family) -> Address {
 #[inline(always)]
 pub fn locate(seeds: &Seeds, key: &Key, salt: u64, meter: &Meter) -> (u32, u64) {
     let network = seeds.hash(network_of(key.address, key.family), key.family);
-    let hash = network.wrapping_add(salt).wrapping_add(meter.capacity() << 1);
+    let hash = network
+        .wrapping_add(salt)
+        .wrapping_add(meter.capacity() << 1 ^ key.rule.salt_of_kind() << 32);
     (place(hash, SETS), hash | 1)
 }

@@ -193,6 +193,7 @@ padded! {
         pub salt: u64,
         pub id: RuleId,
         /// The index of its [`Budget`](crate::state::Budget) for everyone. The next is for new keys.
+        /// A rule that has keys uses the first for the new keys of QUIC.
         pub budget: u16,
         pub cache_clock: CacheClock,
         pub charge: Charge,
@@ -226,6 +227,7 @@ padded! {
         /// Its `prefer` names regulars, and it names sources.
         pub prefers_regulars: bool,
         pub prefers_sources: bool,
+        pub counts_quic: bool,
     }
 }
 

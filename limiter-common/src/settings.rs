@@ -18,12 +18,16 @@ use crate::{
 #[repr(u8)]
 pub enum PacketKind {
     Udp = 0,
+    /// A UDP datagram that opens a QUIC connection, to a port on which some rule counts those.
+    QuicInitial,
     /// A SYN without ACK, or a segment that shows its port and hides its flags.
     TcpOpening,
     Tcp,
     /// Any fragment but the first.
     LaterFragment,
-    /// Neither TCP nor UDP: only lists judge it.
+    /// ICMP or ICMPv6 that the host can do without.
+    Icmp,
+    /// Of any other protocol: only lists judge it.
     Other,
     /// An ICMP error that path-MTU discovery needs.
     PathMtuError,
@@ -43,7 +47,12 @@ impl PacketKind {
 
     #[inline(always)]
     pub fn shows_port(self) -> bool {
-        matches!(self, Self::Udp | Self::TcpOpening | Self::Tcp)
+        matches!(self, Self::Udp | Self::QuicInitial | Self::TcpOpening | Self::Tcp)
+    }
+
+    #[inline(always)]
+    pub fn is_udp(self) -> bool {
+        matches!(self, Self::Udp | Self::QuicInitial)
     }
 
     #[inline(always)]
@@ -100,6 +109,12 @@ pub struct Settings {
     /// The rules that depend on the source address.
     pub rules_by_source: RuleSet,
     pub rules_by_destination: RuleSet,
+    pub rules_by_source_port: RuleSet,
+    pub rules_by_length: RuleSet,
+    /// The rules that refuse all that they match.
+    pub blocking_rules: RuleSet,
+    /// The rules that count QUIC's connections.
+    pub quic_rules: RuleSet,
     /// The rules that count requests, which only the HTTP program applies.
     pub request_rules: RuleSet,
     /// The rules that challenge SYNs, and those of them that challenge every one.
@@ -114,8 +129,10 @@ pub struct Settings {
     pub preferring_rules: RuleSet,
     /// By family: the rules that have a bucket for each network.
     pub network_rules: [RuleSet; 2],
+    /// The rules that are concerned with a later fragment of each protocol.
     pub tcp_rules: RuleSet,
     pub udp_rules: RuleSet,
+    pub icmp_rules: RuleSet,
     /// The rules that are no dry run.
     pub enforcing_rules: RuleSet,
     /// The rules that judge every fragment, and those that charge the first for all their bytes.

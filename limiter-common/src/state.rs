@@ -104,6 +104,33 @@ impl Family {
 #[repr(transparent)]
 pub struct RuleId(pub u32);
 
+impl RuleId {
+    const QUIC: u32 = 1 << 30;
+
+    /// A rule that counts connections keeps its buckets for QUIC under this id, apart from those for TCP.
+    #[inline(always)]
+    pub fn for_quic(self) -> Self {
+        Self(self.0 | Self::QUIC)
+    }
+
+    #[inline(always)]
+    pub fn is_for_quic(self) -> bool {
+        self.0 >> 30 == 1
+    }
+
+    /// The rule's own id, for either kind of bucket.
+    #[inline(always)]
+    pub fn of_rule(self) -> Self {
+        if self.is_for_quic() { Self(self.0 & !Self::QUIC) } else { self }
+    }
+
+    /// Tells the two kinds apart in a hash that has the rule's salt in place of its id. Zero for TCP.
+    #[inline(always)]
+    pub fn salt_of_kind(self) -> u64 {
+        (self.0 & Self::QUIC).into()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd, Pod, Zeroable)]
 #[repr(C)]
 pub struct Key {

@@ -9,6 +9,7 @@ use super::{
     error::ConfigError,
     lists::parse_prefix,
     model::Policy,
+    origin::Origin,
     prefixes::{Group, Reader},
     rule::{self, Rule, limit::Limit},
     settings::{of_agent, of_rule},
@@ -39,7 +40,7 @@ impl Config {
     /// Reads the file and its lists afresh.
     pub fn load(flags: &Flags) -> Result<Self, ConfigError> {
         let document = document(flags)?;
-        let mut reader = Reader::default();
+        let mut reader = Reader::new(document.agent.items(of_agent::GEO))?;
         read_groups(&document.groups, &mut reader)?;
         let dry_run = flags.rule.switch(of_rule::DRY_RUN)?;
         let mut rules = read_rules(&document.rules, &mut reader)?;
@@ -52,6 +53,8 @@ impl Config {
             allow: reader.prefixes(document.agent.items(of_agent::ALLOW))?,
             deny: reader.prefixes(document.agent.items(of_agent::DENY))?,
             groups: reader.groups,
+            geo: reader.geo,
+            origins: reader.origins,
             dry_run,
         };
         let files = flags.config.iter().cloned().chain(reader.files).collect();
@@ -106,7 +109,8 @@ fn read_groups(groups: &[(Item, Vec<Item>)], reader: &mut Reader) -> Result<(), 
     }
     for (title, members) in groups {
         let name = rule::name(&title.text).map_err(|cause| title.error(cause))?;
-        if parse_prefix(&name).is_ok() || name.starts_with('@') || title.parts().ne([&*name]) {
+        let is_taken = parse_prefix(&name).is_ok() || matches!(Origin::parse(&name), Some(Ok(_)));
+        if is_taken || name.starts_with('@') || title.parts().ne([&*name]) {
             return Err(title.error(format!("{} would not be read as a name", quoted(&name))));
         }
         let prefixes = reader.prefixes(members)?;
@@ -146,7 +150,8 @@ fn read_rules(sections: &[Section], reader: &mut Reader) -> Result<Vec<Rule>, Co
 /// Not after its position, because a rule's buckets follow its name when rules are reordered.
 fn name_after_port(rule: &Rule, rules: &[Rule]) -> String {
     let first = rule.ports.iter().next().filter(|_| !rule.ports.is_any());
-    let stem = first.map_or("port-any".to_owned(), |port| format!("port-{port}"));
+    let any = if rule.protocols.have_ports() { "port-any" } else { "icmp" };
+    let stem = first.map_or(any.to_owned(), |port| format!("port-{port}"));
     let mut names =
         std::iter::once(stem.clone()).chain((2..).map(|count| format!("{stem}-{count}")));
     names.find(|name| rules.iter().all(|rule| rule.name != *name)).expect("the names never end")

@@ -11,6 +11,7 @@ use super::{
         Rule,
         choices::{Action, KeyBy},
         limit::{Algorithm, Limit},
+        protocols::Protocol,
         requests::Requests,
     },
 };
@@ -35,20 +36,27 @@ impl Policy {
             .rules
             .iter()
             .map(|rule| format!("rule {}: {}", quoted(&rule.name), self.describe(rule)));
-        lists.chain(rules).collect()
+        let origins = self.origins.iter().map(|(origin, &size)| {
+            format!("{origin} stands for {}", counted(size as u64, "prefix"))
+        });
+        origins.chain(lists).chain(rules).collect()
     }
 
     pub fn describe(&self, rule: &Rule) -> String {
-        let mut clauses = vec![format!("{}{}", permission(rule), self.scope(rule))];
+        let (permission, excess) = match rule.block {
+            Some(unit) => (format!("no {} may go", unit.noun()), "each"),
+            None => (permission(rule), "the excess"),
+        };
+        let mut clauses = vec![format!("{permission} {}", self.scope(rule))];
         if rule.holds() {
             let longest = Duration::from(rule.meter().depth()).as_secs_f64();
             clauses.push(format!("a burst is spaced out over up to {longest:.3} s"));
         }
         clauses.push(match rule.action {
-            _ if rule.dry_run => "the excess is counted but not refused (dry run)".to_owned(),
-            Action::Drop => "the excess is dropped".to_owned(),
+            _ if rule.dry_run => format!("{excess} is counted but not refused (dry run)"),
+            Action::Drop => format!("{excess} is dropped"),
             Action::Respond => format!(
-                "the excess gets status {}, with at most {}",
+                "{excess} gets status {}, with at most {}",
                 rule.requests.as_ref().map_or(0, |requests| requests.status.as_u16()),
                 self.replies.rate.in_words("answer")
             ),
@@ -58,11 +66,14 @@ impl Policy {
             ),
             Action::Reject => {
                 format!(
-                    "the excess is rejected, with at most {}",
+                    "{excess} is rejected, with at most {}",
                     self.replies.rate.in_words("answer")
                 )
             }
         });
+        if rule.counts_quic() && rule.action == Action::Reject && !rule.dry_run {
+            clauses.push("over QUIC it is dropped".to_owned());
+        }
         if let Some(prefer) = &rule.prefer {
             let regulars = prefer.regular_after.map(|after| {
                 format!(
@@ -81,11 +92,25 @@ impl Policy {
         clauses.join("; ")
     }
 
-    fn scope(&self, rule: &Rule) -> String {
-        let mut scope = format!(" to {} ({})", rule.ports, rule.protocols);
+    /// The traffic that `rule` matches, such as `to port 53 (UDP)`.
+    pub fn scope(&self, rule: &Rule) -> String {
+        let protocols = rule.protocols.iter().map(|protocol| match protocol {
+            Protocol::Udp if rule.counts_quic() => "QUIC".to_owned(),
+            protocol => protocol.to_string(),
+        });
+        let mut scope = match rule.protocols.have_ports() {
+            true => format!("to {} ({})", rule.ports, listed(protocols, "and")),
+            false => "by ICMP".to_owned(),
+        };
         if let Some(to) = &rule.to {
-            scope += &format!(" of {}", listed(prefixes(to), "or"));
+            scope += &format!(
+                " {} {}",
+                if rule.protocols.have_ports() { "of" } else { "to" },
+                listed(prefixes(to), "or")
+            );
         }
+        scope.extend(rule.source_ports.iter().map(|ports| format!(", from source {ports}")));
+        scope.extend(rule.lengths.iter().map(|lengths| format!(", with a length of {lengths}")));
         if let Some(Requests { methods, paths, .. }) = &rule.requests {
             if !methods.is_empty() {
                 scope += &format!(", by {}", listed(methods, "or"));

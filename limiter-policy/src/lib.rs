@@ -4,7 +4,7 @@
 //! setting means the same wherever it is written. A new setting of a rule is declared in
 //! `settings/of_rule.rs`, and `rule/effects.rs` then fails to compile until it says what the setting does.
 //!
-//! The crate reads only what the settings name: the configuration file, its list files,
+//! The crate reads only what the settings name: the configuration file, its list and `geo` files,
 //! `LIMITER_REDIS`, the port of a service's name, and the address of a host name in `metrics`. It does not inspect the host and
 //! does not log. The caller passes in [`HostPorts`], and gets warnings back as values.
 //!
@@ -16,8 +16,10 @@ pub mod compression;
 mod config;
 mod describe;
 mod error;
+mod geo;
 mod lists;
 mod model;
+mod origin;
 mod prefix_set;
 mod prefixes;
 mod redis_url;
@@ -38,8 +40,10 @@ pub use self::{
     },
     config::Config,
     error::ConfigError,
+    geo::{Geo, Location},
     lists::{List, parse_prefix},
     model::Policy,
+    origin::{Country, Origin},
     prefix_set::PrefixSet,
     prefixes::{Addresses, Group, read_list},
     redis_url::{Host, Login, RedisUrl, Servers, Tls},

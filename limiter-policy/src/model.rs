@@ -1,8 +1,12 @@
 //! What the kernel enforces.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 
 use super::{
+    geo::Geo,
+    origin::Origin,
     prefixes::Group,
     rule::{Rule, limit::Limit},
 };
@@ -12,6 +16,9 @@ pub struct Policy {
     pub allow: Vec<IpNet>,
     pub deny: Vec<IpNet>,
     pub groups: Vec<Group>,
+    pub geo: Geo,
+    /// The countries and autonomous systems that it names, each with the number of its prefixes.
+    pub origins: BTreeMap<Origin, usize>,
     pub rules: Vec<Rule>,
     pub replies: Limit,
     /// Lists and bans drop nothing. Each rule has its own switch.

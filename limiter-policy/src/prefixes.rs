@@ -1,12 +1,14 @@
-//! Prefixes, written in place or in list files.
+//! Prefixes, written in place, in list files, or as a country or an autonomous system.
 
-use std::{io::Read, net::IpAddr, path::PathBuf};
+use std::{collections::BTreeMap, io::Read, net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
 
 use super::{
     error::ConfigError,
+    geo::Geo,
     lists::{self, List, MOST_PREFIXES, parse_prefix},
+    origin::Origin,
     source::{
         file::{decode, read_text},
         section::Item,
@@ -52,6 +54,9 @@ pub struct Addresses {
 #[derive(Default)]
 pub struct Reader {
     pub groups: Vec<Group>,
+    pub geo: Geo,
+    /// How many prefixes each has.
+    pub origins: BTreeMap<Origin, usize>,
     pub files: Vec<PathBuf>,
     /// How many prefixes each list has, by a name that is safe to print.
     pub sizes: Vec<(String, usize)>,
@@ -60,23 +65,55 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// `geo` are the items of that setting.
+    pub fn new(geo: &[Item]) -> Result<Self, ConfigError> {
+        let mut reader = Self::default();
+        for item in geo {
+            for path in item.parts().map(|path| item.resolve(path)) {
+                reader.geo.open(&path).map_err(|cause| item.error(cause))?;
+                reader.files.push(path);
+            }
+        }
+        Ok(reader)
+    }
+
     pub fn addresses(&mut self, items: &[Item]) -> Result<Addresses, ConfigError> {
-        let mut addresses = Addresses::default();
+        let (mut addresses, mut origins) = (Addresses::default(), Vec::new());
         for item in items {
             if let Some(list) = item.text.trim().strip_prefix('@') {
-                addresses.prefixes.extend(self.read_list(item, list)?);
+                let list = self.read_list(item, list)?;
+                addresses.prefixes.extend(list.prefixes);
+                origins.extend(list.origins.into_iter().map(|origin| (origin, item)));
                 continue;
             }
             for text in item.parts() {
-                match self.groups.iter().position(|group| group.name == text) {
-                    Some(group) => addresses.groups.push(group),
-                    None => self
-                        .add(text, &mut addresses.prefixes)
-                        .map_err(|cause| item.error(cause))?,
+                if let Some(group) = self.groups.iter().position(|group| group.name == text) {
+                    addresses.groups.push(group);
+                } else if let Some(origin) = Origin::parse(text) {
+                    origins.push((origin.map_err(|cause| item.error(cause))?, item));
+                } else {
+                    self.add(text, &mut addresses.prefixes).map_err(|cause| item.error(cause))?;
                 }
             }
         }
+        if let Some(&(_, first)) = origins.first() {
+            let named = origins.iter().map(|&(origin, _)| origin);
+            self.add_origins(named, &mut addresses.prefixes).map_err(|cause| first.error(cause))?;
+        }
         Ok(addresses)
+    }
+
+    fn add_origins(
+        &mut self,
+        origins: impl Iterator<Item = Origin>,
+        prefixes: &mut Vec<IpNet>,
+    ) -> Parsed<()> {
+        for (origin, own) in self.geo.prefixes(origins)? {
+            self.admit(own.len())?;
+            self.origins.insert(origin, own.len());
+            prefixes.extend(own);
+        }
+        Ok(())
     }
 
     /// With each group replaced by its prefixes.
@@ -108,7 +145,7 @@ impl Reader {
     }
 
     /// `list` is `FILE` or `FILE#FIELD`.
-    fn read_list(&mut self, item: &Item, list: &str) -> Result<Vec<IpNet>, ConfigError> {
+    fn read_list(&mut self, item: &Item, list: &str) -> Result<List, ConfigError> {
         let whole = item.resolve(list);
         let (path, field) = match list.rsplit_once('#').filter(|_| !whole.exists()) {
             Some((file, field)) if !field.is_empty() => (item.resolve(file), Some(field)),
@@ -116,15 +153,15 @@ impl Reader {
         };
         let text = read_text(&path, LARGEST_LIST_MIB).map_err(|cause| item.error(cause))?;
         let [name, file] = [&whole, &path].map(|it| Printable(&it.to_string_lossy()).to_string());
-        let List { prefixes, mut warnings } =
-            lists::parse(&text, &file, field, MOST_PREFIXES - self.count)?;
-        self.count += prefixes.len();
+        let mut list = lists::parse(&text, &file, field, MOST_PREFIXES - self.count)?;
+        self.count += list.prefixes.len();
         if self.sizes.iter().all(|(known, _)| *known != name) {
-            warnings.extend(prefixes.is_empty().then(|| format!("{name} holds no prefixes")));
-            self.warnings.extend(warnings);
-            self.sizes.push((name, prefixes.len()));
+            let is_empty = list.prefixes.is_empty() && list.origins.is_empty();
+            self.warnings.append(&mut list.warnings);
+            self.warnings.extend(is_empty.then(|| format!("{name} holds no prefixes")));
+            self.sizes.push((name, list.prefixes.len()));
             self.files.push(path);
         }
-        Ok(prefixes)
+        Ok(list)
     }
 }

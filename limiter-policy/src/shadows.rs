@@ -7,7 +7,7 @@ use super::{
     model::Policy,
     prefix_set::PrefixSet,
     prefixes::Addresses,
-    rule::{Rule, choices::KeyBy},
+    rule::{Rule, choices::KeyBy, limit::Unit},
 };
 use crate::text::{self, quoted};
 
@@ -139,6 +139,10 @@ fn is_as_strict(other: &Rule, rule: &Rule) -> bool {
             .per_network
             .filter(|_| rule.limits_networks() != [false; 2])
             .is_none_or(|own| other.per_network.is_some_and(|it| it.times <= own.times));
+    let blocks = other.block.is_some_and(|unit| unit == Unit::Packets || unit == rule.unit());
+    if blocks && !other.dry_run && rule.block.is_none() {
+        return true;
+    }
     let does_more =
         || rule.effects().does_more_than_limit || (rule.shared.is_some() && other.shared.is_none());
     !other.dry_run && shares_more && bounds_rate && bounds_open && bounds_networks && !does_more()

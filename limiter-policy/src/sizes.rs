@@ -35,7 +35,8 @@ impl ListSizes {
         let own = [("allow".into(), policy.allow.len()), ("deny".into(), policy.deny.len())];
         let groups = policy.groups.iter();
         let groups = groups.map(|it| (format!("group {}", quoted(&it.name)), it.prefixes.len()));
-        Self { files, settings: own.into_iter().chain(groups).collect() }
+        let origins = policy.origins.iter().map(|(origin, &size)| (origin.to_string(), size));
+        Self { files, settings: own.into_iter().chain(groups).chain(origins).collect() }
     }
 
     /// Of each setting whose size has changed, and of every file.

@@ -6,6 +6,7 @@ use limiter_common::http::WINDOW;
 
 use super::{
     model::Policy,
+    prefixes::Addresses,
     rule::{
         Rule,
         challenge::Challenge,
@@ -14,7 +15,7 @@ use super::{
         protocols::Protocol,
     },
 };
-use crate::text::quoted;
+use crate::text::{listed, quoted};
 
 pub const ACKS_COUNT: &str =
     "and every packet counts, each ACK too; to limit new connections, use unit = \"connections\"";
@@ -73,7 +74,8 @@ impl Policy {
             .any(|port| !guarded.contains(&port));
         let advice =
             if is_unguarded { "; put a rule with unit = \"connections\" beside it" } else { "" };
-        self.counts_requests().then(|| {
+        // A proxy sends plain requests, one at a time.
+        of_unit(Unit::Requests).any(|rule| rule.header().is_none()).then(|| {
             format!(
                 "a rule that counts requests cannot see TLS, HTTP/2, or a request that is split or \
                  pipelined on purpose, and reads only the first {WINDOW} bytes of a segment{advice}"
@@ -82,16 +84,43 @@ impl Policy {
     }
 }
 
+/// Says so, if the rule matches the replies to the DNS or NTP queries of this host. One that names
+/// sources is taken to spare the host's servers.
+fn own_queries(rule: &Rule, ephemeral: &RangeInclusive<u16>) -> Option<String> {
+    // With the lengths that a reply may have. Some NTP clients ask from port 123 itself.
+    let services = [("DNS", 53, 40..=4200, None), ("NTP", 123, 76..=1300, Some(123))];
+    let harmed = services.into_iter().filter(|(_, port, lengths, own_port)| {
+        rule.source_ports.as_ref().map_or(rule.block.is_some(), |ports| ports.contains(*port))
+            && rule.lengths.as_ref().is_none_or(|own| own.iter().any(|it| lengths.contains(&it)))
+            && rule.ports.iter().any(|port| ephemeral.contains(&port) || Some(port) == *own_port)
+    });
+    let names = listed(harmed.map(|(name, ..)| name), "and");
+    let meets_replies = rule.protocols.contains(Protocol::Udp)
+        && rule.unit().charges_every_packet()
+        && rule.from.is_none()
+        && rule.except == Addresses::default();
+    (meets_replies && !names.is_empty()).then(|| {
+        let harm = if rule.block.is_some() { "blocks" } else { "limits" };
+        format!("it {harm} the replies to this host's own {names} queries; name only the ports that you serve, or put the host's servers in except")
+    })
+}
+
 fn about(rule: &Rule, HostPorts { listening, ephemeral }: &HostPorts) -> Vec<String> {
     let mut warnings = Vec::new();
     let unit = rule.unit();
     if unit == Unit::Packets
+        && rule.block.is_none()
         && rule.protocols.contains(Protocol::Tcp)
         && let Some(port) = rule.ports.iter().find(|port| listening.contains(port))
     {
         warnings.push(format!("TCP listens on port {port}, {ACKS_COUNT}"));
     }
-    if unit.charges_every_packet() && rule.ports.iter().any(|port| ephemeral.contains(&port)) {
+    warnings.extend(own_queries(rule, ephemeral));
+    if unit.charges_every_packet()
+        && rule.protocols.have_ports()
+        && rule.source_ports.is_none()
+        && rule.ports.iter().any(|port| ephemeral.contains(&port))
+    {
         warnings.push(format!(
             "it covers ephemeral ports ({}-{}), so it also limits replies to this host's own connections; name fewer ports",
             ephemeral.start(),

@@ -5,6 +5,7 @@
 //! SIGKILL leaves no interface or process behind. No namespace has a route out.
 
 mod agent;
+mod caddy;
 mod connection;
 mod container;
 pub mod cpus;
@@ -29,6 +30,7 @@ mod wait;
 pub mod xdp;
 
 pub use agent::Agent;
+pub use caddy::{Caddy, Certificate};
 pub use connection::{Connection, Listener};
 pub use container::Container;
 pub use dns::DnsServer;

@@ -26,6 +26,23 @@ impl Nginx {
         http: &str,
         location: &str,
     ) -> Result<Self> {
+        let server = format!(
+            "server {{
+                 listen [::]:8080 ipv6only=off backlog=4096; root .;
+                 error_page 405 =200 /ok;
+                 location = /ok {{ internal; }}
+                 location / {{ try_files /ok =404; {location} }}
+             }}"
+        );
+        Self::run(connections, namespace, &format!("{http}\n{server}"))
+    }
+
+    /// With no server but those in `http`.
+    pub fn with_only(namespace: &Namespace, http: &str) -> Result<Self> {
+        Self::run(4096, namespace, http)
+    }
+
+    fn run(connections: usize, namespace: &Namespace, http: &str) -> Result<Self> {
         let folder = TempDir::new()?;
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path .;"));
@@ -37,12 +54,6 @@ impl Nginx {
                  log_format short '$request_method $request_uri $status'; access_log access.log short;
                  client_max_body_size 0; keepalive_requests 1000000;
                  {http}
-                 server {{
-                     listen [::]:8080 ipv6only=off backlog=4096; root .;
-                     error_page 405 =200 /ok;
-                     location = /ok {{ internal; }}
-                     location / {{ try_files /ok =404; {location} }}
-                 }}
              }}",
             temporary.join(" ")
         );

@@ -50,6 +50,8 @@ const PACKAGES: &[Package] = &[
     Package { name: "redis-server", program: "redis-server", needed_for: &[Test, Fleet, Bench] },
     Package { name: "openssl", program: "openssl", needed_for: &[Test] },
     Package { name: "nginx", program: "nginx", needed_for: &[Test, Web, Bench] },
+    Package { name: "caddy", program: "caddy", needed_for: &[Test] },
+    Package { name: "ngtcp2-client", program: "gtlsclient", needed_for: &[Test] },
     Package { name: "wrk", program: "wrk", needed_for: &[Test, Bench] },
     Package { name: "curl", program: "curl", needed_for: &[Test, Web] },
     Package { name: "bind9-dnsutils", program: "dig", needed_for: &[Test, Replies] },

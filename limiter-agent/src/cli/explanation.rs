@@ -42,12 +42,18 @@ impl Explanation {
             self.open.iter().filter(|holder| Some(holder.open) >= holder.max_open).map(|holder| {
                 format!("at the cap of rule {} until it closes a connection", quoted(&holder.rule))
             });
+        let blocked = self.blocks.iter().filter(|block| !block.is_general).map(|block| {
+            let blocked =
+                if block.dry_run { "would be blocked, but for a dry run," } else { "blocked" };
+            format!("{blocked} by rule {}", quoted(&block.rule))
+        });
         let troubles: Vec<_> = by_port
+            .chain(blocked)
             .chain(self.buckets.iter().filter_map(|it| self.refusal(it)))
             .chain(at_cap)
             .collect();
         match &troubles[..] {
-            [] if self.buckets.is_empty() && self.open.is_empty() => {
+            [] if self.buckets.is_empty() && self.open.is_empty() && self.blocks.is_empty() => {
                 "no list or rule applies to it".into()
             }
             [] => "within its limits".into(),
@@ -59,6 +65,7 @@ impl Explanation {
         let (rule, address) = (quoted(&bucket.rule), self.address);
         let refused =
             if bucket.dry_run { "would be refused, but for a dry run," } else { "refused" };
+        let refused = format!("{refused}{}", if bucket.quic { " over QUIC" } else { "" });
         let shared = match bucket.key.parse::<IpNet>() {
             Ok(key) => format!("{rule}, whose bucket all of {key} shares"),
             Err(_) => rule.clone(),
@@ -102,12 +109,20 @@ impl Display for Explanation {
         self.groups
             .iter()
             .try_for_each(|group| writeln!(out, "group      {}", Printable(group)))?;
+        self.country
+            .iter()
+            .try_for_each(|country| writeln!(out, "country    {}", Printable(country)))?;
+        self.asn.iter().try_for_each(|number| writeln!(out, "asn        {number}"))?;
+        self.blocks.iter().try_for_each(|it| {
+            writeln!(out, "rule {}: it blocks {}", quoted(&it.rule), it.traffic)
+        })?;
         for Holder { rule, key, open, max_open } in &self.open {
             let (rule, key, most) = (quoted(rule), Printable(key), max_open.unwrap_or_default());
             writeln!(out, "rule {rule}, key {key}: {open} of {most} open connections")?;
         }
         for bucket in &self.buckets {
-            let (rule, key) = (quoted(&bucket.rule), Printable(&bucket.key));
+            let over = if bucket.quic { ", over QUIC" } else { "" };
+            let (rule, key) = (quoted(&bucket.rule), format!("{}{over}", Printable(&bucket.key)));
             if bucket.capacity == 0 {
                 if bucket.penalty_seconds_left > 0.0 {
                     let left = seconds(bucket.penalty_seconds_left);
@@ -121,6 +136,10 @@ impl Display for Explanation {
                 bucket.tokens.floor(),
                 bucket.capacity
             )?;
+            bucket
+                .over_network
+                .iter()
+                .try_for_each(|network| write!(out, ", but {network} has none left"))?;
             match bucket.preferred {
                 Some(true) => write!(out, ", all open to it since it is preferred")?,
                 Some(false) => {

@@ -7,11 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use ipnet::IpNet;
 use limiter_policy::{
-    ConfigError, Ports, Protocol, Protocols, Services, parse_duration, parse_prefix, read_list,
+    ConfigError, Origin, Ports, Protocol, Protocols, Services, parse_duration, parse_prefix,
+    read_list,
 };
 
 use super::output::Output;
@@ -86,6 +87,7 @@ pub struct Where {
 #[derive(Clone)]
 enum Argument {
     Prefix(IpNet),
+    Origin(Origin),
     StandardInput,
 }
 
@@ -93,7 +95,11 @@ impl FromStr for Argument {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text == "-" { Ok(Self::StandardInput) } else { parse_prefix(text).map(Self::Prefix) }
+        match Origin::parse(text) {
+            Some(origin) => origin.map(Self::Origin),
+            None if text == "-" => Ok(Self::StandardInput),
+            None => parse_prefix(text).map(Self::Prefix),
+        }
     }
 }
 
@@ -117,7 +123,7 @@ impl FromStr for Proto {
 
 #[derive(Args)]
 pub struct Subject {
-    /// Prefixes or addresses, or - for a list on standard input; all change, or none
+    /// Prefixes, addresses, country:DE or asn:64500, or - for a list on standard input; all change, or none
     #[arg(value_name = "PREFIX", required = true)]
     arguments: Vec<Argument>,
     #[command(flatten)]
@@ -249,16 +255,26 @@ fn guard_own_allowance(
 
 impl Subject {
     fn prefixes(&self) -> Result<Vec<IpNet>> {
-        let mut prefixes = Vec::new();
+        let (mut prefixes, mut origins) = (Vec::new(), Vec::new());
         for argument in &self.arguments {
             match argument {
                 Argument::Prefix(prefix) => prefixes.push(*prefix),
+                Argument::Origin(origin) => origins.push(*origin),
                 Argument::StandardInput => {
                     let list = read_list(std::io::stdin(), "standard input")?;
                     list.warnings.iter().for_each(|warning| log::warn!("{warning}"));
                     prefixes.extend(list.prefixes);
+                    origins.extend(list.origins);
                 }
             }
+        }
+        if let Some(&first) = origins.first() {
+            let found = self.place.client.ask::<Vec<IpNet>>(&Request::Prefixes(origins));
+            prefixes.extend(
+                found.with_context(|| {
+                    format!("cannot get the prefixes of {first} from the agent")
+                })?,
+            );
         }
         if prefixes.is_empty() {
             return Err(ConfigError::new(

@@ -106,9 +106,10 @@ impl Display for ListEntry {
 
 impl Display for Penalties {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        for Penalty { rule, key, seconds_left } in &self.longest {
+        for Penalty { rule, key, quic, seconds_left } in &self.longest {
             let (key, left, rule) = (Printable(key), seconds(*seconds_left), quoted(rule));
-            writeln!(out, "penalty    {key:<24} {left} left, under rule {rule}")?;
+            let over = if *quic { ", over QUIC" } else { "" };
+            writeln!(out, "penalty    {key:<24} {left} left, under rule {rule}{over}")?;
         }
         match self.left_out {
             0 => Ok(()),

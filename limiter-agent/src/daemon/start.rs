@@ -92,7 +92,7 @@ impl Agent {
             regulars: Regulars::new(bans.has_folder().then(|| state_dir.clone())).into(),
             events: events.clone(),
             fleet: fleet.as_ref().map(|(fleet, _)| fleet.clone()),
-            traffic: Traffic::new(samples).into(),
+            traffic: Traffic::new(samples, rules.current()).into(),
             reload_ok: Arc::new(true.into()),
             held_lost: Arc::default(),
             splices: Default::default(),

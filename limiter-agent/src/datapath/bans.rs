@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use limiter_common::{
     bans::{
@@ -135,6 +135,7 @@ impl BanMaps {
                 let is_udp = match protocol {
                     Protocol::Tcp => false,
                     Protocol::Udp => true,
+                    Protocol::Icmp => bail!("a ban cannot name ICMP"),
                 };
                 services
                     .ports

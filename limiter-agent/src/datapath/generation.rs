@@ -5,15 +5,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytemuck::{bytes_of, cast_slice};
 use limiter_common::{
-    counters::Counters, hash::Seeds, heavy::HeavyKeys, http, settings::Settings, state::Key, tcp,
+    counters::Counters, hash::Seeds, heavy::HeavyKeys, http, quic, settings::Settings, state::Key,
+    tcp,
 };
 use limiter_policy::{Policy, Rule};
 use tokio::sync::watch;
 
 use super::{
     declared::{
-        CLASSES, CONTEXT, FLOWS, HEADS, HEAVY_KEYS, Maps, PREFERRED, RECENT_SYNS, RESPONSES,
-        SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6,
+        BODIES, BY_LENGTH, BY_SOURCE_PORT, CLASSES, CONTEXT, FLOWS, HEADS, HEAVY_KEYS, Maps,
+        PREFERRED, QUIC_ATTEMPTS, RECENT_SYNS, RESPONSES, SOURCES_V4, SOURCES_V6, TARGETS_V4,
+        TARGETS_V6,
     },
     encode::{ranges::RangeTables, requests, rules, settings},
     maps::SharedMaps,
@@ -70,6 +72,8 @@ impl Generation {
         // These are made when a rule first needs them, and then kept.
         let on_demand = [
             (FLOWS.name, requests::FLOWS, policy.counts_requests()),
+            (BODIES.name, http::BODIES, !patterns.by_header.is_empty()),
+            (QUIC_ATTEMPTS.name, quic::SETS, !settings.quic_rules.is_empty()),
             (RECENT_SYNS.name, tcp::RECENT_SYNS, !settings.repeat_rules.is_empty()),
         ];
         let new_maps = on_demand
@@ -77,7 +81,12 @@ impl Generation {
             .filter(|(name, _, is_needed)| *is_needed && maps.map(name).is_err());
         let new_maps: Vec<_> = new_maps.map(|(name, entries, _)| (name, entries)).collect();
         let RangeTables { sources, destinations, classes, preferred } = &ranges;
+        let by_source_port =
+            rules::by_number(&policy, |rule| Some(rule.source_ports.as_ref()?.iter()));
+        let by_length = rules::by_number(&policy, |rule| Some(rule.lengths.as_ref()?.iter()));
         let sizes = [
+            (BY_SOURCE_PORT.name, by_source_port.len() as u32),
+            (BY_LENGTH.name, by_length.len() as u32),
             (SOURCES_V4.name, sources.v4.nodes.len() as u32),
             (SOURCES_V6.name, sources.v6.nodes.len() as u32),
             (TARGETS_V4.name, destinations.v4.nodes.len() as u32),
@@ -95,6 +104,8 @@ impl Generation {
         object.fill(SOURCES_V6, &sources.v6.nodes)?;
         object.fill(TARGETS_V4, &destinations.v4.nodes)?;
         object.fill(TARGETS_V6, &destinations.v6.nodes)?;
+        object.fill(BY_SOURCE_PORT, &by_source_port)?;
+        object.fill(BY_LENGTH, &by_length)?;
         object.fill(CLASSES, classes)?;
         object.fill(PREFERRED, preferred)?;
         object.open(RESPONSES)?.set_all(requests::responses(&policy))?;

@@ -47,7 +47,7 @@ impl Names {
 
     /// `None` for a list, or a rule that is gone.
     pub fn rule(&self, id: RuleId) -> Option<&Rule> {
-        self.0.rules().find(|(_, entry)| entry.id == id).map(|(rule, _)| rule)
+        self.0.rules().find(|(_, entry)| entry.id == id.of_rule()).map(|(rule, _)| rule)
     }
 
     /// For the key of a rule or of a list.

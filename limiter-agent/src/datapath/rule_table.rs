@@ -51,8 +51,9 @@ pub struct RuleTable {
 }
 
 impl RuleTable {
+    /// `id` may be that of any of the rule's keys.
     pub fn entry(&self, id: RuleId) -> Option<&RuleEntry> {
-        self.entries.iter().find(|entry| entry.id == id)
+        self.entries.iter().find(|entry| entry.id == id.of_rule())
     }
 
     /// Whether it has changed or removed any rule of `old`.

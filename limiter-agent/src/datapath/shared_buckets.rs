@@ -12,7 +12,7 @@ use limiter_common::{
     fleet::DirtyKey,
     time::Moment,
 };
-use limiter_policy::Policy;
+use limiter_policy::{Policy, Rule};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
@@ -46,7 +46,12 @@ pub struct SharedGuard<'a> {
 
 fn shared_rules(generation: &Generation) -> Vec<SharedRule> {
     let shared = generation.rules().filter(|(rule, _)| rule.shared.is_some());
-    shared.map(|(rule, entry)| SharedRule::new(rule, entry)).collect()
+    let both = |(rule, entry): (&Rule, _)| {
+        let own = SharedRule::new(rule, entry);
+        let for_quic = rule.counts_quic().then(|| own.for_quic());
+        std::iter::once(own).chain(for_quic)
+    };
+    shared.flat_map(both).collect()
 }
 
 impl SharedBuckets {

@@ -54,6 +54,17 @@ impl SharedRule {
         }
     }
 
+    /// The rule's buckets for QUIC. They have a digest of their own, so that a node which does not count QUIC
+    /// still shares the buckets for TCP.
+    pub(super) fn for_quic(&self) -> Self {
+        Self {
+            digest: self.digest.map(|byte| !byte),
+            id: self.id.for_quic(),
+            budget: None,
+            ..self.clone()
+        }
+    }
+
     pub fn command(&self, operation: Operation, target: Target) -> Command {
         Command { salt: self.salt, meter: self.meter, ..Command::new(operation, target) }
     }

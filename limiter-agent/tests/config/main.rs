@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod lists;
+mod matching;
 mod mistakes;
 mod settings;
 mod spellings;

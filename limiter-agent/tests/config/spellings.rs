@@ -8,7 +8,7 @@ fn a_rule_is_said_in_words() {
     assert_eq!(
         said,
         "rule \"api\": each source (IPv4 /32, IPv6 /64) may send 10 connections a minute, \
-         with a burst of 3, to port 8080 (TCP); the excess is dropped; \
+         with a burst of 3, to port 8080 (TCP and QUIC); the excess is dropped; \
          a whole IPv6 /48 gets 256 times the limit of one source\n"
     );
 }

@@ -42,14 +42,18 @@ fn sources_that_take_turns_stay_limited_by_a_table_that_grows_and_is_adopted() -
     let bound = 3 * u64::from(SOURCES);
     println!("{} passed, and the bound is {bound}", passed(&agent)?);
     assert!((bound..=bound * 12 / 10).contains(&passed(&agent)?), "{}", agent.log()?);
-    assert_eq!(agent.metric("limiter_keys")?, SOURCES.into());
+    assert_eq!(agent.metric("limiter_keys")?, u64::from(SOURCES));
     assert!(!agent.log()?.contains("is full"), "{}", agent.log()?);
     agent.stop(Signal::SIGKILL)?;
 
     for size in ["auto", "1000000", "auto"] {
         let agent = host.start(&format!("{PINNED} --max-keys {size}"))?;
         sender.send(&round)?;
-        assert_eq!((passed(&agent)?, agent.metric("limiter_keys")?), (0, SOURCES.into()), "{size}");
+        assert_eq!(
+            (passed(&agent)?, agent.metric("limiter_keys")?),
+            (0, u64::from(SOURCES)),
+            "{size}"
+        );
         agent.stop(Signal::SIGTERM)?.success()?;
     }
     host.output("detach --pin /sys/fs/bpf/limiter")?;

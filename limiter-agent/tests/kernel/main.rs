@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bodies;
 mod cookies;
 mod crowds;
 mod exactness;
@@ -16,11 +17,13 @@ mod growth;
 mod heads;
 mod leaky;
 mod lists;
+mod matching;
 mod model;
 mod nat64;
 mod networks;
 mod packets;
 mod prefer;
+mod quic;
 mod random;
 #[path = "../traces/recorded.rs"]
 mod recorded;

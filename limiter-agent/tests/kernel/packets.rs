@@ -72,6 +72,12 @@ impl Payload {
         self.behind(44, 8, [0, high, low])
     }
 
+    /// Changes the source port of TCP or UDP.
+    pub fn sent_from(mut self, port: u16) -> Self {
+        self.bytes[..2].copy_from_slice(&port.to_be_bytes());
+        self
+    }
+
     pub fn cut(mut self, length: usize) -> Self {
         self.bytes.truncate(length);
         self

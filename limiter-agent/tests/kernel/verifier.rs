@@ -24,17 +24,20 @@ fn largest_policy() -> String {
         "max_open = 10\nrate = 10\nunit = 'connections'\nchallenge = 'always'",
         "rate = 10\nkey = 'destination'\nprefer = ['regulars', 'friends']\ncluster = true",
         "rate = 10\nproto = 'udp'\naction = 'truncate'",
+        "block = true\nsource_port = 123\nlength = '1300-65535'",
+        "rate = 10\nper_network = 2\nsource_port = 53\nlength = 100",
         "rate = 10\ncluster = true\non_redis_failure = 'pass'",
         "rate = 10\nunit = 'requests'\nkey = 'header:X-Real-IP'\nfrom = '192.0.2.1'\n\
          action = 'respond'\nmethod = ['GET', 'PUT']\npath = ['/a', '/b', '/c*']",
     ];
-    let rules = (1..=64)
+    let rules = (1..=63)
         .zip(kinds.iter().cycle())
         .map(|(port, kind)| format!("[[rule]]\nport = {port}\n{kind}\n"));
     let denied: Vec<_> =
         (0..200).flat_map(|n| [format!("10.{n}.0.1"), format!("fd00:{n}::1")]).collect();
     format!(
-        "redis = 'redis://192.0.2.1'\ndeny = {denied:?}\n[groups]\nfriends = '203.0.113.0/24'\n{}",
+        "redis = 'redis://192.0.2.1'\ndeny = {denied:?}\n[groups]\nfriends = '203.0.113.0/24'\n{}\
+         [[rule]]\nproto = 'icmp'\nrate = 1",
         rules.collect::<String>()
     )
 }

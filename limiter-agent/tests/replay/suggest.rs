@@ -150,3 +150,42 @@ fn a_crowd_gets_a_total_cap_that_has_room_for_the_calm_traffic() {
         assert_eq!([&calm, &attack].map(|it| cap_refuses(&text, it)), [false, true], "{text}");
     }
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn it_counts_quic_as_connections_and_blocks_reflection_and_caps_pings() {
+    let random = &mut Rng::with_seed(2);
+    let (server, initial) =
+        (SocketAddr::from(([192, 0, 2, 1], 443)), [&[0xc0, 0, 0, 0, 1][..], &[0; 1200]].concat());
+    let from =
+        |client: u32, port: u16| SocketAddr::from((Ipv4Addr::from(0x0a00_0000 + client), port));
+    let visits = crowd(random, 5000.0, 1).into_iter().flat_map(|(client, time)| {
+        let from = from(client, 20_000 + time as u16 % 30_000);
+        [&initial[..], &initial, &[0x40; 90]].map(|data| (time, frames::udp(from, server, data)))
+    });
+    let visits = Vec::from_iter(visits);
+    let attacks = (0..1000).flat_map(|turn| {
+        let reflector = from(5000 + turn, [123, 11211][turn as usize % 2]);
+        [frames::udp(reflector, server, &[0; 400]), frames::icmp(reflector.ip(), server.ip(), 8, 0)]
+            .map(|it| (u64::from(turn), it))
+    });
+    let mut packets =
+        Vec::from_iter(visits.iter().cloned().chain(attacks).map(|(time, it)| (NOW_MS + time, it)));
+    packets.sort_by_key(|(time, _)| *time);
+    let file = PLAIN.of(packets);
+    let text = run("suggest", &file, "").success().unwrap();
+    assert!(
+        text.contains("source_port = \"123,11211\"") && text.contains("unit = \"connections\""),
+        "{text}"
+    );
+
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, &text).unwrap();
+    let rules = &report(&file, &format!("--config {}", config.path().display()))["rules"];
+    let count = |rule: usize, verdict: &str| rules[rule]["packets"][verdict].as_u64().unwrap();
+    assert_eq!(
+        [count(0, "dropped"), count(2, "passed"), count(2, "dropped")],
+        [1000, visits.len() as u64 / 3, 0]
+    );
+    assert!(count(1, "dropped") > 750, "{rules}");
+}

@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::{
+    body::Announced,
     forwarded::Forwarded,
     text::{Digest, MAX_HEADERS},
     value::{Identity, Value},
@@ -32,6 +33,7 @@ pub struct Fields {
     header: usize,
     name: Digest,
     value: Value,
+    pub announced: Announced,
     /// The last value of each header that was asked for.
     pub identities: [Identity; MAX_HEADERS],
 }
@@ -40,7 +42,8 @@ impl Fields {
     /// It starts anywhere in the request line.
     #[inline(always)]
     pub fn begin(&mut self) {
-        self.stage = Stage::RestOfLine;
+        (self.stage, self.name, self.announced) =
+            (Stage::RestOfLine, Digest(0), Announced::zeroed());
         self.identities.fill(Identity::MISSING);
     }
 
@@ -56,7 +59,8 @@ impl Fields {
                 }
                 (self.stage, self.name, self.has_name) = (Stage::Name, Digest(0), false);
             }
-            (Stage::RestOfLine, _) | (Stage::Name, b'\r') => {}
+            (Stage::RestOfLine, _) => self.announced.feed(self.name, byte),
+            (Stage::Name, b'\r') => {}
             (Stage::Name, b':') => self.end_name(wanted),
             (Stage::Name, _) => (self.name, self.has_name) = (self.name.with(byte), true),
             (Stage::Value, _) if self.is_part_of_value(byte) => self.value.feed(byte),

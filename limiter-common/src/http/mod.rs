@@ -3,6 +3,7 @@
 //! The readers take a byte at a time and keep all their state in themselves, so the verifier checks
 //! one step and not every way through a request.
 
+mod body;
 mod fields;
 mod flow;
 mod forwarded;
@@ -16,6 +17,7 @@ mod text;
 mod value;
 
 pub use self::{
+    body::{BODIES, Body},
     flow::Flow,
     head::{HEADS, Head},
     path::LONGEST_PATH,

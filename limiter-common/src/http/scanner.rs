@@ -106,6 +106,12 @@ impl Scanner {
         self.stage == Stage::Fields
     }
 
+    /// Whether it has read a request as far as was wanted.
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.stage == Stage::Done
+    }
+
     /// Once there are no more bytes. A line that is cut off counts only if it looks quite usual, so
     /// that a piece of a body is not taken for one.
     #[inline(always)]

@@ -5,7 +5,7 @@ use limiter_common::{
     command::Target,
     counters::{Counters, Failure},
     fleet::{DIRTY_RING_BYTES, DirtyKey},
-    rule::{Rule, Sharing, Subject},
+    rule::{Rule, Sharing},
     state::Key,
     time::Moment,
 };
@@ -70,9 +70,9 @@ global_fn!(
         let Some(stored) = store::find(&rule, key) else { return true };
         let before = stored.bucket.unsynced.fetch_add(amount);
         // The agent cannot list the keys on probation after an outage, so each packet names its key.
-        let is_news = match stored.probation {
-            Some(_) => !is_first && before | amount != 0,
-            None => before == 0,
+        let is_news = match stored.is_on_probation {
+            true => !is_first && before | amount != 0,
+            false => before == 0,
         };
         let is_lost = is_news && !push(&rule, key, if is_first { amount } else { 0 }, now);
         if is_lost {
@@ -91,7 +91,7 @@ fn push(rule: &Rule, key: &Key, first_units: u64, now: Moment) -> bool {
     }
     // The agent polls, so it needs no wake-up.
     let dirty = |target| DirtyKey { target, since: now, first_units };
-    if rule.subject == Subject::Everyone {
+    if store::is_budget(rule, key) {
         DIRTY_KEYS.push(BPF_RB_NO_WAKEUP, || dirty(Target::budget(rule.budget)))
     } else {
         DIRTY_KEYS.push(BPF_RB_NO_WAKEUP, || dirty(Target::key(*reread(key))))

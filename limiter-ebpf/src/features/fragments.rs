@@ -24,7 +24,7 @@ use crate::{
     stats::count,
     store::budgets::{self, SourceBudget},
     verdict::Verdict,
-    wire::packet::{Packet, TCP, UDP, is_extension},
+    wire::packet::{ICMP, ICMPV6, Packet, TCP, UDP, is_extension},
 };
 
 const SLOTS: u32 = 4096;
@@ -124,6 +124,7 @@ fn by_protocol(packet: &Packet, is_admitted: bool) -> RuleSet {
         _ if packet.family == Family::V6 && !is_admitted => RuleSet::ALL,
         TCP => settings().tcp_rules,
         UDP => settings().udp_rules,
+        ICMP | ICMPV6 => settings().icmp_rules,
         other if is_extension(packet.family, other) => RuleSet::ALL,
         _ => RuleSet::NONE,
     }

@@ -9,5 +9,6 @@ pub mod fragments;
 pub mod http;
 pub mod networks;
 pub mod prefer;
+pub mod quic;
 pub mod repeats;
 pub mod reply;

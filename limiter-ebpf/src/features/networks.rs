@@ -37,7 +37,8 @@ pub fn may_have_bucket(rule: RuleRef, packet: &Packet) -> bool {
 
 #[inline(always)]
 fn locate(rule: RuleRef, packet: &Packet) -> Option<(&'static NetworkSet<Word>, u64)> {
-    let key = Key::of_address(rule.id, &[Address([u64::MAX; 2]); 2], packet.source, packet.family);
+    let id = if keys::is_quic_attempt(&rule, packet) { rule.id.for_quic() } else { rule.id };
+    let key = Key::of_address(id, &[Address([u64::MAX; 2]); 2], packet.source, packet.family);
     let [v4, v6] = settings().network_rules;
     if !rule.is_in(if key.family == Family::V4 { v4 } else { v6 }) {
         return None;

@@ -12,7 +12,7 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::fleet;
+use super::{fleet, quic};
 use crate::{
     facts::Facts,
     matching::{self, keys},
@@ -56,7 +56,8 @@ global_fn!(
         }
         let is_regular = rule.prefers_regulars
             && packet.kind.shows_source()
-            && match may_be_forged {
+            // Under a challenge only a completed handshake makes a regular, and QUIC's Initial proves nothing.
+            && match may_be_forged || (quic::is_initial(packet) && rule.is_in(settings().challenge_rules)) {
                 true => is_regular(rule, packet),
                 false => meet(rule, facts, is_low),
             };

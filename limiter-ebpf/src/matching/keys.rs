@@ -2,7 +2,9 @@
 
 use limiter_common::{
     http::MAX_HEADERS,
+    quic::DATAGRAMS_AN_ATTEMPT,
     rule::{Charge, Rule, Slot, Subject},
+    settings::PacketKind,
     state::{Address, Family, Key},
 };
 
@@ -14,7 +16,14 @@ use crate::{
 
 #[inline(always)]
 pub fn key(rule: &Rule, facts: &Facts) -> Key {
-    key_in_groups(rule, facts, &facts.class.groups)
+    let key = key_in_groups(rule, facts, &facts.class.groups);
+    if is_quic_attempt(rule, &facts.packet) { Key { rule: rule.id.for_quic(), ..key } } else { key }
+}
+
+/// Whether the rule counts the packet as a QUIC connection.
+#[inline(always)]
+pub fn is_quic_attempt(rule: &Rule, packet: &Packet) -> bool {
+    !settings().quic_rules.is_empty() && packet.kind == PacketKind::QuicInitial && rule.counts_quic
 }
 
 /// Like [`key`], for a rule that has been matched apart from the others. `groups` contain the source.
@@ -54,7 +63,9 @@ pub fn key_by_source(rule: &Rule, source: Address, family: Family) -> Key {
 /// What the packet costs, in the rule's unit.
 #[inline(always)]
 pub fn units(rule: &Rule, packet: &Packet) -> u32 {
-    if !settings().weighs_packets {
+    if is_quic_attempt(rule, packet) {
+        return u32::from(packet.initials).div_ceil(DATAGRAMS_AN_ATTEMPT);
+    } else if !settings().weighs_packets {
         return packet.segments;
     }
     core::hint::cold_path();
@@ -66,8 +77,10 @@ pub fn units(rule: &Rule, packet: &Packet) -> u32 {
     }
 }
 
-/// How many packets the rule counts it as. A request counts once, however many segments GRO has joined.
+/// How many packets the rule counts it as. A request or a connection counts once, however many
+/// segments GRO has joined.
 #[inline(always)]
 pub fn packets(rule: RuleRef, packet: &Packet) -> u32 {
-    if settings().weighs_packets && rule.charge == Charge::Request { 1 } else { packet.segments }
+    let is_request = settings().weighs_packets && rule.charge == Charge::Request;
+    if is_request || is_quic_attempt(&rule, packet) { 1 } else { packet.segments }
 }

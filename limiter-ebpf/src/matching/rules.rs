@@ -11,7 +11,10 @@ use limiter_common::{
 use crate::{
     raw::{bounds::opaque, global::global_fn},
     shared::{
-        maps::{CLASSES, PREFERRED, SOURCES_V4, SOURCES_V6, TARGETS_V4, TARGETS_V6},
+        maps::{
+            BY_LENGTH, BY_SOURCE_PORT, CLASSES, PREFERRED, SOURCES_V4, SOURCES_V6, TARGETS_V4,
+            TARGETS_V6,
+        },
         policy::{RuleRef, rules_for_port, settings},
     },
     wire::packet::Packet,
@@ -20,7 +23,24 @@ use crate::{
 /// The class of the packet's source, with its rules narrowed to those that fit the whole packet.
 #[inline(always)]
 pub fn classify(packet: &Packet) -> Class {
-    narrow(by_kind_and_port(packet.kind, packet.port()), packet)
+    narrow(by_headers(packet), packet)
+}
+
+/// The rules that fit the packet in all but its addresses. What a packet hides, it is taken to fit.
+#[inline(always)]
+pub fn by_headers(packet: &Packet) -> RuleSet {
+    let mut rules = by_kind_and_port(packet.kind, packet.port());
+    let has_any = |rules: RuleSet, of: RuleSet| !of.is_empty() && !(rules & of).is_empty();
+    if has_any(rules, settings().rules_by_source_port) && packet.kind.shows_port() {
+        rules = BY_SOURCE_PORT.get(packet.source_port().into()).map_or(rules, |&fit| rules & fit);
+    }
+    if has_any(rules, settings().rules_by_length)
+        && packet.kind != PacketKind::LaterFragment
+        && packet.kind.shows_source()
+    {
+        rules = BY_LENGTH.get(packet.matched_length().into()).map_or(rules, |&fit| rules & fit);
+    }
+    rules
 }
 
 /// Looks the packet's addresses up, and keeps those of `rules` that fit them.

@@ -19,7 +19,7 @@ use limiter_common::{
 use super::rules::Refusal;
 use crate::{
     facts::Facts,
-    features::repeats,
+    features::{quic, repeats},
     matching::{self, keys},
     raw::{
         bounds::{opaque, reread, reread_mut},
@@ -108,9 +108,9 @@ impl CpuCache {
 
     #[inline(always)]
     fn search(&mut self, packet: &Packet, family: Family, epoch: u64) -> Lookup<'_> {
-        let rules = matching::rules::by_kind_and_port(packet.kind, packet.port());
+        let rules = matching::rules::by_headers(packet);
         let rule = RuleRef::first_of(rules & settings().cached_rules);
-        let Some(rule) = rule.filter(|_| !packet.is_fragment() && packet.kind.shows_port()) else {
+        let Some(rule) = rule.filter(|_| is_cacheable(packet)) else {
             self.last_miss.rule = RuleSet::NONE;
             return Lookup::Miss(Moment::UNSET);
         };
@@ -141,7 +141,7 @@ impl CpuCache {
             if in_jiffies { (until, Moment::UNSET) } else { (0, Moment(until)) };
         (hit.epoch, hit.rule, hit.slot) = (epoch, rule, rule.slot());
         let (hit, packet) = (reread_mut(hit), reread(packet));
-        hit.shape = Shape::of(packet);
+        hit.shape.set(packet);
         let (hit, [first, second]) = (reread_mut(hit), reread(packet).source.0);
         hit.source = Address([first, if family == Family::V4 { 0 } else { second }]);
         hit.key = keys::key_by_source(&rule, hit.source, family);
@@ -218,6 +218,13 @@ impl Hit {
     }
 }
 
+/// The verdict on a fragment or on a QUIC Initial also depends on the packets before it.
+#[inline(always)]
+fn is_cacheable(packet: &Packet) -> bool {
+    let is_icmp = !settings().icmp_rules.is_empty() && packet.kind == PacketKind::Icmp;
+    !packet.is_fragment() && (packet.kind.shows_port() || is_icmp) && !quic::is_initial(packet)
+}
+
 #[inline(always)]
 fn drops(rule: RuleRef) -> bool {
     !settings().answers || rule.action == Action::Drop
@@ -232,13 +239,22 @@ struct Shape {
     length: u32,
     port: u16,
     kind: PacketKind,
+    /// These two are set only if some rule depends on them.
+    source_port: u16,
+    matched_length: u16,
 }
 
 impl Shape {
     #[inline(always)]
-    fn of(packet: &Packet) -> Self {
-        let Packet { family, segments, length, kind, .. } = *packet;
-        Self { family, segments, length, port: packet.port_on_wire(), kind }
+    fn set(&mut self, packet: &Packet) {
+        (self.family, self.segments, self.length) = (packet.family, packet.segments, packet.length);
+        (self.port, self.kind) = (packet.port_on_wire(), packet.kind);
+        if !settings().rules_by_source_port.is_empty() {
+            self.source_port = packet.source_port();
+        }
+        if !settings().rules_by_length.is_empty() {
+            self.matched_length = packet.matched_length();
+        }
     }
 
     #[inline(always)]
@@ -249,6 +265,10 @@ impl Shape {
             && self.kind == packet.kind
             && !packet.is_fragment()
             && (self.length == packet.length || !settings().weighs_packets)
+            && (settings().rules_by_source_port.is_empty()
+                || self.source_port == packet.source_port())
+            && (settings().rules_by_length.is_empty()
+                || self.matched_length == packet.matched_length())
     }
 }
 
@@ -278,7 +298,7 @@ fn hash_the_rest(packet: &Packet, rules: RuleSet, units: u32) -> u64 {
     let port: u64 = if signals().port_sets.get() == 0 {
         0
     } else {
-        bans::port_index(packet.port(), packet.kind == PacketKind::Udp).into()
+        bans::port_index(packet.port(), packet.kind.is_udp()).into()
     };
     hash.wrapping_add((u64::from(units) << 17 | port).wrapping_mul(seeds.other[1]))
 }

@@ -71,7 +71,7 @@ fn charge_new(rule: RuleRef, key: &Key, facts: &Facts, counters: &mut Counters) 
         }
         _ => return Some(Ruling::REFUSE_ONCE),
     };
-    if rule.caps_new_keys && !budgets::admits_new_key(rule, now) {
+    if rule.caps_new_keys && !budgets::admits_new_key(rule, key.rule, now) {
         return Some(Ruling::REFUSE_ONCE);
     }
     // The bucket goes in already charged, so no other CPU can find it full.
@@ -129,12 +129,12 @@ fn charge_known(
             (refuse_until(&rule, stored, now + rule.penalty, now), PENALTY_FLAG)
         }
     };
-    if unsynced != 0 || stored.probation.is_some() {
+    if unsynced != 0 || stored.is_on_probation {
         fleet::record(rule, key, unsynced, now, counters);
     }
-    if let Some(way) = stored.probation {
+    if stored.is_on_probation {
+        table::rank_anew(key, rule.salt);
         let after = stored.bucket.get();
-        way.set_rank(after.expires());
         // A charge on another CPU could be lost while the key moves to the table. So it moves only when
         // that does no harm: its bucket is empty, or was full.
         let is_drained = ruling.is_refusal() || !rule.meter.admits(after.state, units, now);
@@ -185,9 +185,9 @@ fn note_refusal(rule: &Rule, bucket: &LiveBucket, now: Moment) {
 /// table.
 #[inline(always)]
 fn refuse_until(rule: &Rule, stored: StoredBucket, until: Moment, now: Moment) -> Ruling {
-    match stored.probation {
-        None => Ruling::refuse_for(fleet::cache_limit(rule, until) - now),
-        Some(_) => Ruling::REFUSE_ONCE,
+    match stored.is_on_probation {
+        false => Ruling::refuse_for(fleet::cache_limit(rule, until) - now),
+        true => Ruling::REFUSE_ONCE,
     }
 }
 
@@ -197,7 +197,9 @@ global_fn!(
         let Rule { id, meter, .. } = &*rule;
         let spare = units.max((meter.capacity() / 10) as u32);
         table::evict_latecomer(|key, Bucket { state, refusal_ends, .. }| {
-            key.rule == *id && refusal_ends == Moment::UNSET && meter.admits(state, spare, now)
+            key.rule.of_rule() == *id
+                && refusal_ends == Moment::UNSET
+                && meter.admits(state, spare, now)
         })
     }
 );
@@ -253,7 +255,9 @@ global_fn!(
             return table::add(&key, rule.salt, bucket, now, false) != Added::No;
         };
         stored.bucket.refusal_ends.set((now + rule.penalty).0);
-        stored.probation.inspect(|way| way.set_rank(stored.bucket.get().expires()));
+        if stored.is_on_probation {
+            table::rank_anew(&key, rule.salt);
+        }
         true
     }
 );

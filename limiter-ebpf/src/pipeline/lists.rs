@@ -8,7 +8,7 @@ use limiter_common::{
     bans::{self, Prefix, TrieKey, TrieValue},
     counters::{Counters, Exception, List},
     hash::place,
-    ranges::Listing,
+    ranges::{Class, Listing},
     rule::Slot,
     settings::PacketKind,
 };
@@ -47,18 +47,23 @@ pub enum Listed {
     Decided(Verdict),
 }
 
-/// `configured` is what the policy's own lists say of the source.
+/// `class` has what the policy's own lists say of the source.
 #[inline(always)]
-pub fn check(configured: Listing, packet: &Packet, counters: &mut Counters) -> Listed {
+pub fn check(class: &Class, packet: &Packet, counters: &mut Counters) -> Listed {
     if packet.kind.is_unparsed() {
         count::exception(Exception::Unparsed, packet, counters);
     }
-    let Some(list) = naming(configured, packet) else { return Listed::No };
+    let list = naming(class.listing, packet);
+    let is_at_risk = match list {
+        Some(list) => list != List::Allow,
+        None => !settings().icmp_rules.is_empty() && !class.rules.is_empty(),
+    };
     let may_be_exempt = matches!(packet.kind, PacketKind::PathMtuError | PacketKind::OnLink);
-    if list != List::Allow && may_be_exempt && take_exemption(packet) {
+    if is_at_risk && may_be_exempt && take_exemption(packet) {
         count::exception(Exception::ExemptIcmp, packet, counters);
         return Listed::Decided(Verdict::Pass);
     }
+    let Some(list) = list else { return Listed::No };
     if list != List::Allow && is_agents_own(packet) {
         return Listed::Decided(Verdict::Pass);
     }
@@ -120,7 +125,7 @@ fn is_banned_from_port(packet: &Packet) -> bool {
     if sets == 0 || !(packet.kind.shows_port() || packet.kind == PacketKind::HiddenPort) {
         return false;
     } else if packet.kind.shows_port() {
-        let index = bans::port_index(packet.port(), packet.kind == PacketKind::Udp);
+        let index = bans::port_index(packet.port(), packet.kind.is_udp());
         sets &= BANNED_PORTS.get(0).and_then(|ports| ports.get(index)).map_or(0, Word::get);
     }
     for _ in 0..bans::PORT_SETS {

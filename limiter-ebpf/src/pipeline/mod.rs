@@ -21,7 +21,7 @@ use crate::{
         challenge::{handshake, syn},
         conn_limit,
         delay::{queue, ticket},
-        fragments, repeats, reply,
+        fragments, quic, repeats, reply,
     },
     matching,
     raw::{bounds::reread_mut, frame::Frame},
@@ -53,6 +53,7 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
         }
     }
     counters.totals.seen += u64::from(facts.packet.segments);
+    quic::recognise(frame, &mut facts.packet);
 
     // 2. The refusal cache. A flood's packets end here.
     if let Some(hit) = cache.repeated_hit(&facts.packet) {
@@ -83,7 +84,7 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
 
             let verdict = 'decided: {
                 // 4. Lists and bans.
-                let listed = lists::check(facts.class.listing, packet, counters);
+                let listed = lists::check(&facts.class, packet, counters);
                 if let Listed::Decided(verdict) = listed {
                     break 'decided verdict;
                 }
@@ -93,7 +94,8 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
                     RuleSet::NONE
                 });
 
-                // 5. A later fragment shares the fate of its datagram's first.
+                // 5. A later fragment shares the fate of its datagram's first, and a QUIC attempt pays once.
+                rules = quic::unpaid(rules, facts);
                 if packet.kind == PacketKind::LaterFragment {
                     let Some(left) = fragments::follow_first(rules, facts, counters) else {
                         break 'decided Verdict::Drop;
@@ -116,6 +118,7 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
                     None => rules::apply(frame, rules, facts, admission, visit, counters),
                     Some(_) => rules::consult(frame, rules, facts, visit, counters),
                 };
+                quic::note_paid(refusal.map(|refusal| refusal.rule), facts);
                 match (refusal, challenger) {
                     (Some(refusal), _) => {
                         cache.remember(refusal, facts, counters.totals.seen);

@@ -18,7 +18,7 @@ use crate::{
             queue::{self, Delay},
             ticket,
         },
-        http::{EXCHANGE, flow, openings, read, refuse},
+        http::{EXCHANGE, body, flow, openings, read, refuse},
         reply,
     },
     matching,
@@ -35,10 +35,11 @@ pub fn judge(hook: Hook<TcFrame>, context: &mut Context) -> Verdict {
     let request_rules = settings().request_rules;
 
     // 1. Parse and match. The main hook is another program, and may have run on another CPU.
-    if !parse::frame(frame, hook.is_l3, &mut facts.packet)
-        || !facts.packet.is_tcp()
-        || (rules_for_port(facts.packet.port()) & request_rules).is_empty()
-    {
+    if !parse::frame(frame, hook.is_l3, &mut facts.packet) || !facts.packet.is_tcp() {
+        return Verdict::Pass;
+    }
+    body::note_if_response(frame, &facts.packet);
+    if (rules_for_port(facts.packet.port()) & request_rules).is_empty() {
         return Verdict::Pass;
     }
     let class = matching::rules::classify(&facts.packet);

@@ -131,7 +131,7 @@ pub fn consult(
                     return conclude_visit(rule, ruling, visit, &facts.packet, counters);
                 }
             }
-            refusal_by_sender(rule, facts, true, counters).unwrap_or_else(
+            refusal_before_bucket(rule, facts, true, counters).unwrap_or_else(
                 #[inline(always)]
                 || consult_bucket(rule, facts, counters),
             )
@@ -170,7 +170,7 @@ fn charge_and_delay(
     delay: &mut Delay,
     counters: &mut Counters,
 ) -> Ruling {
-    if let Some(ruling) = refusal_by_sender(rule, facts, false, counters) {
+    if let Some(ruling) = refusal_before_bucket(rule, facts, false, counters) {
         return ruling;
     }
     let ruling = charge_rule(rule, facts, counters);
@@ -180,15 +180,18 @@ fn charge_and_delay(
     ruling
 }
 
-/// Applies the rule's `per_network` or its `prefer`; no rule has both. `None` if the packet goes on to the bucket.
+/// Applies the rule's `block`, `prefer` or `per_network`; no rule has two of them. `None` if the packet goes on to the bucket.
 #[inline(always)]
-fn refusal_by_sender(
+fn refusal_before_bucket(
     rule: RuleRef,
     facts: &Facts,
     may_be_forged: bool,
     counters: &mut Counters,
 ) -> Option<Ruling> {
-    let ruling = if prefer::applies_to(rule) {
+    let ruling = if !settings().blocking_rules.is_empty() && rule.is_in(settings().blocking_rules) {
+        // The cache could not refuse it any faster.
+        Ruling::REFUSE_ONCE
+    } else if prefer::applies_to(rule) {
         prefer::screen(rule, facts, may_be_forged, counters)
     } else if networks::may_have_bucket(rule, &facts.packet)
         && networks::refused_until(rule, facts) != Moment::UNSET

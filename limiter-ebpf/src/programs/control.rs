@@ -70,8 +70,8 @@ global_fn!(
             }
             _ => {}
         }
-        if let Some(way) = entry.probation {
-            way.set_rank(bucket.get().expires());
+        if entry.is_on_probation {
+            table::rank_anew(&command.target.key, command.salt);
         }
         true
     }

@@ -2,7 +2,7 @@
 
 use limiter_common::{
     meter::{Decision, Meter, State},
-    state,
+    state::{self, RuleId},
     time::Moment,
 };
 
@@ -39,10 +39,11 @@ pub fn get(index: u16) -> Option<&'static LiveBucket> {
     BUDGETS.get(index.into()).map(|budget| &budget.bucket)
 }
 
-/// Takes one token of the rule's `new_key_rate`. Like [`take`], without its copy of the meter on the stack.
+/// Takes one token of the rule's `new_key_rate`, for a key with this `id`. Like [`take`], without its copy of
+/// the meter on the stack.
 #[inline(always)]
-pub fn admits_new_key(rule: RuleRef, now: Moment) -> bool {
-    get(rule.budget + 1).is_none_or(|LiveBucket { state, .. }| {
+pub fn admits_new_key(rule: RuleRef, id: RuleId, now: Moment) -> bool {
+    get(rule.budget + u16::from(!id.is_for_quic())).is_none_or(|LiveBucket { state, .. }| {
         rule.new_keys.admits(State(state.get()), 1, now) && spend_new_key(rule, state, now)
     })
 }

@@ -14,15 +14,19 @@ use limiter_common::{
 };
 
 use self::table::StoredBucket;
+use crate::shared::policy::settings;
+
+/// Whether the bucket of `key` is the rule's budget. Under `key = "all"`, that of QUIC is in the table.
+#[inline(always)]
+pub fn is_budget(rule: &Rule, key: &Key) -> bool {
+    rule.subject == Subject::Everyone
+        && (settings().quic_rules.is_empty() || !key.rule.is_for_quic())
+}
 
 /// `key` must be a local variable, as for [`table::find`].
 #[inline(always)]
 pub fn find(rule: &Rule, key: &Key) -> Option<StoredBucket> {
-    if rule.subject == Subject::Everyone {
-        budget(rule.budget)
-    } else {
-        table::find(key, rule.salt)
-    }
+    if is_budget(rule, key) { budget(rule.budget) } else { table::find(key, rule.salt) }
 }
 
 #[inline(always)]
@@ -35,5 +39,5 @@ pub fn find_target(target: &Target, salt: u64) -> Option<StoredBucket> {
 
 #[inline(always)]
 fn budget(index: u16) -> Option<StoredBucket> {
-    budgets::get(index).map(|bucket| StoredBucket { bucket, probation: None })
+    budgets::get(index).map(|bucket| StoredBucket { bucket, is_on_probation: false })
 }

@@ -70,7 +70,8 @@ impl Way {
 /// `salt` is that of the key's rule.
 #[inline(always)]
 fn locate(key: &Key, salt: u64) -> Option<(&'static Set, u64)> {
-    let tag = settings().seeds.hash(key.address, key.family).wrapping_add(salt);
+    let tag =
+        settings().seeds.hash(key.address, key.family).wrapping_add(salt ^ key.rule.salt_of_kind());
     Some((PROBATION.get(place(tag, settings().probation_sets))?, tag))
 }
 

@@ -9,10 +9,7 @@ use limiter_common::{
     time::Moment,
 };
 
-use super::{
-    extensions,
-    probation::{self, Way},
-};
+use super::{extensions, probation};
 use crate::{
     raw::{atomic::Word, global::global_fn, maps::lookup},
     shared::{
@@ -25,7 +22,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct StoredBucket {
     pub bucket: &'static LiveBucket,
-    pub probation: Option<Way>,
+    pub is_on_probation: bool,
 }
 
 /// `salt` is that of the key's rule. `key` must be a local variable: see [`lookup`].
@@ -39,7 +36,7 @@ pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
     if OCCUPANCY.get(0)?.has_probation.get() != 0
         && let Some(way) = probation::find(key, salt)
     {
-        return Some(StoredBucket { bucket: way.bucket(), probation: Some(way) });
+        return Some(StoredBucket { bucket: way.bucket(), is_on_probation: true });
     }
     let may_be_there = !is_filter_whole || word.get() & bits == bits;
     let bucket = if may_be_there { lookup(&BUCKETS, key) } else { None };
@@ -48,7 +45,7 @@ pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
             #[inline(always)]
             || extensions::find(key),
         )
-        .map(|bucket| StoredBucket { bucket, probation: None })
+        .map(|bucket| StoredBucket { bucket, is_on_probation: false })
 }
 
 #[inline(always)]
@@ -157,6 +154,15 @@ global_fn!(
 pub fn is_open() -> bool {
     OCCUPANCY.get(0).is_some_and(|occupancy| occupancy.is_closed.get() == 0)
 }
+
+global_fn!(
+    /// Call it when the bucket of a key on probation has changed, so that the key ranks by what it now owes.
+    pub fn rank_anew(key: &Key, salt: u64) {
+        if let Some(way) = probation::find(key, salt) {
+            way.set_rank(way.bucket().get().expires());
+        }
+    }
+);
 
 global_fn!(
     /// Moves a key from probation to the table. True if it `needs_room` there, and the agent should hear.

@@ -44,6 +44,8 @@ pub struct Packet {
     pub kind: PacketKind,
     /// The frame starts with its IP header, as on tun and WireGuard interfaces.
     pub is_l3: bool,
+    /// For [`PacketKind::QuicInitial`]: how many of its datagrams have an Initial packet.
+    pub initials: u8,
 }
 
 #[derive(Clone, Copy, Zeroable)]
@@ -144,6 +146,21 @@ impl Packet {
     #[inline(always)]
     pub fn payload_length(&self) -> u32 {
         self.length.saturating_sub(self.segments.wrapping_mul(self.header_length()))
+    }
+
+    /// The length that a rule's `length` goes by: that of a whole datagram, or of each packet in a GRO frame.
+    #[inline(always)]
+    pub fn matched_length(&self) -> u16 {
+        const FRAGMENT_HEADER: u32 = 8;
+        let length = match self.datagram_length {
+            _ if self.segments > 1 => self.header_length() + u32::from(self.segment_size),
+            // Reassembly takes IPv6's fragment header out.
+            length @ ..0xffff if self.is_fragment() && self.family == Family::V6 => {
+                length.wrapping_sub(FRAGMENT_HEADER)
+            }
+            length => length,
+        };
+        length.min(u16::MAX.into()) as u16
     }
 
     /// Counts a GRO frame as the packets that it was on the wire.

@@ -97,7 +97,7 @@ pub fn other<R: Reader>(reader: R, packet: &mut Packet, payload: Payload) -> Opt
     let is_link_local = u64::from_be(first) >> 54 == 0xfe80 >> 6 || first | second == 0;
     let kind = match (packet.family, payload.protocol, payload.read(reader, 0)) {
         (_, _, None) if !R::IS_THOROUGH => return None,
-        _ if packet.is_fragment() => PacketKind::Other,
+        (Family::V4, ICMP, _) | (Family::V6, ICMPV6, _) if packet.is_fragment() => PacketKind::Icmp,
         (Family::V4, ICMP, Some(FRAGMENTATION_NEEDED))
         | (Family::V6, ICMPV6, Some([PACKET_TOO_BIG, _])) => PacketKind::PathMtuError,
         // Neighbour discovery and multicast listener discovery, where Linux would accept them.
@@ -109,6 +109,7 @@ pub fn other<R: Reader>(reader: R, packet: &mut Packet, payload: Payload) -> Opt
         {
             PacketKind::OnLink
         }
+        (Family::V4, ICMP, _) | (Family::V6, ICMPV6, _) => PacketKind::Icmp,
         _ => PacketKind::Other,
     };
     packet.transport = [0; 4];

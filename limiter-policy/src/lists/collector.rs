@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::entry::ListItem;
-use crate::text::quoted;
+use crate::{origin::Origin, text::quoted};
 
 pub const MOST_PREFIXES: usize = 4_000_000;
 
@@ -25,12 +25,17 @@ pub enum Doubt {
 /// What has been read so far.
 pub struct Collector {
     pub prefixes: Vec<IpNet>,
-    pub room: usize,
+    pub origins: Vec<Origin>,
+    room: usize,
     /// The first of each kind, and how many more there are.
     pub doubts: Vec<(Doubt, Remark, u64)>,
 }
 
 impl Collector {
+    pub fn with_room(room: usize) -> Self {
+        Self { prefixes: Vec::new(), origins: Vec::new(), room, doubts: Vec::new() }
+    }
+
     /// `ends_file` if nothing follows it, not even a line's end.
     pub fn add(&mut self, entry: ListItem, at: usize, ends_file: bool) -> Result<(), Remark> {
         if let Some(prefix) = entry.may_be_cut_short(ends_file) {

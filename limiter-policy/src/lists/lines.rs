@@ -9,7 +9,7 @@ use super::{
     entry::{ListItem, address, as_written},
     text::{split, trim},
 };
-use crate::{text::quoted, values::Parsed};
+use crate::{origin::Origin, text::quoted, values::Parsed};
 
 const MOST_TITLES: usize = 3;
 
@@ -42,6 +42,12 @@ pub fn read(text: &str, list: &mut Collector) -> Result<(), Remark> {
         reader.has_two_hosts |= !reader.has_begun && names_two_hosts(line);
         let body = trim(line.split('#').next().unwrap_or_default());
         if body.starts_with(';') || body.chars().all(|it| it == ',' || it.is_whitespace()) {
+            continue;
+        }
+        // With a space, as in `Country: DE`, it is the title of a downloaded list.
+        if let Some(origin) = Origin::parse(body).filter(|_| !body.contains(char::is_whitespace)) {
+            list.origins.push(origin.map_err(|words| Remark { at, words })?);
+            reader.has_begun = true;
             continue;
         }
         let ends_file =

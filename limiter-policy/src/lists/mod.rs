@@ -15,7 +15,7 @@ use self::{
     collector::{Collector, Remark},
     text::{is_remark, split},
 };
-use super::error::ConfigError;
+use super::{error::ConfigError, origin::Origin};
 
 pub use self::{
     collector::{MOST_PREFIXES, over_the_limit},
@@ -24,6 +24,8 @@ pub use self::{
 
 pub struct List {
     pub prefixes: Vec<IpNet>,
+    /// Its lines such as `country:DE`, which the caller has yet to turn into prefixes.
+    pub origins: Vec<Origin>,
     pub warnings: Vec<String>,
 }
 
@@ -34,7 +36,7 @@ pub fn parse(
     field: Option<&str>,
     room: usize,
 ) -> Result<List, ConfigError> {
-    let mut list = Collector { prefixes: Vec::new(), room, doubts: Vec::new() };
+    let mut list = Collector::with_room(room);
     let first = split(text).find(|(_, line)| !is_remark(line));
     let read = match (first, field) {
         (None, _) => Ok(()),
@@ -48,5 +50,5 @@ pub fn parse(
         0 => format!("{}: {words}", place(at)),
         _ => format!("{}: {words} ({more} more like it)", place(at)),
     });
-    Ok(List { prefixes: list.prefixes, warnings: warnings.collect() })
+    Ok(List { prefixes: list.prefixes, origins: list.origins, warnings: warnings.collect() })
 }

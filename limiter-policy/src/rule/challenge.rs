@@ -1,6 +1,9 @@
 //! When a rule makes a client prove that it gets our replies.
 
-use super::limit::{Limit, Unit};
+use super::{
+    limit::{Limit, Unit},
+    protocols::{Protocol, Protocols},
+};
 use crate::settings::of_rule as settings;
 use crate::{error::ConfigError, source::section::Section, values::Parsed};
 
@@ -16,6 +19,9 @@ impl Challenge {
         let challenge = section.value(settings::CHALLENGE, Self::from_text)?;
         if challenge.is_some() && unit != Unit::Connections {
             return Err(section.error(settings::CHALLENGE, "this needs unit = \"connections\""));
+        }
+        if challenge.is_some() && !Protocols::named_in(section)?.contains(Protocol::Tcp) {
+            return Err(section.error(settings::CHALLENGE, "only TCP can be challenged"));
         }
         Ok(challenge)
     }

@@ -11,7 +11,9 @@ use super::{
     challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure},
     fields::Rule,
+    lengths::Lengths,
     limit::Unit,
+    ports::Ports,
 };
 use crate::text;
 
@@ -19,7 +21,7 @@ pub struct Effects {
     /// Clauses for the end of the rule's description, in `check` and in the log.
     pub(crate) clauses: Vec<String>,
     /// Whether the kernel may answer a refused source from its cache. A cache entry is found by the
-    /// packet's addresses, port and kind, so it is false if the verdict depends on anything else.
+    /// packet's addresses and the rules that its headers fit, so it is false if the verdict depends on anything else.
     pub is_cacheable: bool,
     /// What a bucket counts, and for whom. A reload or a restart keeps a rule's buckets only while
     /// this stays the same. It is stored in the pin and is part of the fleet's digest, so a rule
@@ -46,11 +48,14 @@ impl Rule {
             // change to them, and the nodes of a fleet may differ in them.
             ports: _,
             protocols: _,
+            source_ports,
+            lengths,
             to: _,
             from: _,
             except: _,
             // Read through `meter`, `unit` and `is_leaky`, which cover a rule with no rate too.
             limit: _,
+            block,
             // The kernel never caches a refusal by the cap, since a repeat of an admitted SYN must pass.
             max_open: _,
             // A refusal by the network is not cached, and each node of a fleet has its own networks.
@@ -73,7 +78,7 @@ impl Rule {
             requests.as_ref().map(|it| (it.methods.clone(), it.paths.clone())).unwrap_or_default();
         let mut effects = Effects {
             clauses: Vec::new(),
-            is_cacheable: can_cache(key, self.unit(), action),
+            is_cacheable: block.is_none() && can_cache(key, self.unit(), action),
             bucket_meaning: format!("{} by {keyed_by} /{ipv4_prefix} /{ipv6_prefix}", self.unit()),
             fleet_bytes: [
                 bytes_of(&self.meter()),
@@ -82,8 +87,13 @@ impl Rule {
             ]
             .concat(),
             fleet_words: String::new(),
-            filters: vec![methods, paths],
-            does_more_than_limit: false,
+            filters: vec![
+                methods,
+                paths,
+                source_ports.iter().flat_map(Ports::ranges).collect(),
+                lengths.iter().flat_map(Lengths::ranges).collect(),
+            ],
+            does_more_than_limit: block.is_some(),
         };
 
         effects.clauses.extend(self.per_network_in_words());

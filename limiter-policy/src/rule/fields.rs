@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use super::{
     challenge::Challenge,
     choices::{Action, KeyBy, OnRedisFailure},
-    limit::Limit,
+    lengths::Lengths,
+    limit::{Limit, Unit},
     per_network::PerNetwork,
     ports::Ports,
     prefer::Prefer,
@@ -60,13 +61,17 @@ rule_settings! { declare_rule,
         name: String,
         ports: Ports,
         protocols: Protocols,
+        /// `None` is any.
+        source_ports: Option<Ports>,
+        lengths: Option<Lengths>,
         /// `None` is every address.
         to: Option<Vec<IpNet>>,
         from: Option<Addresses>,
         except: Addresses,
         prefer: Option<Prefer>,
         key: KeyBy,
-        /// A rule has a `limit`, a `max_open`, or both.
+        /// A rule has a `limit`, a `max_open`, or both. Or else it has `block`, and refuses all of that unit.
+        block: Option<Unit>,
         limit: Option<Limit>,
         per_network: Option<PerNetwork>,
         max_open: Option<u32>,

@@ -113,9 +113,8 @@ impl Limit {
 
 fn check_without_rate(section: &Section) -> Result<(), ConfigError> {
     if !section.has(settings::MAX_OPEN) {
-        return Err(
-            section.error(settings::RATE, "a rule needs a rate, such as 10/s, or a max_open")
-        );
+        return Err(section
+            .error(settings::RATE, "a rule needs a rate, such as 10/s, or a max_open, or block"));
     }
     let counts_else =
         section.one(settings::UNIT, choice)?.is_some_and(|unit: Unit| unit != Unit::Connections);

@@ -32,7 +32,7 @@ pub(super) fn parse(section: &Section, key: &KeyBy) -> Result<Option<u32>, Confi
     } else if let named = Protocols::named_in(section)?
         && !named.contains(Protocol::Tcp)
     {
-        &format!("only TCP has connections, and this rule is for {named}")
+        &format!("only the connections of TCP can be capped, and this rule is for {named}")
     } else if section.has(settings::PENALTY)
         && section.has(settings::RATE)
         && section.one(settings::UNIT, choice)? != Some(Unit::Connections)

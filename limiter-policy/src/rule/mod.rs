@@ -1,9 +1,11 @@
 //! One validated rule.
 
+mod block;
 pub mod challenge;
 pub mod choices;
 pub mod effects;
 mod fields;
+pub mod lengths;
 pub mod limit;
 mod max_open;
 mod per_network;
@@ -12,6 +14,7 @@ pub mod prefer;
 pub mod protocols;
 pub mod rate;
 pub mod requests;
+mod traffic;
 
 use crate::settings::of_rule as settings;
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
@@ -29,16 +32,14 @@ use self::{
     fields::Combined,
     limit::{Algorithm, Limit, Unit},
     per_network::PerNetwork,
-    ports::Ports,
     prefer::Prefer,
-    protocols::{Protocol, Protocols},
+    protocols::Protocol,
     requests::{Requests, header_name},
 };
 use super::{
     error::ConfigError,
     prefixes::{Addresses, Reader, holds},
-    settings::Setting,
-    source::section::{Item, Section},
+    source::section::Section,
     values::{Parsed, choice},
 };
 
@@ -47,16 +48,13 @@ const LONGEST_NAME: usize = 64;
 impl Rule {
     /// The name is empty if the section gives none.
     pub(super) fn parse(section: &Section, reader: &mut Reader) -> Result<Self, ConfigError> {
-        let ports = section.many(settings::PORT, Ports::parse_range)?;
-        if ports.is_empty() {
-            return Err(
-                section.error(settings::PORT, "a rule needs the port to protect, such as 8080")
-            );
-        }
+        let ports = traffic::ports(section)?;
         let (key, header) = section.value(settings::KEY, key_by)?;
+        let block = block::parse(section)?;
         let max_open = max_open::parse(section, &key)?;
-        let limit = Limit::parse(section)?;
-        let unit = limit.map_or(Unit::Connections, |limit| limit.unit);
+        let limit = if block.is_some() { None } else { Limit::parse(section)? };
+        let counted = limit.map(|limit| limit.unit).or(block);
+        let unit = counted.unwrap_or(Unit::Connections);
         let action = section.value(settings::ACTION, choice)?;
         let requests = Requests::parse(section, unit, &action, header)?;
         let new_keys = section.one(settings::NEW_KEY_RATE, Limit::of_packets)?;
@@ -64,38 +62,50 @@ impl Rule {
             return Err(section
                 .error(settings::NEW_KEY_RATE, "a rule with one bucket for all has no new keys"));
         }
-        let protocols = Protocols::parse(section, unit)?;
-        if action == Action::Truncate && !protocols.contains(Protocol::Udp) {
-            return Err(section.error(
-                settings::ACTION,
-                format!("only DNS over UDP can be truncated, and this rule is for {protocols}"),
-            ));
-        }
+        let challenge = Challenge::parse(section, unit)?;
         let combined = Combined {
             name: section.one(settings::NAME, name)?.unwrap_or_default(),
-            ports: Ports::new(ports),
-            protocols,
-            to: narrowing(section, settings::TO)?
-                .map(|items| reader.prefixes(items))
-                .transpose()?,
+            ports,
+            protocols: traffic::protocols(section, unit, &action, counted.is_none())?,
+            source_ports: traffic::source_ports(section)?,
+            lengths: traffic::lengths(section, unit, challenge.is_some())?,
+            to: section.narrowing(settings::TO)?.map(|items| reader.prefixes(items)).transpose()?,
             from: from(section, &key, reader)?,
             except: reader.addresses(section.items(settings::EXCEPT))?,
             prefer: Prefer::parse(section, &key, limit, reader)?,
             per_network: PerNetwork::parse(section, &key, limit)?,
             key,
+            block,
             limit,
             max_open,
             requests,
             action,
             new_keys,
-            challenge: Challenge::parse(section, unit)?,
+            challenge,
             shared: shared(section)?,
         };
         combined.into_rule(section)
     }
 
     pub fn unit(&self) -> Unit {
-        self.limit.map_or(Unit::Connections, |limit| limit.unit)
+        self.limit.map(|limit| limit.unit).or(self.block).unwrap_or(Unit::Connections)
+    }
+
+    pub fn counts_quic(&self) -> bool {
+        self.unit() == Unit::Connections && self.protocols.contains(Protocol::Udp)
+    }
+
+    /// Whether it matches only some of a source's packets to its ports.
+    pub fn picks_packets(&self) -> bool {
+        self.source_ports.is_some() || self.lengths.is_some()
+    }
+
+    /// Whether it charges each fragment by itself. Otherwise the first decides for its whole datagram.
+    pub fn charges_fragments(&self) -> bool {
+        self.ports.is_any()
+            && self.unit().charges_every_packet()
+            && !self.picks_packets()
+            && self.block.is_none()
     }
 
     /// With no rate, it is one that never refuses.
@@ -176,26 +186,13 @@ fn shared(section: &Section) -> Result<Option<OnRedisFailure>, ConfigError> {
     Ok(section.switch(settings::CLUSTER)?.then_some(on_failure))
 }
 
-/// The items of a setting that narrows a rule, if it is there.
-fn narrowing<'a>(
-    section: &'a Section,
-    setting: &Setting,
-) -> Result<Option<&'a [Item]>, ConfigError> {
-    let items = section.items(setting);
-    if section.has(setting) && items.iter().all(|item| item.parts().next().is_none()) {
-        return Err(section
-            .error(setting, "an empty list would match nothing; leave the key out to match all"));
-    }
-    Ok(section.has(setting).then_some(items))
-}
-
 fn from(
     section: &Section,
     key: &KeyBy,
     reader: &mut Reader,
 ) -> Result<Option<Addresses>, ConfigError> {
     let from =
-        narrowing(section, settings::FROM)?.map(|items| reader.addresses(items)).transpose()?;
+        section.narrowing(settings::FROM)?.map(|items| reader.addresses(items)).transpose()?;
     if *key != KeyBy::Group {
         return Ok(from);
     }

@@ -1,4 +1,4 @@
-//! Destination ports.
+//! Sets of ports.
 
 use std::{
     fmt::{self, Display},
@@ -58,6 +58,11 @@ impl Ports {
         }
     }
 
+    /// As [`Ports::parse_range`], and `0` too, from which only forged packets come.
+    pub(super) fn parse_source_range(text: &str) -> Parsed<RangeInclusive<u16>> {
+        if text == "0" { Ok(0..=0) } else { Self::parse_range(text) }
+    }
+
     pub fn any() -> Self {
         Self(vec![EVERY_PORT])
     }
@@ -94,10 +99,9 @@ impl Ports {
         (!left.is_empty()).then_some(Self(left))
     }
 
-    fn ranges(&self) -> impl Iterator<Item = String> {
+    pub(super) fn ranges(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|range| match (range.start(), range.end()) {
-            // A lone 0 would not be read back.
-            (first, last) if first == last && *first != 0 => first.to_string(),
+            (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last}"),
         })
     }
@@ -154,6 +158,8 @@ impl TryFrom<String> for Ports {
 
 impl From<Ports> for String {
     fn from(ports: Ports) -> Self {
-        if ports.is_any() { "any".into() } else { Vec::from_iter(ports.ranges()).join(",") }
+        // A lone 0 would not be read back.
+        let ranges = ports.ranges().map(|range| if range == "0" { "0-0".into() } else { range });
+        if ports.is_any() { "any".into() } else { Vec::from_iter(ranges).join(",") }
     }
 }

@@ -31,6 +31,8 @@ const BOTH: &str = "both";
 pub enum Protocol {
     Tcp,
     Udp,
+    /// With ICMPv6.
+    Icmp,
 }
 
 impl Protocol {
@@ -42,6 +44,14 @@ impl Protocol {
     fn is_default(self) -> bool {
         match self {
             Self::Tcp | Self::Udp => true,
+            Self::Icmp => false,
+        }
+    }
+
+    pub fn has_ports(self) -> bool {
+        match self {
+            Self::Tcp | Self::Udp => true,
+            Self::Icmp => false,
         }
     }
 
@@ -49,8 +59,10 @@ impl Protocol {
     fn has(self, unit: Unit) -> bool {
         match (self, unit) {
             (Self::Tcp, Unit::Packets | Unit::Bytes | Unit::Connections | Unit::Requests) => true,
-            (Self::Udp, Unit::Packets | Unit::Bytes) => true,
-            (Self::Udp, Unit::Connections | Unit::Requests) => false,
+            (Self::Udp | Self::Icmp, Unit::Packets | Unit::Bytes) => true,
+            // Those of QUIC.
+            (Self::Udp, Unit::Connections) => true,
+            (Self::Udp, Unit::Requests) | (Self::Icmp, Unit::Connections | Unit::Requests) => false,
         }
     }
 }
@@ -60,6 +72,7 @@ impl Display for Protocol {
         out.write_str(match self {
             Self::Tcp => "TCP",
             Self::Udp => "UDP",
+            Self::Icmp => "ICMP",
         })
     }
 }
@@ -83,7 +96,8 @@ impl Protocols {
         let counted = Self::of(named.iter().filter(|protocol| protocol.has(unit)));
         if counted.0 == 0 {
             let able = Self::of(Protocol::all().filter(|protocol| protocol.has(unit)));
-            let cause = format!("only {able} has {unit}; count packets for {named}");
+            let has = if able.single().is_some() { "has" } else { "have" };
+            let cause = format!("only {able} {has} {unit}; count packets for {named}");
             return Err(section.error(settings::PROTO, cause));
         }
         Ok(counted)
@@ -105,7 +119,7 @@ impl Protocols {
         }
     }
 
-    fn of(protocols: impl IntoIterator<Item = Protocol>) -> Self {
+    pub(super) fn of(protocols: impl IntoIterator<Item = Protocol>) -> Self {
         Self(protocols.into_iter().fold(0, |bits, protocol| bits | 1 << protocol as u8))
     }
 
@@ -115,6 +129,10 @@ impl Protocols {
 
     pub fn contains_all(self, others: Self) -> bool {
         others.0 & !self.0 == 0
+    }
+
+    pub fn have_ports(self) -> bool {
+        self.iter().all(Protocol::has_ports)
     }
 
     /// The set's one protocol, or `None` if it has several.
@@ -134,13 +152,17 @@ impl Display for Protocols {
     }
 }
 
-/// With commas between them.
+/// With commas between them. It is for bans, which name only protocols that have ports.
 impl FromStr for Protocols {
     type Err = String;
 
     fn from_str(text: &str) -> Parsed<Self> {
-        text.split(',')
-            .try_fold(Self(0), |all, name| Ok(Self(all.0 | Self::from_text(name.trim())?.0)))
+        let named = text
+            .split(',')
+            .try_fold(0, |all, name| Parsed::Ok(all | Self::from_text(name.trim())?.0))?;
+        Some(Self(named)).filter(|it| it.have_ports()).ok_or_else(|| {
+            "a ban covers tcp, udp, both or all; for ICMP alone, write a rule with proto = \"icmp\"".to_owned()
+        })
     }
 }
 

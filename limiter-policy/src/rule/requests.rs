@@ -54,14 +54,9 @@ impl Requests {
                 "anyone can write a header, so name the proxies to believe in from",
             ));
         }
-        let narrowed =
-            |setting, parse: fn(&str) -> Parsed<String>| match section.many(setting, parse)? {
-                none if none.is_empty() && section.has(setting) => Err(section.error(
-                    setting,
-                    "an empty list would match nothing; leave the key out to match all",
-                )),
-                some => Ok(some),
-            };
+        let narrowed = |setting, parse: fn(&str) -> Parsed<String>| {
+            section.narrowing(setting).and_then(|_| section.many(setting, parse))
+        };
         let status = section.value(settings::HTTP_STATUS, status)?;
         let body = match section.items(settings::HTTP_BODY).first() {
             Some(item) if item.text.len() > LONGEST_BODY => {

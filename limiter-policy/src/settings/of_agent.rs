@@ -6,6 +6,7 @@ super::setting::declare! { OF_AGENT:
     MODE = "mode" One "MODE" "native, tc, generic, or auto for the first that works [default: auto]";
     ALLOW = "allow" Many "PREFIX" "Sources that always pass: prefixes, or a list in @FILE or @FILE#FIELD";
     DENY = "deny" Many "PREFIX" "Sources that are always dropped: prefixes, or @FILE";
+    GEO = "geo" Many "FILE" "A MaxMind DB file, with which country:DE and asn:64500 stand for prefixes";
     MAX_KEYS = "max_keys" One "auto|N" "How many buckets are kept; auto starts with 262144, and grows when it must [default: auto]";
     REPLY_RATE = "reply_rate" One "RATE" "One cap on the replies to refused packets; beyond it they become drops [default: 1000/s]";
     METRICS = "metrics" One "ADDR:PORT" "Where to serve /metrics and /healthz, or off [default: 127.0.0.1:9747]";

@@ -23,9 +23,12 @@ macro_rules! rule_settings {
             PORT = "port" Many "PORTS" "Destination ports, before any NAT: 8080, 80,443,8000-8099, or any";
             RATE = "rate" One "RATE" "The limit: 10, 0.5, 600/min, 10/20min, 20MB/s, 100Mbit/s";
             BURST = "burst" One "N" "How many pass at once [default: the amount in the rate]";
+            BLOCK = "block" Switch "" "Refuse all that the rule matches; it then takes no rate";
             MAX_OPEN = "max_open" One "N" "The most TCP connections that a key may hold at once, up to 1024; with it, the rate is optional";
-            PROTO = "proto" One "PROTO" "tcp, udp or both" default "both";
-            UNIT = "unit" One "UNIT" "packets, bytes, connections or requests [default: packets]";
+            PROTO = "proto" One "PROTO" "tcp, udp, both, or icmp" default "both";
+            SOURCE_PORT = "source_port" Many "PORTS" "Only these source ports";
+            LENGTH = "length" Many "BYTES" "Only IP packets of these lengths, such as 1300-65535";
+            UNIT = "unit" One "UNIT" "packets, bytes, connections (of TCP and QUIC) or requests [default: packets]";
             ALGORITHM = "algorithm" One "NAME" "token-bucket, leaky-bucket or fixed-window" default "token-bucket";
             KEY = "key" One "KEY" "Who shares a bucket: source, destination, all, group or header:NAME" default "source";
             IPV4_PREFIX = "ipv4_prefix" One "BITS" "How much of an IPv4 address is the key" default "32"

@@ -55,6 +55,18 @@ impl Section {
         self.items.get(setting.name).map_or(&[], Vec::as_slice)
     }
 
+    /// The items of a setting that narrows a rule, if it is there.
+    pub fn narrowing(&self, setting: &Setting) -> Result<Option<&[Item]>, ConfigError> {
+        let items = self.items(setting);
+        if self.has(setting) && items.iter().all(|item| item.parts().next().is_none()) {
+            return Err(self.error(
+                setting,
+                "an empty list would match nothing; leave the key out to match all",
+            ));
+        }
+        Ok(self.has(setting).then_some(items))
+    }
+
     /// For a setting that is declared with a default.
     pub fn value<T>(
         &self,

@@ -38,7 +38,8 @@ impl Top {
 impl HeavyKey {
     /// The rule or the list that has counted it.
     pub fn counter(&self) -> String {
-        if self.list { list_label(&self.rule) } else { Printable(&self.rule).to_string() }
+        let over = if self.quic { " (QUIC)" } else { "" };
+        if self.list { list_label(&self.rule) } else { format!("{}{over}", Printable(&self.rule)) }
     }
 }
 
@@ -119,9 +120,9 @@ impl History {
 
         let earlier = self.keys.drain(..).map(|key| key.total);
         let earlier: HashMap<_, _> =
-            earlier.map(|key| ((key.rule, key.key), key.packets.count())).collect();
+            earlier.map(|key| ((key.counter(), key.key), key.packets.count())).collect();
         self.keys.extend(report.keys.into_iter().map(|total| {
-            let before = earlier.get(&(total.rule.clone(), total.key.clone()));
+            let before = earlier.get(&(total.counter(), total.key.clone()));
             let measured = before.and_then(|&before| rate(before, total.packets.count()));
             Key { rate: total.per_second.or(measured), total }
         }));

@@ -28,6 +28,7 @@ fn report(rules: &[(&str, u64)]) -> Top {
                     key: LONGEST_KEY.into(),
                     packets: Packets::Refused(refused),
                     list: false,
+                    quic: false,
                     per_second: None,
                     hosts: Vec::new(),
                 },

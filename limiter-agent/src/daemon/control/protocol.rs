@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
+use limiter_policy::Origin;
 use serde::{Deserialize, Serialize};
 
 use super::reports::ListEntry;
@@ -29,6 +30,7 @@ pub enum Request {
     Withdrawal(Withdrawal),
     Page { kind: ListKind, after: Option<IpNet> },
     Penalties,
+    Prefixes(Vec<Origin>),
     Regulars { rule: Option<String> },
     Forget { rule: Option<String>, prefixes: Vec<IpNet> },
     StateDir,

@@ -84,6 +84,9 @@ pub struct HeavyKey {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub list: bool,
     pub key: String,
+    /// It is about the bucket for QUIC, and not that for TCP.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quic: bool,
     #[serde(flatten)]
     pub packets: Packets,
     /// Over the last few seconds. Only the rows of `--per` have it.
@@ -149,6 +152,9 @@ pub struct ListEntry {
 pub struct Penalty {
     pub rule: String,
     pub key: String,
+    /// It is about the bucket for QUIC, and not that for TCP.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quic: bool,
     pub seconds_left: f64,
 }
 
@@ -185,6 +191,14 @@ pub struct Explanation {
     pub allow: Vec<IpNet>,
     pub deny: Vec<IpNet>,
     pub groups: Vec<String>,
+    /// What `geo` knows of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub country: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asn: Option<u32>,
+    /// The rules with `block` that apply to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blocks: Vec<BlockStatus>,
     #[serde(flatten)]
     pub lists: Lists,
     pub buckets: Vec<BucketStatus>,
@@ -201,9 +215,22 @@ pub struct Explanation {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct BlockStatus {
+    pub rule: String,
+    /// What the rule blocks, in words.
+    pub traffic: String,
+    /// The rule blocks only ICMP, some source ports or some lengths, and does so for every source.
+    pub is_general: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct BucketStatus {
     pub rule: String,
     pub key: String,
+    /// It is about the bucket for QUIC, and not that for TCP.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quic: bool,
     pub tokens: f64,
     pub capacity: u64,
     pub seconds_to_full: f64,

@@ -33,7 +33,7 @@ pub fn cached_rules(policy: &Policy) -> RuleSet {
 
 /// By family: the longest prefix that any list, rule or cached key looks at.
 pub fn masks(policy: &Policy) -> [Address; 2] {
-    let Policy { allow, deny, groups, rules, replies: _, dry_run: _ } = policy;
+    let Policy { allow, deny, groups, rules, geo: _, origins: _, replies: _, dry_run: _ } = policy;
     let own = rules.iter().flat_map(|rule| {
         rule.from.iter().chain([&rule.except]).chain(rule.prefer.iter().map(|it| &it.sources))
     });

@@ -79,14 +79,23 @@ pub fn key_of(policy: &Policy, rule: &Rule, id: RuleId, address: IpAddr) -> Opti
     derive(rule, &Scope::new(policy, rule), id, traffic)
 }
 
-/// The bucket of that key. A rule with no rate has buckets only for its penalties.
-pub fn bucket_of(
+/// The bucket of that key, and then its bucket for QUIC if it has one. A rule with no rate has buckets only for
+/// its penalties.
+pub fn buckets_of(
     policy: &Policy,
     rule: &Rule,
     entry: &RuleEntry,
     address: IpAddr,
-) -> Option<Target> {
+) -> impl Iterator<Item = Target> {
     let key = key_of(policy, rule, entry.id, address)
-        .filter(|_| rule.limit.is_some() || rule.penalty.is_some())?;
-    Some(if rule.key == KeyBy::All { Target::budget(entry.budget) } else { Target::key(key) })
+        .filter(|_| rule.limit.is_some() || rule.penalty.is_some());
+    let for_quic =
+        key.filter(|_| rule.counts_quic()).map(|key| Key { rule: key.rule.for_quic(), ..key });
+    key.into_iter().chain(for_quic).map(|key| target_of(rule, entry, key))
+}
+
+/// Where the kernel keeps the bucket of `key`.
+pub fn target_of(rule: &Rule, entry: &RuleEntry, key: Key) -> Target {
+    let is_budget = rule.key == KeyBy::All && !key.rule.is_for_quic();
+    if is_budget { Target::budget(entry.budget) } else { Target::key(key) }
 }

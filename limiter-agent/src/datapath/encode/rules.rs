@@ -35,6 +35,27 @@ pub fn by_port(policy: &Policy) -> Vec<RuleSet> {
     table
 }
 
+/// The rules that fit each source port or each length. `numbers` gives those that a rule is narrowed to. It has one
+/// entry if no rule is narrowed.
+pub fn by_number<'a, N: Iterator<Item = u16>>(
+    policy: &'a Policy,
+    numbers: impl Fn(&'a Rule) -> Option<N>,
+) -> Vec<RuleSet> {
+    let narrowed = Vec::from_iter(
+        policy
+            .rules
+            .iter()
+            .enumerate()
+            .filter_map(|(at, rule)| Some((RuleSet::only(at), numbers(rule)?))),
+    );
+    let others = narrowed.iter().fold(RuleSet::ALL, |others, (rule, _)| others & !*rule);
+    let mut table = vec![others; if narrowed.is_empty() { 1 } else { 1 << u16::BITS }];
+    for (rule, numbers) in narrowed {
+        numbers.for_each(|number| table[usize::from(number)] |= rule);
+    }
+    table
+}
+
 pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<kernel::Rule> {
     let mut slots = vec![kernel::Rule::zeroed(); MAX_RULES];
     for (position, (rule, entry)) in policy.rules.iter().zip(&table.entries).enumerate() {
@@ -88,6 +109,7 @@ pub fn by_slot(policy: &Policy, table: &RuleTable, settings: &Settings) -> Vec<k
                 .prefer
                 .as_ref()
                 .is_some_and(|it| it.sources != Addresses::default()),
+            counts_quic: rule.counts_quic(),
             // Every field is named, so that a new one fails to compile until it is set here.
             padding: Zeroable::zeroed(),
         };
@@ -123,7 +145,7 @@ fn sharing(rule: &Rule) -> Sharing {
 pub fn charge(rule: &Rule) -> Charge {
     match rule.unit() {
         Unit::Packets | Unit::Connections => Charge::Segments,
-        Unit::Bytes if rule.ports.is_any() => Charge::PacketBytes,
+        Unit::Bytes if rule.charges_fragments() => Charge::PacketBytes,
         Unit::Bytes => Charge::DatagramBytes,
         Unit::Requests => Charge::Request,
     }

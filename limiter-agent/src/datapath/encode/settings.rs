@@ -70,6 +70,10 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
             rule.from.is_some() || rule.except != Addresses::default()
         }),
         rules_by_destination: rules_where(policy, |rule| rule.to.is_some()),
+        rules_by_source_port: rules_where(policy, |rule| rule.source_ports.is_some()),
+        rules_by_length: rules_where(policy, |rule| rule.lengths.is_some()),
+        blocking_rules: rules_where(policy, |rule| rule.block.is_some()),
+        quic_rules: rules_where(policy, Rule::counts_quic),
         request_rules: rules_where(policy, |rule| rule.requests.is_some()),
         challenge_rules,
         always_challenge_rules: challenge_rules
@@ -82,11 +86,10 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
             .map(|family| rules_where(policy, |rule| rule.limits_networks()[family])),
         truncates: policy.rules.iter().any(|rule| rule.action == Action::Truncate),
         tcp_rules: rules_for(policy, Protocol::Tcp),
-        udp_rules: rules_for(policy, Protocol::Udp),
+        udp_rules: rules_for(policy, Protocol::Udp) & !rules_where(policy, Rule::counts_quic),
+        icmp_rules: rules_for(policy, Protocol::Icmp),
         enforcing_rules: rules_where(policy, |rule| !rule.dry_run),
-        fragment_rules: rules_where(policy, |rule| {
-            rule.ports.is_any() && rule.unit().charges_every_packet()
-        }),
+        fragment_rules: rules_where(policy, Rule::charges_fragments),
         datagram_rules: rules_where(policy, |rule| {
             charge(rule) == Charge::DatagramBytes && !rule.dry_run
         }),
@@ -130,7 +133,14 @@ fn rules_by_kind(policy: &Policy) -> [RuleSet; PacketKind::TABLE_LEN] {
                 table[PacketKind::TcpOpening as usize] = rules;
                 table[PacketKind::Tcp as usize] = rules & !connections;
             }
-            Protocol::Udp => table[PacketKind::Udp as usize] = rules,
+            Protocol::Udp => {
+                table[PacketKind::QuicInitial as usize] = rules;
+                table[PacketKind::Udp as usize] = rules & !connections;
+            }
+            // What the host needs meets the rules only beyond the budget that exempts it.
+            Protocol::Icmp => [PacketKind::Icmp, PacketKind::PathMtuError, PacketKind::OnLink]
+                .into_iter()
+                .for_each(|kind| table[kind as usize] = rules),
         }
     }
     // These packets show no transport header, so they may belong to a rule of any protocol.

@@ -33,11 +33,14 @@ pub fn run(store: &Store, old: &RuleTable, new: &RuleTable) -> Result<()> {
             let mut read = [Command::new(Operation::READ, Target::budget(index))];
             store.run(&mut read).map(|()| read[0].bucket)
         };
-        let everyone = read(new.budget)?;
-        commands.extend(fit(Target::budget(new.budget), everyone, old, new, now()));
-        if let Some(meter) = &new.new_keys {
-            let (index, old) = (new.budget + 1, old.new_keys.as_ref().unwrap_or(meter));
-            let state = read(index)?.state;
+        let Some(meter) = &new.new_keys else {
+            let everyone = read(new.budget)?;
+            commands.extend(fit(Target::budget(new.budget), everyone, old, new, now()));
+            continue;
+        };
+        // One is for the new keys of QUIC.
+        for index in [new.budget, new.budget + 1] {
+            let (state, old) = (read(index)?.state, old.new_keys.as_ref().unwrap_or(meter));
             commands.extend(inherit(Target::budget(index), state, old, meter, now()));
         }
     }

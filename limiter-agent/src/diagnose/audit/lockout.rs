@@ -61,22 +61,38 @@ fn is_exposed(host: &Host, policy: &Policy, session: Session) -> bool {
     !is_allowed && host.may_meet(session.client)
 }
 
-/// Says so, if `deny` would drop the session's packets.
+/// Says so, if `deny` or a rule with `block` would drop the session's packets.
 pub fn cut_session(host: &Host, policy: &Policy, session: Session) -> Option<String> {
-    let entry = policy.deny.iter().find(|prefix| prefix.contains(&session.client))?;
-    (!policy.dry_run && is_exposed(host, policy, session)).then(|| {
-        let (entry, client) = (text::prefix(entry), session.client);
-        format!("{entry} in deny would cut off this SSH session, which comes from {client}")
+    let entry = policy
+        .deny
+        .iter()
+        .find(|prefix| prefix.contains(&session.client))
+        .filter(|_| !policy.dry_run);
+    let blocker =
+        policy.rules.iter().find(|rule| blocks_all(rule) && applies(policy, rule, session));
+    let cause = entry.map(|entry| format!("{} in deny", text::prefix(entry)));
+    let cause = cause.or(blocker.map(|rule| format!("rule {}", quoted(&rule.name))))?;
+    is_exposed(host, policy, session).then(|| {
+        format!("{cause} would cut off this SSH session, which comes from {}", session.client)
     })
 }
 
-fn over_session(policy: &Policy, rule: &Rule, session: Session) -> Option<String> {
-    let Session { client, server, port } = session;
-    let applies = rule.ports.contains(port?)
+fn blocks_all(rule: &Rule) -> bool {
+    rule.block == Some(Unit::Packets) && !rule.picks_packets()
+}
+
+/// A client's port is never a well-known one, so a rule against reflection does not apply.
+fn applies(policy: &Policy, rule: &Rule, Session { client, server, port }: Session) -> bool {
+    port.is_some_and(|port| rule.ports.contains(port))
+        && rule.source_ports.as_ref().is_none_or(|ports| ports.iter().any(|port| port >= 32768))
         && rule.protocols.contains(Protocol::Tcp)
         && !rule.dry_run
         && policy.covers_source(rule, client)
-        && server.is_none_or(|server| rule.covers_destination(server));
+        && server.is_none_or(|server| rule.covers_destination(server))
+}
+
+fn over_session(policy: &Policy, rule: &Rule, session: Session) -> Option<String> {
+    let (client, applies) = (session.client, applies(policy, rule, session) && !blocks_all(rule));
     let risk = match rule.unit() {
         Unit::Requests => return None,
         Unit::Connections => "can refuse your next login",

@@ -57,7 +57,10 @@ fn inner_ports(host: &Host, rule: &Rule) -> Vec<String> {
 }
 
 fn forwarded_acks(host: &Host, rule: &Rule) -> Option<String> {
-    if rule.unit() != Unit::Packets || !rule.protocols.contains(Protocol::Tcp) {
+    if rule.unit() != Unit::Packets
+        || rule.block.is_some()
+        || !rule.protocols.contains(Protocol::Tcp)
+    {
         return None;
     }
     let forward = host.forwards().iter().find(|it| it.is_tcp && rule.ports.contains(it.outer))?;
@@ -75,7 +78,9 @@ fn forwarded_acks(host: &Host, rule: &Rule) -> Option<String> {
 /// Whether containers or forwarded servers are behind it, and clients are not.
 fn faces_inward(host: &Host, policy: &Policy, device: &Details, has_uplink: bool) -> bool {
     let side = device.master.and_then(|master| host.devices.get(master)).unwrap_or(device);
-    let is_guarded = |port| policy.rules.iter().any(|rule| rule.ports.contains(port));
+    let is_guarded = |port| {
+        policy.rules.iter().any(|rule| rule.protocols.have_ports() && rule.ports.contains(port))
+    };
     let mut guarded =
         host.forwards().iter().filter(|it| is_guarded(it.inner) || is_guarded(it.outer));
     let leads_to =

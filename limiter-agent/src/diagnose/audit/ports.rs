@@ -17,6 +17,7 @@ pub fn listening_ports(protocol: Protocol) -> BTreeSet<u16> {
     let (table, listening) = match protocol {
         Protocol::Tcp => ("tcp", "0A"),
         Protocol::Udp => ("udp", "07"),
+        Protocol::Icmp => return BTreeSet::new(),
     };
     let tables = ["", "6"]
         .map(|family| fs::read_to_string(format!("/proc/net/{table}{family}")).unwrap_or_default());

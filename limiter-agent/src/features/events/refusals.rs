@@ -45,6 +45,7 @@ const STANDS_OUT: usize = 10;
 struct Episode {
     rule: String,
     key: String,
+    is_for_quic: bool,
     is_dry_run: bool,
     has_penalty: bool,
     since: Timestamp,
@@ -58,12 +59,16 @@ struct Episode {
 impl Episode {
     fn event(&self, name: &str, what: &str) -> Event {
         let dry_run = if self.is_dry_run { " (a dry run)" } else { "" };
+        let over = if self.is_for_quic { " (over QUIC)" } else { "" };
         Event {
             rule: Some(self.rule.clone()),
             key: Some(self.key.clone()),
             since: Some(self.since),
             packets: Some(self.packets),
-            ..Event::new(name, format!("{}: rule {} {what}{dry_run}", self.key, quoted(&self.rule)))
+            ..Event::new(
+                name,
+                format!("{}: rule {} {what}{over}{dry_run}", self.key, quoted(&self.rule)),
+            )
         }
     }
 
@@ -203,6 +208,7 @@ impl Recorder {
             let episode = self.episodes.entry(key).or_insert_with(|| Episode {
                 rule: rule.name.clone(),
                 key: names.label(&key),
+                is_for_quic: key.rule.is_for_quic(),
                 is_dry_run: rule.dry_run,
                 has_penalty: rule.penalty.is_some(),
                 since: now,

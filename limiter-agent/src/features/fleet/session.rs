@@ -234,7 +234,9 @@ impl Session<'_> {
     }
 
     fn compare_rules(&mut self, since: &mut u64) -> Result<()> {
-        let shared = self.buckets.lock().rules().to_vec();
+        let mut shared = self.buckets.lock().rules().to_vec();
+        // Nodes that agree on a rule agree on its buckets for QUIC too.
+        shared.retain(|rule| !rule.id.is_for_quic());
         let own: Vec<_> = shared.iter().map(agreement::published).collect();
         let published = self.shards[0].compare(&mut *self.connection.redis, &own, since);
         let Some(published) = unless_moving(published)? else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Adding up the kernel's sample of packets: by key, by address, by network and by source port.
+//! Adding up the kernel's sample of packets: by key, by address, by network, by source port and by origin.
 
 mod tally;
 
@@ -18,12 +18,13 @@ use limiter_common::{
     sampling::PacketSample,
     state::{Address, Family, Key, RuleId},
 };
+use limiter_policy::{Geo, Location, Origin};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use self::tally::{Count, Tally};
-use crate::datapath::PacketSamples;
+use crate::datapath::{Current, PacketSamples};
 
 const READ_EVERY: Duration = Duration::from_millis(100);
 
@@ -41,6 +42,10 @@ pub enum Per {
     Network,
     /// Source port and protocol
     SourcePort,
+    /// Country; it needs `geo`
+    Country,
+    /// Autonomous system; it needs `geo`
+    Asn,
 }
 
 /// One value of a [`Per`].
@@ -50,6 +55,8 @@ pub enum Sender {
     Network(IpNet),
     /// With IP's number for the protocol, which is zero if the packet shows no port.
     Port(u16, u8),
+    /// `None` if no `geo` file knows it.
+    Origin(Option<Origin>),
 }
 
 impl Display for Sender {
@@ -57,6 +64,8 @@ impl Display for Sender {
         match *self {
             Self::Source(address) => address.fmt(out),
             Self::Network(prefix) => prefix.fmt(out),
+            Self::Origin(Some(origin)) => origin.fmt(out),
+            Self::Origin(None) => out.write_str("unknown"),
             Self::Port(_, 0) => out.write_str("no port"),
             Self::Port(port, protocol) if i32::from(protocol) == libc::IPPROTO_TCP => {
                 write!(out, "{port}/tcp")
@@ -103,7 +112,10 @@ struct State {
     refused: BTreeMap<RuleId, Refused>,
 }
 
-pub struct Traffic(Mutex<State>);
+pub struct Traffic {
+    state: Mutex<State>,
+    current: Current,
+}
 
 pub async fn keep_reading(traffic: Arc<Traffic>) -> Result<Infallible> {
     loop {
@@ -120,25 +132,36 @@ fn network(address: Address, family: Family) -> IpNet {
 }
 
 impl State {
-    fn add(&mut self, sample: PacketSample, now: Instant) {
+    fn add(&mut self, sample: PacketSample, geo: &Geo, now: Instant) {
         let PacketSample { key, family, packets, weight, .. } = sample;
         let (source, network) = (sample.source.to_ip(family), network(sample.source, family));
         let sums = &mut self.sums[usize::from(sample.is_refused != 0)];
         if (key.address, key.family) != (sample.source, family) {
             sums.hosts.add((key, source), packets, weight, now);
         }
-        for (per, sender) in [
-            (Per::Source, Sender::Source(source)),
-            (Per::Network, Sender::Network(network)),
-            (Per::SourcePort, Sender::Port(sample.source_port, sample.protocol)),
-        ] {
-            sums.senders.entry(per).or_default().add((key.rule, sender), packets, weight, now);
+        let origins =
+            (!geo.is_empty()).then(|| geo.locate(source)).map(|Location { country, asn }| {
+                [
+                    (Per::Country, Sender::Origin(country.map(Origin::Country))),
+                    (Per::Asn, Sender::Origin(asn.map(Origin::Asn))),
+                ]
+            });
+        let (rule, senders) = (
+            key.rule.of_rule(),
+            [
+                (Per::Source, Sender::Source(source)),
+                (Per::Network, Sender::Network(network)),
+                (Per::SourcePort, Sender::Port(sample.source_port, sample.protocol)),
+            ],
+        );
+        for (per, sender) in senders.into_iter().chain(origins.into_iter().flatten()) {
+            sums.senders.entry(per).or_default().add((rule, sender), packets, weight, now);
         }
         if sample.is_refused == 0 {
             // The kernel counts refused keys itself, and leaves out no packet.
             return sums.keys.add(key, packets, weight, now);
         }
-        let refused = self.refused.entry(key.rule).or_default();
+        let refused = self.refused.entry(rule).or_default();
         refused.packets += u64::from(packets) * u64::from(weight);
         refused.networks.add(network, packets, weight, now);
         refused.sources.extend((!refused.is_crowd()).then_some(source));
@@ -146,13 +169,14 @@ impl State {
 }
 
 impl Traffic {
-    pub fn new(samples: PacketSamples) -> Self {
-        Self(Mutex::new(State { samples, sums: Default::default(), refused: BTreeMap::new() }))
+    pub fn new(samples: PacketSamples, current: Current) -> Self {
+        let state = State { samples, sums: Default::default(), refused: BTreeMap::new() };
+        Self { state: state.into(), current }
     }
 
     fn up_to_date(&self) -> parking_lot::MutexGuard<'_, State> {
-        let (mut state, now) = (self.0.lock(), Instant::now());
-        state.samples.take().into_iter().for_each(|sample| state.add(sample, now));
+        let (mut state, policy, now) = (self.state.lock(), self.current.policy(), Instant::now());
+        state.samples.take().into_iter().for_each(|sample| state.add(sample, &policy.geo, now));
         state
     }
 

@@ -24,7 +24,7 @@ pub struct Frame<'a> {
 
 #[derive(Default)]
 pub struct Framer {
-    needs_tcp_flags: bool,
+    needs_openings: bool,
     frame: Vec<u8>,
     copies: Copies,
     readable: u64,
@@ -35,8 +35,8 @@ pub struct Framer {
 }
 
 impl Framer {
-    pub fn new(needs_tcp_flags: bool) -> Self {
-        Self { needs_tcp_flags, ..Self::default() }
+    pub fn new(needs_openings: bool) -> Self {
+        Self { needs_openings, ..Self::default() }
     }
 
     /// `None` if the limiter would not have seen it, or the capture has too little of it.
@@ -64,7 +64,7 @@ impl Framer {
         frame.extend_from_slice(&ether_type);
         frame.extend_from_slice(payload);
 
-        let headers_end = headers::end(frame, self.needs_tcp_flags);
+        let headers_end = headers::end(frame, self.needs_openings);
         if headers_end.is_none() && missing > 0 {
             self.cut_short += 1;
             return None;

@@ -23,18 +23,20 @@ fn network_layer(frame: &[u8]) -> Option<([u8; 2], usize)> {
     Some((type_before(start)?, start))
 }
 
-/// The destination port of a TCP or UDP packet.
-pub fn port(frame: &[u8]) -> Option<u16> {
-    frame.get(..reach(frame, false, false)?)?.last_chunk().copied().map(u16::from_be_bytes)
+/// The source port and the destination port of a TCP or UDP packet.
+pub fn ports(frame: &[u8]) -> Option<[u16; 2]> {
+    let &[a, b, c, d] = frame.get(..reach(frame, false, false)?)?.last_chunk()?;
+    Some([[a, b], [c, d]].map(u16::from_be_bytes))
 }
 
-/// Where the bytes that decide a verdict end, or `None` if the frame ends first.
-pub fn end(frame: &[u8], needs_tcp_flags: bool) -> Option<usize> {
-    reach(frame, needs_tcp_flags, true)
+/// Where the bytes that decide a verdict end, or `None` if the frame ends first. `needs_openings` if some rule must
+/// see TCP's flags, and the first five bytes of QUIC.
+pub fn end(frame: &[u8], needs_openings: bool) -> Option<usize> {
+    reach(frame, needs_openings, true)
 }
 
 /// With neither need, that is the end of the ports.
-fn reach(frame: &[u8], needs_tcp_flags: bool, needs_udp_length: bool) -> Option<usize> {
+fn reach(frame: &[u8], needs_openings: bool, needs_udp_length: bool) -> Option<usize> {
     let (ether_type, start) = network_layer(frame)?;
     let (mut protocol, mut offset, mut fragmented) = match ether_type {
         IPV4 => {
@@ -72,7 +74,8 @@ fn reach(frame: &[u8], needs_tcp_flags: bool, needs_udp_length: bool) -> Option<
         protocol = next;
     }
     offset += match i32::from(protocol) {
-        libc::IPPROTO_TCP if needs_tcp_flags => 14,
+        libc::IPPROTO_TCP if needs_openings => 14,
+        libc::IPPROTO_UDP if needs_openings => 13,
         libc::IPPROTO_UDP if fragmented && needs_udp_length => 8,
         libc::IPPROTO_TCP | libc::IPPROTO_UDP => 4,
         libc::IPPROTO_ICMP | libc::IPPROTO_ICMPV6 => 2,

@@ -31,8 +31,8 @@ use crate::datapath::{Judgement, Options, Outcome, Simulator};
 pub struct Seen {
     pub judgement: Judgement,
     pub time: Duration,
-    /// It means nothing unless a rule has judged the packet.
-    pub port: Option<u16>,
+    /// The source's and the destination's. They mean nothing unless a rule for TCP or UDP has judged the packet.
+    pub ports: Option<[u16; 2]>,
 }
 
 pub struct Run {
@@ -78,7 +78,7 @@ impl Run {
             self.simulator.state_length(length);
             let judgement = self.simulator.explain(bytes, time)?;
             if judgement.source.is_some() {
-                return Ok(Some(Seen { judgement, time, port: headers::port(bytes) }));
+                return Ok(Some(Seen { judgement, time, ports: headers::ports(bytes) }));
             }
         }
         self.ignored += 1;

@@ -91,7 +91,9 @@ impl Tally {
             }
             if ruling.verdict.is_refusal() {
                 let source = match self.policy.rules[ruling.rule].key {
-                    KeyBy::Source | KeyBy::Header => Source::Key(ruling.key),
+                    KeyBy::Source | KeyBy::Header => {
+                        Source::Key(Key { rule: ruling.key.rule.of_rule(), ..ruling.key })
+                    }
                     _ => Source::Address(address),
                 };
                 if let Some(packets) = self.refusals.entry(ruling.rule, source) {

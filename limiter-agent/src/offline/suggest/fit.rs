@@ -1,5 +1,7 @@
 //! Telling the outliers from the ordinary sources, and a token bucket that has room for the latter.
 
+use std::net::IpAddr;
+
 use limiter_policy::Unit;
 
 /// An outlier sends this many times what nine in ten sources stay under, and this many times what the
@@ -25,6 +27,7 @@ pub struct Charge {
 
 pub struct Source {
     pub name: String,
+    pub address: IpAddr,
     /// In order of time.
     pub charges: Vec<Charge>,
 }

@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display};
 
-use limiter_policy::{Ports, Protocol, Rule, Unit, text::counted};
+use limiter_policy::{Geo, Ports, Protocol, Rule, Unit, text::counted};
 use serde::Serialize;
 
 use super::{
     crowd::{self, Crowd},
     fit::{self, Bucket, Source},
+    unwanted::FurtherRule,
 };
 
 const OUTLIERS_SHOWN: usize = 20;
@@ -20,6 +21,8 @@ pub struct Suggestion {
     rule: Proposal,
     #[serde(skip_serializing_if = "Option::is_none")]
     total_cap: Option<TotalCap>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    further_rules: Vec<FurtherRule>,
     sources: usize,
     seconds: f64,
     headroom: f64,
@@ -92,6 +95,9 @@ impl TotalCap {
 #[derive(Serialize)]
 struct Evidence {
     source: String,
+    /// Such as `country:DE`, as far as `geo` knows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    origins: Vec<String>,
     total: u64,
     peak_in_a_second: u64,
     is_refused: bool,
@@ -103,12 +109,14 @@ impl Suggestion {
         ports: Ports,
         counter: &Rule,
         sources: &[Source],
+        geo: &Geo,
         mut warnings: Vec<String>,
     ) -> Self {
         let ((ordinary, outliers), seconds) = (fit::set_apart(sources), fit::length(sources));
         let bucket = Bucket::for_sources(&ordinary, &outliers, seconds, counter.unit());
         let evidence = |source: &&Source| Evidence {
             source: source.name.clone(),
+            origins: geo.locate(source.address).origins().map(|it| it.to_string()).collect(),
             total: source.peak(f64::INFINITY),
             peak_in_a_second: source.peak(1.0),
             is_refused: bucket.refuses(source),
@@ -131,8 +139,8 @@ impl Suggestion {
             port: ports.into(),
             proto: match counter.protocols.single() {
                 Some(Protocol::Udp) => Some("udp"),
-                // A counter is for TCP alone only when its unit implies that.
-                Some(Protocol::Tcp) | None => None,
+                // A counter is for TCP alone only when its unit implies that, and ICMP has a rule of its own.
+                Some(Protocol::Tcp | Protocol::Icmp) | None => None,
             },
             unit: counter.unit().to_string(),
             rate: format!("{}/{}", bucket.amount, if bucket.period == 1 { "s" } else { "min" }),
@@ -142,6 +150,7 @@ impl Suggestion {
             rule,
             total_cap: crowd::find(&ordinary, seconds)
                 .map(|crowd| TotalCap::new(crowd, counter.unit())),
+            further_rules: Vec::new(),
             sources: sources.len(),
             seconds,
             headroom: bucket.headroom,
@@ -150,6 +159,10 @@ impl Suggestion {
             outliers: outliers.iter().map(evidence).collect(),
             warnings,
         }
+    }
+
+    pub(super) fn with(self, further_rules: Vec<FurtherRule>) -> Self {
+        Self { further_rules, ..self }
     }
 }
 
@@ -185,12 +198,16 @@ impl Display for Suggestion {
         }
         for outlier in self.outliers.iter().take(OUTLIERS_SHOWN) {
             let fate = if outlier.is_refused { "refused" } else { "still within the limit" };
-            writeln!(out, "#   {}: {}; {fate}", outlier.source, sent(outlier))?;
+            let origins =
+                String::from_iter(outlier.origins.iter().map(|origin| format!(" {origin}")));
+            writeln!(out, "#   {}{origins}: {}; {fate}", outlier.source, sent(outlier))?;
         }
         if let more @ 1.. = self.outliers.len().saturating_sub(OUTLIERS_SHOWN) {
             writeln!(out, "#   and {more} more, which --json lists")?;
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "# Note: {warning}."))?;
+        // These come first, so that what they refuse costs the others nothing.
+        self.further_rules.iter().try_for_each(|rule| rule.fmt(out))?;
         let port = if port.parse::<u16>().is_ok() { port.clone() } else { format!("\"{port}\"") };
         let proto = proto.map(|proto| format!("proto = \"{proto}\"\n")).unwrap_or_default();
         let traffic = format!("port = {port}\n{proto}unit = \"{unit}\"");

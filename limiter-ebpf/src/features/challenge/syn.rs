@@ -37,7 +37,9 @@ static UNCHALLENGED: Array<Word> = Array::with_max_entries(MAX_RULES as u32, 0);
 /// Which of the `matched` rules would challenge the packet. One that always does comes first.
 #[inline(always)]
 pub fn challenger(matched: RuleSet, packet: &Packet) -> Option<RuleRef> {
-    if settings().challenge_rules.is_empty() || packet.kind == PacketKind::LaterFragment {
+    if settings().challenge_rules.is_empty()
+        || matches!(packet.kind, PacketKind::LaterFragment | PacketKind::QuicInitial)
+    {
         return None;
     }
     RuleRef::first_of(matched & settings().always_challenge_rules)

@@ -188,7 +188,7 @@ global_fn!(
             payload_offset: packet.payload_offset,
             checksum_offset: unfinished_checksum(frame, packet).unwrap_or(0),
             segment_size: packet.segment_size,
-            is_tcp: (packet.kind != PacketKind::Udp).into(),
+            is_tcp: (!packet.kind.is_udp()).into(),
             is_v6: (packet.family == Family::V6).into(),
             is_l3: packet.is_l3.into(),
             ..Held::zeroed()
@@ -222,7 +222,7 @@ fn push<const ROOM: usize>(held: &Held, frame: impl Frame) -> bool {
 #[inline(always)]
 fn unfinished_checksum(frame: impl Frame, packet: &Packet) -> Option<u16> {
     let (protocol, offset) = match packet.kind {
-        PacketKind::Udp => (UDP, offset_of!(UdpHdr, check) as u16),
+        PacketKind::Udp | PacketKind::QuicInitial => (UDP, offset_of!(UdpHdr, check) as u16),
         PacketKind::Tcp | PacketKind::TcpOpening => (TCP, offset_of!(TcpHdr, check) as u16),
         _ => return None,
     };

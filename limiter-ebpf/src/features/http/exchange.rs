@@ -3,7 +3,7 @@
 use aya_ebpf::macros::map;
 use bytemuck::Zeroable;
 use limiter_common::{
-    http::{Flow, Head, Scanner},
+    http::{Body, Flow, Head, Scanner},
     rule::RuleSet,
     tcp::ends::Ends,
     time::Moment,
@@ -11,7 +11,7 @@ use limiter_common::{
 
 use crate::{
     raw::per_cpu::PerCpu,
-    wire::segment::{ACK, OptionWords, Segment},
+    wire::segment::{ACK, OptionWords, SYN, Segment},
 };
 
 #[map]
@@ -27,11 +27,14 @@ pub struct Exchange {
     pub flow: Flow,
     pub ends: Ends,
     pub head: Head,
+    pub body: Body,
     /// The sequence number at which the request starts.
     pub start: u32,
     /// The part of the frame that the scanner has yet to be fed.
     pub offset: u32,
     pub end: u32,
+    /// Where in the frame the last byte that the scanner has been fed ends.
+    pub head_end: u32,
     /// The rules that count requests and fit the segment's addresses and port.
     pub candidates: RuleSet,
     /// Those of them that count the request at this segment.
@@ -47,6 +50,13 @@ pub struct Exchange {
 }
 
 impl Exchange {
+    /// How many bytes of the segment's data come before `start`.
+    #[inline(always)]
+    pub fn skipped(&self) -> u32 {
+        let first = self.segment.sequence.wrapping_add((self.segment.flags & SYN != 0).into());
+        self.start.wrapping_sub(first)
+    }
+
     /// Whether the segment belongs to a connection that has had our response.
     #[inline(always)]
     pub fn is_closing(&self, now: Moment) -> bool {

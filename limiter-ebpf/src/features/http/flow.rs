@@ -3,10 +3,10 @@
 use bytemuck::Zeroable;
 use limiter_common::http::Flow;
 
-use super::exchange::Exchange;
+use super::{body, exchange::Exchange};
 use crate::{
     raw::{global::global_fn, maps::copy_out},
-    shared::maps::FLOWS,
+    shared::{maps::FLOWS, policy::patterns},
     wire::{
         packet::Packet,
         segment::{RST, SYN, Segment},
@@ -19,6 +19,9 @@ global_fn!(
         // A broken header still meets the later rules, but as a reset, which is neither read nor answered.
         exchange.segment =
             Segment::of(packet).unwrap_or(Segment { flags: RST, ..Segment::zeroed() });
+        if exchange.segment.flags & SYN != 0 && !patterns().by_header.is_empty() {
+            body::forget_body(packet);
+        }
         exchange.flow = match copy_out(&FLOWS, packet.ends()) {
             Some(flow) if exchange.segment.flags & SYN == 0 => flow,
             // A SYN starts afresh, or a client could open each connection at the same sequence number.

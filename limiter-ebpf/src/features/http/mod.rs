@@ -1,6 +1,7 @@
 //! Rules that count HTTP requests: [`read`]ing a request, and [`refuse`]ing one. A [`flow`] is what is
 //! remembered of a connection between its segments.
 
+pub mod body;
 mod exchange;
 pub mod flow;
 pub mod openings;

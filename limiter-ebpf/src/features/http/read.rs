@@ -1,6 +1,6 @@
 //! Finding the request in a segment, and the rules that it meets.
 //!
-//! A request that meets a rule keyed by a header is judged at the segment that ends its head. The
+//! The request of a proxy that some rule believes is judged at the segment that ends its head. The
 //! earlier ones pass, since a server can do nothing with them alone.
 
 use limiter_common::{
@@ -10,7 +10,7 @@ use limiter_common::{
     rule::RuleSet,
 };
 
-use super::{exchange::Exchange, scan};
+use super::{body, exchange::Exchange, scan};
 use crate::{
     raw::{bounds::opaque, frame::Frame, global::global_fn, maps::copy_head, tc::TcFrame},
     shared::{
@@ -37,12 +37,18 @@ pub fn request(
     if exchange.segment.flags & RST != 0 {
         // A reset's data reaches no server.
     } else if wants_headers(candidates) {
+        if body::skip_body(frame, packet, exchange) {
+            return RuleSet::NONE;
+        }
         // `HEADS` is used only here, since Linux 6.1 takes no key or value from a global function's argument.
         let is_known = copy_head(&HEADS, &exchange.ends, &mut exchange.head);
         if read_with_headers(frame, is_known, packet, exchange, counters)
             && HEADS.insert(&exchange.ends, &exchange.head, 0).is_err()
         {
             give_up_waiting(exchange, counters);
+        }
+        if exchange.scanner.is_done() {
+            body::begin_body(frame, packet, exchange);
         }
     } else if scan::start(frame, exchange, false) {
         match_request(exchange);
@@ -76,6 +82,8 @@ global_fn!(
         exchange: &mut Exchange,
         counters: &mut Counters,
     ) -> bool {
+        // It may be done with the last packet's request.
+        exchange.scanner.begin(true);
         if !is_known {
             let head = &mut exchange.head;
             (head.has_stray, head.is_awaited, head.is_judged) = (false, false, false);
@@ -83,7 +91,7 @@ global_fn!(
         // What has been read is looked at again, in case the server discarded it.
         if exchange.head.overlap(exchange.start) != Some(0) && scan::start(frame, exchange, true) {
             match_request(exchange);
-            if !wants_headers(exchange.met) || scan::finish(frame, exchange) {
+            if scan::finish(frame, exchange) {
                 return replace_head(exchange, counters);
             } else if is_repeat(packet, exchange) {
                 exchange.met = RuleSet::NONE;
@@ -106,14 +114,16 @@ global_fn!(
 
 #[inline(always)]
 fn is_repeat(packet: &Packet, exchange: &Exchange) -> bool {
-    exchange.head.overlap(exchange.start).is_some_and(|read| read >= packet.payload_length())
+    let unskipped = packet.payload_length().wrapping_sub(exchange.skipped());
+    exchange.head.overlap(exchange.start).is_some_and(|read| read >= unskipped)
 }
 
 global_fn!(
     /// For a segment that starts a request. True if there was a head before it.
     fn replace_head(exchange: &mut Exchange, counters: &mut Counters) -> bool {
         let head = &mut exchange.head;
-        count_unseen(head.is_awaited && head.overlap(exchange.start).is_none(), counters);
+        let is_abandoned = head.is_awaited && head.overlap(exchange.start).is_none();
+        count_unseen(is_abandoned && wants_headers(head.rules), counters);
         core::mem::take(&mut head.is_awaited) | core::mem::take(&mut head.is_judged)
     }
 );
@@ -121,11 +131,12 @@ global_fn!(
 global_fn!(
     /// False if the segment does not go on with the connection's head.
     fn resume(packet: &Packet, exchange: &mut Exchange) -> bool {
+        let skipped = exchange.skipped();
         let Exchange { head, scanner, candidates, .. } = exchange;
         let Some(read) = head.overlap(exchange.start) else { return false };
         scanner.resume(head.method, &head.fields);
         (exchange.start, exchange.met) = (head.start, head.rules & *candidates);
-        exchange.offset = u32::from(packet.payload_offset) + read;
+        exchange.offset = u32::from(packet.payload_offset) + skipped + read;
         true
     }
 );
@@ -167,7 +178,7 @@ global_fn!(
                 *identity = Identity::unseen(digest);
             }
         }
-        count_unseen(true, counters);
+        count_unseen(wants_headers(exchange.met), counters);
     }
 );
 

@@ -43,7 +43,7 @@ global_fn!(
     fn scan_chunk(frame: TcFrame, exchange: &mut Exchange) -> bool {
         let offset = exchange.offset;
         let length = exchange.end.saturating_sub(offset).min(CHUNK);
-        exchange.offset += length;
+        (exchange.head_end, exchange.offset) = (offset, offset + length);
         frame.load(offset, length, &mut exchange.chunk)
             && (0..CHUNK).all(|index| index < length && scan_byte(exchange, index))
     }
@@ -51,6 +51,7 @@ global_fn!(
 
 global_fn!(
     fn scan_byte(exchange: &mut Exchange, index: u32) -> bool {
+        exchange.head_end += 1;
         exchange.scanner.feed(exchange.chunk[(index % CHUNK) as usize], &patterns().headers)
     }
 );

@@ -7,6 +7,7 @@ use limiter_common::{counters::Counters, receivers::Receiver, rule::Action};
 
 use crate::{
     facts::Facts,
+    matching::keys,
     raw::{frame::Frame, tc::TcFrame},
     shared::{
         maps::RECEIVERS,
@@ -24,7 +25,11 @@ pub fn answer(
     draft: &mut Draft,
     counters: &mut Counters,
 ) -> bool {
-    if !settings().answers || !is_for_this_host(frame, &facts.packet) {
+    // A QUIC client ignores an ICMP error, since anyone could have sent it.
+    if !settings().answers
+        || keys::is_quic_attempt(&rule, &facts.packet)
+        || !is_for_this_host(frame, &facts.packet)
+    {
         false
     } else if settings().truncates && rule.action == Action::Truncate {
         truncate::truncate(frame, facts, draft, counters)

@@ -3,7 +3,6 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use limiter_common::{
     counters::{Counters, Failure},
-    settings::PacketKind,
     state::Family,
 };
 use network_types::udp::UdpHdr;
@@ -36,7 +35,7 @@ global_fn!(
         if is_stuck_in_gro || !draft.address_to_sender(frame, packet) {
             return false;
         }
-        let is_replaced = if packet.kind == PacketKind::Udp {
+        let is_replaced = if packet.kind.is_udp() {
             let quoted = packet.header_length();
             let fits = quoted <= packet.length && quoted as usize <= size_of_val(&draft.quote);
             if !fits || !budgets::admits_reply(facts.clock.now()) {

@@ -5,7 +5,6 @@ use bytemuck::{cast_mut, cast_ref, cast_slice};
 use limiter_common::{
     counters::{Counters, Failure},
     dns,
-    settings::PacketKind,
 };
 use network_types::udp::UdpHdr;
 
@@ -30,8 +29,7 @@ global_fn!(
         counters: &mut Counters,
     ) -> bool {
         let packet = &facts.packet;
-        let is_whole =
-            packet.kind == PacketKind::Udp && !packet.is_fragment() && packet.segments == 1;
+        let is_whole = packet.kind.is_udp() && !packet.is_fragment() && packet.segments == 1;
         let header =
             frame.copy::<[u8; UdpHdr::LEN]>(packet.transport_offset.into()).filter(|_| is_whole);
         let (Some(header), Some(mut message)) = (header, DNS_MESSAGE.borrow()) else {

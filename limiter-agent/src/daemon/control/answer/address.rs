@@ -5,13 +5,15 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use limiter_policy::{
-    Challenge, KeyBy, Policy,
+    Challenge, KeyBy, Location, Policy,
     text::{self, counted, quoted},
 };
 
 use super::{Responder, done, holder, lists};
 use crate::{
-    daemon::control::reports::{BucketStatus, ChallengeStatus, Done, Explanation, Lists},
+    daemon::control::reports::{
+        BlockStatus, BucketStatus, ChallengeStatus, Done, Explanation, Lists,
+    },
     features::{
         bans::{self, ListKind},
         events::{Event, Stream},
@@ -39,6 +41,7 @@ impl Responder {
             preferred,
             rule: level.rule,
             key: level.key,
+            quic: level.is_for_quic,
             tokens: level.available,
             capacity: level.capacity,
             seconds_to_full: level.full_in.as_secs_f64(),
@@ -72,8 +75,23 @@ impl Responder {
             always: rule.challenge == Some(Challenge::Always),
             proven_seconds_left: proven_for.as_secs_f64(),
         });
+        let blockers = policy
+            .rules
+            .iter()
+            .filter(|rule| rule.block.is_some() && policy.covers_source(rule, address));
+        let blocks = blockers.map(|rule| BlockStatus {
+            rule: rule.name.clone(),
+            traffic: format!("{} {}", rule.unit(), policy.scope(rule)),
+            is_general: rule.from.is_none()
+                && (rule.picks_packets() || !rule.protocols.have_ports()),
+            dry_run: rule.dry_run,
+        });
+        let Location { country, asn } = policy.geo.locate(address);
         Ok(Explanation {
             address,
+            country: country.map(|country| country.to_string()),
+            asn,
+            blocks: blocks.collect(),
             challenges: challenges.collect(),
             allow: holding(&policy.allow),
             deny: holding(&policy.deny),

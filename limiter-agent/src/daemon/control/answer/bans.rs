@@ -124,8 +124,12 @@ impl Responder {
 
     pub(super) fn penalties(&self) -> Result<Penalties> {
         let (longest, count) = self.buckets.penalties(MOST_PENALTIES_LISTED)?;
-        let penalty =
-            |Penalised { rule, key, left }| Penalty { rule, key, seconds_left: left.as_secs_f64() };
+        let penalty = |Penalised { rule, key, is_for_quic: quic, left }| Penalty {
+            rule,
+            key,
+            quic,
+            seconds_left: left.as_secs_f64(),
+        };
         Ok(Penalties {
             left_out: count - longest.len() as u64,
             longest: longest.into_iter().map(penalty).collect(),

@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::Result;
 use limiter_common::counters::{List, Verdict};
+use limiter_policy::ConfigError;
 use serde_json::{Value, to_value};
 
 use super::{protocol::Request, reports::*};
@@ -56,6 +57,16 @@ impl Responder {
             Request::Withdrawal(withdrawal) => to_value(self.remove(&withdrawal)?),
             Request::Page { kind, after } => {
                 to_value(lists::page(lock(&self.bans)?.page(kind, after, PAGE)))
+            }
+            Request::Prefixes(origins) => {
+                let found = self
+                    .monitor
+                    .current
+                    .policy()
+                    .geo
+                    .prefixes(origins)
+                    .map_err(ConfigError::new)?;
+                to_value(Vec::from_iter(found.into_values().flatten()))
             }
             Request::Penalties => to_value(self.penalties()?),
             Request::Regulars { rule } => to_value(self.regulars(rule.as_deref())?),

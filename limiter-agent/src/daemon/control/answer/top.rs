@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use limiter_common::{
     counters::{List, Verdict},
     state::RuleId,
@@ -39,6 +39,7 @@ impl Ranking {
         Some(HeavyKey {
             rule: rule.into(),
             list: list.is_some(),
+            quic: id.is_for_quic(),
             key,
             packets,
             per_second: None,
@@ -71,6 +72,13 @@ impl Responder {
         let lists =
             [List::Deny, List::Ban].map(|list| (list_name(list).into(), stats.listed(list)));
         let lists = lists.into_iter().filter(|(_, packets)| *packets > 0 && ranking.rule.is_none());
+        ensure!(
+            !matches!(ranking.per, Per::Country | Per::Asn)
+                || !self.monitor.current.policy().geo.is_empty(),
+            ConfigError::new(
+                "the agent knows no countries or AS numbers; set geo to a MaxMind DB file, and reload"
+            )
+        );
         let packets = if is_by_passed { Packets::Passed } else { Packets::Refused };
         let keys = match ranking.per {
             Per::Key => self.heaviest_keys(ranking, is_by_passed, packets)?,
