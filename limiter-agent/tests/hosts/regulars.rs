@@ -225,7 +225,7 @@ fn a_kill_at_any_point_of_a_save_keeps_the_earlier_regulars() -> Result<()> {
     agent.stop(Signal::SIGTERM)?.success()?;
     let saved = fs::read_to_string(host.sandbox.host_path(FILE))?;
     // What a kill leaves of a line that was being added, and of a new file that was to replace this one.
-    host.sandbox.write(FILE, &format!("{saved}\n{{\"rule\":\"default\",\"pre"))?;
+    host.sandbox.write(FILE, format!("{saved}\n{{\"rule\":\"default\",\"pre"))?;
     host.sandbox.write(&FILE.replace(".jsonl", ".new"), &saved[..saved.len() / 2])?;
     for _ in 0..2 {
         let agent = host.start(CAP)?;
