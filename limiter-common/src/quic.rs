@@ -24,6 +24,8 @@ pub struct Attempt<Word> {
     pub state: Word,
     /// The rules that have admitted it.
     pub paid: Word,
+    /// Until when a leaky bucket holds its first datagram. The others wait as long.
+    pub due: Word,
 }
 
 /// Whether a datagram that starts with these bytes has an Initial packet (RFC 9000, section 17.2.2, and RFC 9369,

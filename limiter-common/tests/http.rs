@@ -4,17 +4,17 @@ use std::net::IpAddr;
 
 use bytemuck::Zeroable;
 use limiter_common::{
-    http::{Digest, Identity, MAX_HEADERS, Pattern, Scanner, WINDOW},
+    http::{HeaderName, Identity, MAX_HEADERS, Pattern, Scanner, WINDOW},
     rule::RuleSet,
     state::Family,
 };
 use proptest::{collection::vec, prelude::*, sample::select};
 
-fn headers() -> [Digest; MAX_HEADERS] {
+fn headers() -> [HeaderName; MAX_HEADERS] {
     std::array::from_fn(|at| {
         ["x-id", "forwarded", "cloudfront-viewer-address"]
             .get(at)
-            .map_or(Digest(0), |name| Digest::of(name))
+            .map_or(HeaderName::EMPTY, |name| HeaderName::of(name))
     })
 }
 
@@ -291,7 +291,7 @@ proptest! {
     ) {
         let mut scanner = scan(&[b"GET /", &pieces.concat().repeat(repeats)[..]].concat());
         scanner.begin(false);
-        b"GET /a/b HTTP/1.1".iter().all(|&byte| scanner.feed(byte, &[Digest(0); MAX_HEADERS]));
+        b"GET /a/b HTTP/1.1".iter().all(|&byte| scanner.feed(byte, &[HeaderName::EMPTY; MAX_HEADERS]));
         let matches = |rule| Pattern::path(rule, RuleSet::NONE).matches(&scanner);
         prop_assert!(matches("/a/b") && !matches("/a") && !matches("/b*"));
     }

@@ -107,9 +107,18 @@ impl Database {
     fn for_each(&self, mut visit: impl FnMut(IpNet, Location)) -> Parsed<()> {
         // Most prefixes share their record with many others.
         let mut records = HashMap::new();
+        // A tree has one more leaf than it has nodes. Some files share the nodes for IPv4 between a few prefixes.
+        let most_prefixes = 8 * (self.reader.metadata().node_count as usize + 1);
         let mut walk = || {
-            for found in self.reader.networks(WithinOptions::default())? {
+            let all =
+                self.reader.networks(WithinOptions::default().include_networks_without_data())?;
+            for (count, found) in all.enumerate() {
                 let found = found?;
+                if count > most_prefixes {
+                    return Err(MaxMindDbError::invalid_database("its search tree repeats itself"));
+                } else if !found.has_data() {
+                    continue;
+                }
                 let location = match records.entry(found.offset()) {
                     Entry::Occupied(known) => *known.get(),
                     Entry::Vacant(new) => *new.insert(decode(&found)?),

@@ -70,6 +70,12 @@ impl Program {
         Self::returning(XDP_PASS)
     }
 
+    /// Sends every frame out of `iface`, which is in `namespace`.
+    pub fn redirect(namespace: &Namespace, iface: &str) -> Result<Self> {
+        const REDIRECT: i32 = 23;
+        load(Hook::XDP, &calling(REDIRECT, namespace.ifindex(iface)?.try_into()?)).map(Self)
+    }
+
     fn returning(verdict: i32) -> Result<Self> {
         load_returning(Hook::XDP, verdict).map(Self)
     }
@@ -104,19 +110,18 @@ pub fn overtake_at_tcx(namespace: &Namespace, iface: &str) -> Result<Vec<Attachm
 /// Hands what arrives on `from` to the peer of the veth `to`, as Cilium does.
 pub fn redirect_to_peer(namespace: &Namespace, from: &str, to: &str) -> Result<Attachment> {
     const REDIRECT_PEER: i32 = 155;
-    let target = namespace.ifindex(to)?.try_into()?;
-    let code = [
-        (MOVE_IMMEDIATE, 1, target),
-        (MOVE_IMMEDIATE, 2, 0),
-        (CALL, 0, REDIRECT_PEER),
-        (EXIT, 0, 0),
-    ];
+    let code = calling(REDIRECT_PEER, namespace.ifindex(to)?.try_into()?);
     link(Hook::TCX_INGRESS, &load(Hook::TCX_INGRESS, &code)?, namespace, from, 0)
 }
 
 const MOVE_IMMEDIATE: u8 = 0xb7;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
+
+/// A program that returns `helper(argument, 0)`.
+fn calling(helper: i32, argument: i32) -> [(u8, u8, i32); 4] {
+    [(MOVE_IMMEDIATE, 1, argument), (MOVE_IMMEDIATE, 2, 0), (CALL, 0, helper), (EXIT, 0, 0)]
+}
 
 fn load_returning(hook: Hook, verdict: i32) -> Result<OwnedFd> {
     load(hook, &[(MOVE_IMMEDIATE, 0, verdict), (EXIT, 0, 0)])

@@ -123,3 +123,16 @@ fn a_request_that_follows_a_body_in_one_segment_counts() {
     assert_eq!(segments.map(|text| hop.send(text)), [true, true, false, true, false, true]);
     assert_eq!(hop.limiter.counters.stats().unwrap().keys, 1);
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_request_with_any_method_counts_and_its_body_does_not() {
+    for method in ["POST1", "PRI", "a!#$%&'*+.^`|~", &"X".repeat(100)] {
+        let mut hop = Hop::new();
+        let fields =
+            format!("X-Forwarded-For: 192.0.2.9\r\nContent-Length: {}\r\n\r\n", FORGED.len());
+        assert!(hop.send(&format!("{method} /login HTTP/1.1\r\n{fields}")), "{method}");
+        assert!(!hop.send(FORGED), "{method}");
+        assert!(hop.send(OWN), "{method}");
+    }
+}

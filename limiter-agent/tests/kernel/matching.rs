@@ -122,3 +122,35 @@ fn block_takes_its_unit_its_action_and_a_dry_run() {
     assert_eq!(outcomes("--dry-run"), [Passed; 3]);
     assert_eq!(outcomes("--from 203.0.113.0/24"), [Passed; 3]);
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_fragmented_ping_is_blocked_by_its_whole_length() {
+    for (source, protocol, header) in [(CLIENT, ICMP, 20), (CLIENT_V6, ICMPV6, 40)] {
+        let whole = (header + 2400).to_string();
+        for (lengths, expected) in [
+            ("4000-", [true; 3]),
+            ("500-2000", [true; 3]),
+            ("1000-", [true, false, false]),
+            ("500-", [false; 3]),
+            (&whole, [true, true, false]),
+        ] {
+            let limiter = limiter(&format!("--proto icmp --length {lengths} --block"));
+            let ping = Datagram::new(source, 1);
+            let fragments = [
+                ping.first(Payload { protocol, bytes: vec![8; 800] }),
+                ping.later(protocol, 800, 800),
+                ping.last(protocol, 1600, 800),
+            ];
+            assert_eq!(fragments.map(|it| passes(&limiter, &it)), expected, "{source} {lengths}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_flood_of_pings_costs_other_protocols_no_fragment() {
+    let limiter = limiter("--proto icmp --key all --rate 1/min");
+    assert_eq!(passed(&limiter, &icmp(ICMP, 8, 0).from(CLIENT), 5, NOW), 1);
+    assert!(passes(&limiter, &Datagram::new(CLIENT_V6, 1).later(UDP, 800, 800)));
+}

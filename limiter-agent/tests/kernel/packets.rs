@@ -147,6 +147,10 @@ impl<'a> Datagram<'a> {
         self.fragment(Payload { protocol, bytes: vec![0; length] }, offset, true)
     }
 
+    pub fn last(self, protocol: u8, offset: u16, length: usize) -> Vec<u8> {
+        self.fragment(Payload { protocol, bytes: vec![0; length] }, offset, false)
+    }
+
     pub fn fragment(self, payload: Payload, offset: u16, more: bool) -> Vec<u8> {
         let (Ok(source), Ok(destination)) = (self.source.parse(), self.destination.parse()) else {
             let mut fragment = payload.v6_fragment(offset, more);

@@ -140,3 +140,22 @@ fn a_rule_for_packets_still_meets_every_initial_and_refill_fills_both_buckets() 
         limiter.buckets.refill(CLIENT.parse().unwrap()).unwrap();
     }
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn every_datagram_of_an_attempt_waits_for_a_leaky_bucket() {
+    let limiter =
+        limiter("--port 443 --unit connections --algorithm leaky-bucket --rate 1/s --burst 5");
+    let send =
+        |port, after| limiter.judge(&datagram(V1, 1200, port).from(CLIENT), START + after).unwrap();
+    let (second, tenth) = (Duration::from_secs(1), Duration::from_millis(100));
+    assert_eq!(
+        [1, 2].map(|port| send(port, Duration::ZERO)),
+        [Outcome::Passed, Outcome::Delayed(second)]
+    );
+    assert_eq!(
+        [1, 2].map(|port| send(port, tenth)),
+        [Outcome::Passed, Outcome::Delayed(second - tenth)]
+    );
+    assert_eq!(send(2, second), Outcome::Passed);
+}

@@ -100,7 +100,11 @@ fn rules_bans_top_and_explain_know_them_and_a_damaged_file_changes_nothing() -> 
 
     let (half, tail) = (whole.len() / 2, whole.len() - 200);
     let with_hole = [&whole[..60], &vec![0; half - 60], &whole[half..]].concat();
+    // A node has two records of 28 bits. Both children of each node are the next node, which makes 2^64 prefixes of 64 nodes.
+    let mut endless = whole.clone();
+    endless.splice(..64 * 7, (1..=64).flat_map(|next| [0, 0, next, 0, 0, 0, next]));
     for damaged in [
+        &endless,
         &whole[..half],
         &whole[..tail],
         &whole[half..],

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::text::{Digest, hex_digit};
+use super::text::{HeaderName, hex_digit};
 
 /// How many the kernel follows at once.
 pub const BODIES: u32 = 32_768;
@@ -13,9 +13,9 @@ pub const BODIES: u32 = 32_768;
 /// TCP repeats nothing from further back than this (RFC 7323, section 2.3).
 const LARGEST_WINDOW: u32 = 1 << 30;
 
-const CONTENT_LENGTH: Digest = Digest::of("Content-Length");
-const TRANSFER_ENCODING: Digest = Digest::of("Transfer-Encoding");
-const UPGRADE: Digest = Digest::of("Upgrade");
+const CONTENT_LENGTH: HeaderName = HeaderName::of("Content-Length");
+const TRANSFER_ENCODING: HeaderName = HeaderName::of("Transfer-Encoding");
+const UPGRADE: HeaderName = HeaderName::of("Upgrade");
 
 /// What a request's head says of the bytes after it.
 #[derive(Clone, Copy, Zeroable)]
@@ -29,7 +29,7 @@ pub struct Announced {
 impl Announced {
     /// Takes a byte of the value of the header `name`.
     #[inline(always)]
-    pub fn feed(&mut self, name: Digest, byte: u8) {
+    pub fn feed(&mut self, name: HeaderName, byte: u8) {
         if name == CONTENT_LENGTH && byte.is_ascii_digit() {
             self.length = self.length.wrapping_mul(10).wrapping_add((byte - b'0').into());
         } else if name == TRANSFER_ENCODING {

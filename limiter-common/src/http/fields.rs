@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::{
     body::Announced,
     forwarded::Forwarded,
-    text::{Digest, MAX_HEADERS},
+    text::{HeaderName, MAX_HEADERS},
     value::{Identity, Value},
 };
 
@@ -17,9 +17,9 @@ enum Stage {
     Value,
 }
 
-const FORWARDED: Digest = Digest::of("Forwarded");
+const FORWARDED: HeaderName = HeaderName::of("Forwarded");
 /// It always ends in a port, and has no brackets round an IPv6 address.
-const CLOUDFRONT_VIEWER_ADDRESS: Digest = Digest::of("CloudFront-Viewer-Address");
+const CLOUDFRONT_VIEWER_ADDRESS: HeaderName = HeaderName::of("CloudFront-Viewer-Address");
 
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
@@ -31,7 +31,7 @@ pub struct Fields {
     forwarded: Forwarded,
     /// Whose value is being read.
     header: usize,
-    name: Digest,
+    name: HeaderName,
     value: Value,
     pub announced: Announced,
     /// The last value of each header that was asked for.
@@ -43,13 +43,13 @@ impl Fields {
     #[inline(always)]
     pub fn begin(&mut self) {
         (self.stage, self.name, self.announced) =
-            (Stage::RestOfLine, Digest(0), Announced::zeroed());
+            (Stage::RestOfLine, HeaderName::EMPTY, Announced::zeroed());
         self.identities.fill(Identity::MISSING);
     }
 
     /// `wanted` are the names whose values are kept. False at the empty line that ends them all.
     #[inline(always)]
-    pub fn feed(&mut self, byte: u8, wanted: &[Digest; MAX_HEADERS]) -> bool {
+    pub fn feed(&mut self, byte: u8, wanted: &[HeaderName; MAX_HEADERS]) -> bool {
         match (self.stage, byte) {
             (Stage::Name, b'\n') if !self.has_name => return false,
             (stage, b'\n') => {
@@ -57,7 +57,7 @@ impl Fields {
                     let named = self.value.finish(self.name == CLOUDFRONT_VIEWER_ADDRESS);
                     self.identities[self.header % MAX_HEADERS] = self.forwarded.finish(named);
                 }
-                (self.stage, self.name, self.has_name) = (Stage::Name, Digest(0), false);
+                (self.stage, self.name, self.has_name) = (Stage::Name, HeaderName::EMPTY, false);
             }
             (Stage::RestOfLine, _) => self.announced.feed(self.name, byte),
             (Stage::Name, b'\r') => {}
@@ -82,7 +82,7 @@ impl Fields {
     }
 
     #[inline(always)]
-    fn end_name(&mut self, wanted: &[Digest; MAX_HEADERS]) {
+    fn end_name(&mut self, wanted: &[HeaderName; MAX_HEADERS]) {
         match wanted.iter().position(|&name| name == self.name) {
             Some(header) if self.has_name => {
                 (self.stage, self.header, self.value) = (Stage::Value, header, Value::zeroed());

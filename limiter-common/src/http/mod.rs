@@ -24,6 +24,6 @@ pub use self::{
     patterns::{MAX_PATTERNS, Pattern, Patterns},
     response::{LONGEST_BODY, Piece, Response},
     scanner::{HTTP2_OPENING, LONGEST_METHOD, Scanner},
-    text::{Digest, MAX_HEADERS, WINDOW},
+    text::{Digest, HeaderName, MAX_HEADERS, WINDOW},
     value::Identity,
 };

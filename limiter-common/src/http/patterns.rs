@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{
     path::Path,
     scanner::Scanner,
-    text::{Digest, MAX_HEADERS},
+    text::{Digest, HeaderName, MAX_HEADERS},
 };
 use crate::rule::RuleSet;
 
@@ -70,7 +70,7 @@ pub struct Patterns {
     pub any_method: RuleSet,
     pub any_path: RuleSet,
     pub by_header: RuleSet,
-    pub headers: [Digest; MAX_HEADERS],
+    pub headers: [HeaderName; MAX_HEADERS],
     pub count: u64,
     pub list: [Pattern; MAX_PATTERNS],
 }

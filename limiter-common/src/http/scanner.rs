@@ -6,12 +6,13 @@ use super::{
     fields::Fields,
     path::Path,
     proxy::{Progress, ProxyHeader},
-    text::{Digest, MAX_HEADERS},
+    text::{Digest, HeaderName, MAX_HEADERS},
 };
 
+/// Of a method that a rule names, or that a client sends with no proxy between.
 pub const LONGEST_METHOD: u32 = 24;
 const VERSION: &str = "HTTP/";
-/// The method of the line with which HTTP/2 starts.
+/// The method of the line with which HTTP/2 starts, whose target is `*`.
 pub const HTTP2_OPENING: &str = "PRI";
 const USUAL_METHODS: [Digest; 7] = [
     Digest::of("GET"),
@@ -78,7 +79,7 @@ impl Scanner {
 
     /// `headers` are the names whose values are wanted. Returns whether more bytes are.
     #[inline(always)]
-    pub fn feed(&mut self, byte: u8, headers: &[Digest; MAX_HEADERS]) -> bool {
+    pub fn feed(&mut self, byte: u8, headers: &[HeaderName; MAX_HEADERS]) -> bool {
         match self.stage {
             Stage::Method => self.feed_method(byte),
             Stage::ProxyLine if byte == b'\n' => self.expect_method(),
@@ -88,6 +89,7 @@ impl Scanner {
                 Progress::NoHeader => self.stage = Stage::NoRequest,
             },
             Stage::BeforeTarget if is_blank(byte) => {}
+            Stage::BeforeTarget if self.starts_http2(byte) => self.stage = Stage::NoRequest,
             Stage::BeforeTarget if self.starts_proxy_line(byte) => self.stage = Stage::ProxyLine,
             Stage::BeforeTarget | Stage::Path | Stage::Query => self.feed_target(byte),
             Stage::Version => self.feed_version(byte),
@@ -113,14 +115,15 @@ impl Scanner {
     }
 
     /// Once there are no more bytes. A line that is cut off counts only if it looks quite usual, so
-    /// that a piece of a body is not taken for one.
+    /// that a piece of a body is not taken for one. The bodies of a proxy's requests are never read, so there any
+    /// method will do.
     #[inline(always)]
     pub fn is_request(&self) -> bool {
         match self.stage {
             Stage::Method | Stage::BeforeTarget | Stage::NoRequest => false,
             Stage::ProxyLine | Stage::ProxyHeader => false,
             Stage::Path | Stage::Query | Stage::Version => {
-                self.has_usual_method() && self.path.is_rooted()
+                (self.wants_headers || self.has_usual_method()) && self.path.is_rooted()
             }
             Stage::Fields | Stage::Done => true,
         }
@@ -144,16 +147,24 @@ impl Scanner {
     }
 
     #[inline(always)]
+    fn starts_http2(&self, byte: u8) -> bool {
+        self.method == const { Digest::of(HTTP2_OPENING) } && byte == b'*'
+    }
+
+    #[inline(always)]
     fn feed_method(&mut self, byte: u8) {
         let is_name = byte.is_ascii_alphabetic() || byte == b'-' || byte == b'_';
-        if is_name && self.method_length < LONGEST_METHOD {
+        // A proxy passes on whatever method its client has made up.
+        if (is_name && self.method_length < LONGEST_METHOD)
+            || (self.wants_headers && byte.is_ascii_graphic())
+        {
             self.method_has_lower_case |= byte.is_ascii_lowercase();
             (self.method, self.method_length) = (self.method.with(byte), self.method_length + 1);
         } else if self.method_length == 0 && (is_blank(byte) || byte == b'\r' || byte == b'\n') {
             // Servers skip empty lines before a request.
         } else if self.method_length == 0 && byte == 0 {
             (self.stage, self.proxy) = (Stage::ProxyHeader, ProxyHeader::zeroed());
-        } else if is_blank(byte) && self.method != const { Digest::of(HTTP2_OPENING) } {
+        } else if is_blank(byte) {
             self.stage = Stage::BeforeTarget;
             self.path.begin();
         } else {

@@ -4,7 +4,7 @@
 pub const WINDOW: u32 = 4096;
 pub const MAX_HEADERS: usize = 8;
 
-/// Of a name or a path. Whoever finds a collision only gets their own request charged.
+/// Of a method or a path. Whoever finds a collision only gets their own request charged.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Digest(pub u64);
@@ -23,6 +23,36 @@ impl Digest {
             (digest, rest) = (digest.with(*first), others);
         }
         digest
+    }
+}
+
+/// A header's name, in any letter case. A client can work out a second name with the same [`Digest`], and a proxy
+/// would pass that header on. So the length and the last seven bytes must be the same too, which leaves too few
+/// bytes to choose from.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct HeaderName {
+    digest: Digest,
+    /// The length, up to 255, is in the top byte.
+    ending: u64,
+}
+
+impl HeaderName {
+    pub const EMPTY: Self = Self { digest: Digest(0), ending: 0 };
+
+    #[inline(always)]
+    pub const fn with(self, byte: u8) -> Self {
+        let length = (self.ending >> 56) + 1;
+        let last = (self.ending << 16) >> 8 | byte.to_ascii_lowercase() as u64;
+        Self { digest: self.digest.with(byte), ending: (length - (length >> 8)) << 56 | last }
+    }
+
+    pub const fn of(text: &str) -> Self {
+        let (mut name, mut rest) = (Self::EMPTY, text.as_bytes());
+        while let [first, others @ ..] = rest {
+            (name, rest) = (name.with(*first), others);
+        }
+        name
     }
 }
 

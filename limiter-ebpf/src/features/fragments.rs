@@ -19,6 +19,7 @@ use limiter_common::{
 
 use crate::{
     facts::Facts,
+    matching,
     raw::{atomic::Word, global::global_fn},
     shared::policy::settings,
     stats::count,
@@ -77,9 +78,24 @@ enum First {
 #[inline(always)]
 pub fn follow_first(rules: RuleSet, facts: &Facts, counters: &mut Counters) -> Option<RuleSet> {
     let first = find_first(rules, facts, counters);
-    let fitting = rules & by_protocol(&facts.packet, first == First::Admitted);
+    let mut fitting = rules & by_protocol(&facts.packet, first == First::Admitted);
+    if !settings().icmp_rules.is_empty() {
+        fitting = fitting & (!settings().icmp_rules | icmp_rules_for(&facts.packet));
+    }
     (first != First::Refused).then_some(fitting & settings().fragment_rules)
 }
+
+global_fn!(
+    /// A rule for ICMP judges only a fragment that says it is ICMP. Otherwise a flood of pings would cost other
+    /// protocols their fragments.
+    fn icmp_rules_for(packet: &Packet) -> RuleSet {
+        match packet.fragment.protocol as u8 {
+            ICMP | ICMPV6 if settings().rules_by_length.is_empty() => RuleSet::ALL,
+            ICMP | ICMPV6 => matching::rules::by_length(packet),
+            _ => RuleSet::NONE,
+        }
+    }
+);
 
 global_fn!(
     fn find_first(rules: RuleSet, facts: &Facts, counters: &mut Counters) -> First {

@@ -8,6 +8,7 @@ use limiter_common::{
     time::Moment,
 };
 
+use super::delay::queue::Delay;
 use crate::{
     facts::Facts,
     raw::{atomic::Word, frame::Frame, global::global_fn},
@@ -84,11 +85,13 @@ pub fn unpaid(rules: RuleSet, facts: &Facts) -> RuleSet {
     }
 }
 
-/// Call it after the rules. `refuser` is the one that has refused the packet, if one has.
+/// Call it after the rules. `refuser` is the one that has refused the packet, if one has. A datagram waits at
+/// least as long as the earlier ones of its attempt, so this may lengthen `delay`.
 #[inline(always)]
-pub fn note_paid(refuser: Option<RuleRef>, facts: &Facts) {
+pub fn note_paid(refuser: Option<RuleRef>, facts: &Facts, delay: &mut Delay) {
     if is_initial(&facts.packet) {
-        record_attempt(RuleSet::ALL.before(refuser.map_or(RuleSet::NONE, RuleRef::as_set)), facts);
+        let paid = RuleSet::ALL.before(refuser.map_or(RuleSet::NONE, RuleRef::as_set));
+        record_attempt(paid, facts, delay);
     }
 }
 
@@ -123,13 +126,17 @@ global_fn!(
 
 global_fn!(
     /// An attempt that no rule has admitted gets no entry, so a flood that is refused displaces nobody.
-    fn record_attempt(paid: RuleSet, facts: &Facts) {
+    fn record_attempt(paid: RuleSet, facts: &Facts, delay: &mut Delay) {
         let (counting, now) = (facts.class.rules & settings().quic_rules, facts.clock.now());
         let Some((set, tag)) = locate(&facts.packet).filter(|_| !(paid & counting).is_empty())
         else {
             return;
         };
         if let Some(attempt) = find(set, tag, now) {
+            if attempt.due.get() > now.0.max(delay.due.0) {
+                delay.due = Moment(attempt.due.get());
+            }
+            attempt.due.set(delay.due.0);
             return attempt.paid.set_bits(paid.0);
         }
         // One that a later rule has refused makes way before any that is getting through.
@@ -145,6 +152,7 @@ global_fn!(
         let Some(attempt) = set.iter().min_by_key(rank) else { return };
         attempt.tag.set(tag);
         attempt.paid.set(paid.0);
+        attempt.due.set(delay.due.0);
         attempt.state.set((now + ATTEMPT_LASTS).0 & !COUNT_MASK | u64::from(facts.packet.initials));
     }
 );

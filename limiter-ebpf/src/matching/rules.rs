@@ -38,9 +38,17 @@ pub fn by_headers(packet: &Packet) -> RuleSet {
         && packet.kind != PacketKind::LaterFragment
         && packet.kind.shows_source()
     {
-        rules = BY_LENGTH.get(packet.matched_length().into()).map_or(rules, |&fit| rules & fit);
+        rules = rules & by_length(packet);
     }
     rules
+}
+
+/// The rules whose `length` fits. If the datagram may be longer, a rule must fit the longest too.
+#[inline(always)]
+pub fn by_length(packet: &Packet) -> RuleSet {
+    let fitting = |length: u16| BY_LENGTH.get(length.into()).map_or(RuleSet::ALL, |&rules| rules);
+    let rules = fitting(packet.matched_length());
+    if packet.may_be_longer() { rules & fitting(u16::MAX) } else { rules }
 }
 
 /// Looks the packet's addresses up, and keeps those of `rules` that fit them.

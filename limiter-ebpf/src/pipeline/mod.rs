@@ -118,7 +118,7 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
                     None => rules::apply(frame, rules, facts, admission, visit, counters),
                     Some(_) => rules::consult(frame, rules, facts, visit, counters),
                 };
-                quic::note_paid(refusal.map(|refusal| refusal.rule), facts);
+                quic::note_paid(refusal.map(|refusal| refusal.rule), facts, &mut admission.delay);
                 match (refusal, challenger) {
                     (Some(refusal), _) => {
                         cache.remember(refusal, facts, counters.totals.seen);

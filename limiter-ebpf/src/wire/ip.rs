@@ -43,6 +43,7 @@ pub fn v4<R: Reader>(reader: R, start: u32, packet: &mut Packet) -> Option<()> {
     if fragment != 0 {
         let position = u32::from(u16::from_be(fragment) & V4_FRAGMENT_OFFSET) * 8;
         mark_fragment(packet, &mut payload, u16::from_ne_bytes(header.id).into(), position);
+        packet.is_last_fragment = u16::from_be(fragment) & V4_MORE_FRAGMENTS == 0;
     }
     past_extensions(reader, Family::V4, packet, payload)
 }
@@ -90,7 +91,8 @@ fn mark_fragment(packet: &mut Packet, payload: &mut Payload, id: u32, position: 
     packet.fragment =
         Fragment { id, end: (position + length).max(1), protocol: payload.protocol.into() };
     if position != 0 {
-        packet.kind = PacketKind::LaterFragment;
+        (packet.kind, packet.datagram_length) =
+            (PacketKind::LaterFragment, packet.length + position);
     } else {
         packet.datagram_length = u16::MAX.into();
         // Linux cuts a first fragment to a multiple of eight bytes, and the next one gives the rest.
@@ -128,6 +130,7 @@ fn past_extensions<R: Reader>(
         } else if header == FRAGMENT && fragment != 0 {
             let position = (fragment & V6_FRAGMENT_OFFSET).into();
             mark_fragment(packet, &mut payload, u32::from_ne_bytes(id), position);
+            packet.is_last_fragment = fragment & V6_MORE_FRAGMENTS == 0;
         }
     }
     let shown = match payload.protocol {

@@ -28,7 +28,8 @@ pub struct Packet {
     pub segments: u32,
     /// Of the IP packet, by its header.
     pub length: u32,
-    /// For a first fragment, the most that it can be after reassembly. Otherwise `length`.
+    /// For a first fragment, the most that it can be after reassembly, and for a later one the least. Otherwise
+    /// `length`.
     pub datagram_length: u32,
     /// Where the IP header, the transport header and the payload start in the frame. They are known
     /// only if `kind` shows a port, or is a path-MTU error.
@@ -46,6 +47,8 @@ pub struct Packet {
     pub is_l3: bool,
     /// For [`PacketKind::QuicInitial`]: how many of its datagrams have an Initial packet.
     pub initials: u8,
+    /// For [`PacketKind::LaterFragment`]: whether its datagram ends with it.
+    pub is_last_fragment: bool,
 }
 
 #[derive(Clone, Copy, Zeroable)]
@@ -149,18 +152,35 @@ impl Packet {
     }
 
     /// The length that a rule's `length` goes by: that of a whole datagram, or of each packet in a GRO frame.
+    /// If [`Self::may_be_longer`], it is the least that the datagram can have.
     #[inline(always)]
     pub fn matched_length(&self) -> u16 {
         const FRAGMENT_HEADER: u32 = 8;
-        let length = match self.datagram_length {
-            _ if self.segments > 1 => self.header_length() + u32::from(self.segment_size),
+        let length = if self.segments > 1 {
+            self.header_length() + u32::from(self.segment_size)
+        } else if self.is_fragment() {
+            let known = if self.hides_length() { self.length } else { self.datagram_length };
             // Reassembly takes IPv6's fragment header out.
-            length @ ..0xffff if self.is_fragment() && self.family == Family::V6 => {
-                length.wrapping_sub(FRAGMENT_HEADER)
-            }
-            length => length,
+            known.wrapping_sub(if self.family == Family::V6 { FRAGMENT_HEADER } else { 0 })
+        } else {
+            self.datagram_length
         };
         length.min(u16::MAX.into()) as u16
+    }
+
+    /// Whether it is a fragment that does not tell where its datagram ends.
+    #[inline(always)]
+    pub fn may_be_longer(&self) -> bool {
+        match self.kind {
+            PacketKind::LaterFragment => !self.is_last_fragment,
+            _ => self.is_fragment() && self.hides_length(),
+        }
+    }
+
+    /// Of first fragments, only UDP's have the length of their datagram.
+    #[inline(always)]
+    fn hides_length(&self) -> bool {
+        self.kind != PacketKind::LaterFragment && self.datagram_length == u16::MAX.into()
     }
 
     /// Counts a GRO frame as the packets that it was on the wire.

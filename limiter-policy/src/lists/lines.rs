@@ -37,7 +37,7 @@ struct Numbers {
 }
 
 pub fn read(text: &str, list: &mut Collector) -> Result<(), Remark> {
-    let mut reader = Reader::default();
+    let (mut reader, mut heading) = (Reader::default(), None);
     for (at, line) in split(text) {
         reader.has_two_hosts |= !reader.has_begun && names_two_hosts(line);
         let body = trim(line.split('#').next().unwrap_or_default());
@@ -46,7 +46,11 @@ pub fn read(text: &str, list: &mut Collector) -> Result<(), Remark> {
         }
         // With a space, as in `Country: DE`, it is the title of a downloaded list.
         if let Some(origin) = Origin::parse(body).filter(|_| !body.contains(char::is_whitespace)) {
-            list.origins.push(origin.map_err(|words| Remark { at, words })?);
+            if !reader.has_begun && body.starts_with(char::is_uppercase) {
+                heading = Some((at, body, origin));
+            } else {
+                list.origins.push(origin.map_err(|words| Remark { at, words })?);
+            }
             reader.has_begun = true;
             continue;
         }
@@ -59,6 +63,20 @@ pub fn read(text: &str, list: &mut Collector) -> Result<(), Remark> {
             }
             Err(words) => reader.take_for_title(body, Remark { at, words })?,
         }
+    }
+    // `ASN:13335` above nothing but prefixes is their title too.
+    match heading {
+        Some((at, title, _)) if list.origins.is_empty() && !list.prefixes.is_empty() => {
+            let words = || {
+                format!(
+                    "{} is read as a title; write it in lower case to list all its addresses",
+                    quoted(title)
+                )
+            };
+            list.doubt(Doubt::Columns, at, words);
+        }
+        Some((at, _, origin)) => list.origins.push(origin.map_err(|words| Remark { at, words })?),
+        None => {}
     }
     let Numbers { count, fitting, first_fitting, has_others } = reader.numbers;
     match (reader.titles.into_iter().next(), first_fitting) {

@@ -102,10 +102,13 @@ impl Rule {
 
     /// Whether it charges each fragment by itself. Otherwise the first decides for its whole datagram.
     pub fn charges_fragments(&self) -> bool {
-        self.ports.is_any()
-            && self.unit().charges_every_packet()
-            && !self.picks_packets()
-            && self.block.is_none()
+        // Only the last fragment of a ping tells how long that is.
+        let needs_last = self.protocols.contains(Protocol::Icmp) && self.lengths.is_some();
+        needs_last
+            || (self.ports.is_any()
+                && self.unit().charges_every_packet()
+                && !self.picks_packets()
+                && self.block.is_none())
     }
 
     /// With no rate, it is one that never refuses.

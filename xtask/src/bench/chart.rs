@@ -1,4 +1,6 @@
-//! The results as a bar chart: a group for each main case in IPv4, and a bar for each limiter.
+//! The results as a bar chart: a group for each whole cost in IPv4, and a bar for each limiter.
+
+use limiter_testbed::Family;
 
 use super::measure::{Cost, Measured};
 use super::report::nanoseconds;
@@ -15,21 +17,22 @@ const TEXT_DROP: u32 = 12;
 const COLOURS: [&str; 3] = ["#0969da", "#6e7781", "#afb8c1"];
 
 pub fn svg(results: &[Measured]) -> String {
-    let results = results.iter().filter(|result| result.row.charted);
-    let dearest = results.clone().flat_map(costs).map(|cost| cost.added).fold(1.0, f64::max);
+    let results =
+        results.iter().filter(|result| result.row.as_from_card && result.row.family == Family::V4);
+    let dearest = results.clone().flat_map(costs).map(|cost| cost.whole).fold(1.0, f64::max);
     let mut shapes = vec![format!(
-        r#"<text x="{MARGIN}" y="28" font-size="15" font-weight="bold">Nanoseconds added to an IPv4 packet (less is better)</text>"#
+        r#"<text x="{MARGIN}" y="28" font-size="15" font-weight="bold">The whole cost of an IPv4 packet, in nanoseconds (less is better)</text>"#
     )];
     let mut top = 48;
     for result in results {
         shapes.push(text(MARGIN, top, &result.row.name.replace('`', "")));
         top += BAR_PITCH;
         for (cost, colour) in costs(result).zip(COLOURS) {
-            let length = (cost.added / dearest * LONGEST_BAR).max(1.0) as u32;
+            let length = (cost.whole / dearest * LONGEST_BAR).max(1.0) as u32;
             shapes.push(format!(
                 r#"<rect x="{MARGIN}" y="{top}" width="{length}" height="{BAR_HEIGHT}" fill="{colour}"/>"#
             ));
-            let label = format!("{} {}", nanoseconds(cost.added), cost.subject);
+            let label = format!("{} {}", nanoseconds(cost.whole), cost.subject);
             shapes.push(text(MARGIN + length + 6, top, &label));
             top += BAR_PITCH;
         }

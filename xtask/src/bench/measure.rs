@@ -24,10 +24,10 @@ pub struct Cost {
     pub subject: &'static str,
     /// Above the baseline.
     pub added: f64,
+    /// Of receiving a packet, with nothing subtracted.
+    pub whole: f64,
     /// Receiving a packet when the hook does no work.
     pub baseline: f64,
-    /// The share of the timed packets that met the row's fate, by the subject's own counters.
-    pub share: f64,
 }
 
 pub struct Measured {
@@ -66,15 +66,15 @@ pub fn row(builds: &[&Path], row: Row, rounds: u32, with_rivals: bool) -> Result
     })
 }
 
-/// Each subject's median cost over the set-ups, with the lowest share that it had in any of them.
+/// Each subject's median cost over the set-ups.
 fn medians(setups: &[Measured], costs: fn(&Measured) -> &[Cost]) -> Vec<Cost> {
     let of_subject = |(index, first): (usize, &Cost)| {
         let samples = setups.iter().map(|setup| &costs(setup)[index]);
         Cost {
             subject: first.subject,
             added: median(samples.clone().map(|cost| cost.added)),
-            baseline: median(samples.clone().map(|cost| cost.baseline)),
-            share: samples.map(|cost| cost.share).fold(1.0, f64::min),
+            whole: median(samples.clone().map(|cost| cost.whole)),
+            baseline: median(samples.map(|cost| cost.baseline)),
         }
     };
     costs(&setups[0]).iter().enumerate().map(of_subject).collect()
@@ -144,12 +144,12 @@ fn compare(subjects: &[&dyn Subject], builds: usize, row: &Row, rounds: u32) -> 
 
     let sent = (TURN * subjects[0].rig().queues.len()) as u64 * u64::from(rounds);
     let cost = |((subject, before), times): ((&&dyn Subject, Tally), Times)| {
+        checked_share(row.fate, before, subject.tally()?, sent).context(subject.name())?;
         Ok(Cost {
             subject: subject.name(),
             added: median_difference(&times.limited, &times.baseline),
+            whole: median(times.limited),
             baseline: median(times.baseline),
-            share: checked_share(row.fate, before, subject.tally()?, sent)
-                .context(subject.name())?,
         })
     };
     subjects.iter().zip(before).zip(times).map(cost).collect()
@@ -244,7 +244,7 @@ mod tests {
 
     #[test]
     fn each_build_keeps_its_own_median_of_the_setups() {
-        let cost = |added| Cost { subject: "limiter", added, baseline: 0.0, share: 1.0 };
+        let cost = |added| Cost { subject: "limiter", added, whole: added, baseline: 0.0 };
         let setups = [[1.0, 20.0], [2.0, 90.0], [9.0, 10.0]].map(|added| Measured {
             row: crate::bench::rows::REFUSED,
             limiters: added.map(cost).into(),

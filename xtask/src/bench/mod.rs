@@ -8,6 +8,7 @@
 //! Throughout, `builds` are the agent's binary and then, with `--beside`, the one to compare it with.
 
 mod batch;
+mod card;
 mod chart;
 mod footprint;
 mod hold;

@@ -17,25 +17,32 @@ pub fn markdown(results: &[Measured], rounds: u32) -> Result<String> {
     if results.is_empty() {
         return Ok(machine()? + "\n");
     }
-    let (costs, baselines, figures) = match results[0].limiters.len() {
-        1 => ("limiter", "limiter", "figure"),
-        _ => ("limiter | beside | difference", "limiter | beside", "limiter | beside"),
+    let (costs, figures) = match results[0].limiters.len() {
+        1 => ("limiter", "figure"),
+        _ => ("limiter | beside | difference", "limiter | beside"),
     };
-    let mut parts = vec![
-        format!("{} Medians of {rounds} rounds of {TIMED} packets.\n", machine()?),
-        "Nanoseconds added to a packet:\n".to_owned(),
-        table(
-            &format!("case | baseline | {costs} | nftables | hashlimit | times cheaper"),
-            results.iter().map(cost_line),
-        ),
-        "The baselines that were subtracted, in nanoseconds, and in brackets the share of the \
-         timed packets that each limiter counted as the case intends:\n"
-            .to_owned(),
-        table(
-            &format!("case | {baselines} | nftables | hashlimit"),
-            results.iter().map(baseline_line),
-        ),
-    ];
+    let mut parts =
+        vec![format!("{} Medians of {rounds} rounds of {TIMED} packets.\n", machine()?)];
+    let (whole, added): (Vec<_>, _) = results.iter().partition(|result| result.row.as_from_card);
+    if !whole.is_empty() {
+        parts.push(
+            "The whole cost of a packet in nanoseconds, with frames as from a card:\n".to_owned(),
+        );
+        let heading = format!(
+            "case | {costs} | nftables | hashlimit | times cheaper | XDP that does no work"
+        );
+        let floor = |result: &Measured| nanoseconds(result.limiters[0].baseline);
+        let line = |result| format!("{} | {}", cost_line(result, |cost| cost.whole), floor(result));
+        parts.push(table(&heading, whole.into_iter().map(line)));
+    }
+    if !added.is_empty() {
+        parts.push("Nanoseconds that each limiter adds to a bare drop, or for an admitted packet to a bare pass:\n".to_owned());
+        let heading = format!("case | {costs} | nftables | hashlimit | times cheaper");
+        parts.push(table(
+            &heading,
+            added.into_iter().map(|result| cost_line(result, |cost| cost.added)),
+        ));
+    }
     let lines: Vec<_> = results.iter().flat_map(|each| footprint_lines(&each.footprints)).collect();
     if !lines.is_empty() {
         parts.push("Memory and start-up:\n".to_owned());
@@ -95,16 +102,16 @@ fn table(heading: &str, lines: impl Iterator<Item = String>) -> String {
     format!("| {heading} |\n|{rule}\n{body}")
 }
 
-fn cost_line(result: &Measured) -> String {
-    let cell = |cost: &Cost| nanoseconds(cost.added);
-    let mut cells = vec![result.row.title(), result.row.fate.baseline().to_owned()];
+fn cost_line(result: &Measured, figure: fn(&Cost) -> f64) -> String {
+    let cell = |cost: &Cost| nanoseconds(figure(cost));
+    let mut cells = vec![result.row.case()];
     cells.extend(result.limiters.iter().map(cell));
     if let [agent, beside] = &result.limiters[..] {
-        cells.push(difference(agent.added, beside.added));
+        cells.push(difference(figure(agent), figure(beside)));
     }
     cells.extend(rival_cells(result, cell));
-    let cheapest = result.rivals.iter().map(|cost| cost.added).reduce(f64::min);
-    let ratio = cheapest.map(|rival| times_cheaper(result.limiters[0].added, rival));
+    let cheapest = result.rivals.iter().map(figure).reduce(f64::min);
+    let ratio = cheapest.map(|rival| times_cheaper(figure(&result.limiters[0]), rival));
     cells.push(ratio.unwrap_or_default());
     cells.join(" | ")
 }
@@ -124,14 +131,6 @@ fn times_cheaper(limiter: f64, rival: f64) -> String {
         (false, true) => format!("over {}", (rival / RESOLUTION).floor()),
         (_, false) => String::new(),
     }
-}
-
-fn baseline_line(result: &Measured) -> String {
-    let cell = |cost: &Cost| format!("{:.0} ({:.2}%)", cost.baseline, 100.0 * cost.share);
-    let mut cells = vec![result.row.title()];
-    cells.extend(result.limiters.iter().map(cell));
-    cells.extend(rival_cells(result, cell));
-    cells.join(" | ")
 }
 
 /// A rival that was left out has an empty cell.

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use limiter_testbed::{Link, Namespace, PacketSender, cpus};
 
+use super::card::Card;
 use super::napi::{NapiThread, UniqueName};
 use super::rows::{Row, Variant};
 
@@ -19,6 +20,7 @@ pub struct Queue {
     pub napi: NapiThread,
     pub cpu: usize,
     link: Link,
+    _card: Option<Card>,
 }
 
 impl Rig {
@@ -26,9 +28,9 @@ impl Rig {
         let (client, server) = (Namespace::new()?, Namespace::new()?);
         // The first CPU usually takes the most interrupts.
         let [first, .., last] = cpus::available()?[..] else { bail!("this needs two CPUs") };
-        let mut queues = vec![Queue::new(&client, &server, 0, last)?];
+        let mut queues = vec![Queue::new(&client, &server, 0, last, row)?];
         if matches!(row.variant, Variant::SecondCpu { .. }) {
-            queues.push(Queue::new(&client, &server, 1, first)?);
+            queues.push(Queue::new(&client, &server, 1, first, row)?);
         }
         Ok(Self { client, server, queues })
     }
@@ -54,12 +56,20 @@ impl Rig {
 }
 
 impl Queue {
-    fn new(client: &Namespace, server: &Namespace, number: u8, cpu: usize) -> Result<Self> {
+    fn new(
+        client: &Namespace,
+        server: &Namespace,
+        number: u8,
+        cpu: usize,
+        row: &Row,
+    ) -> Result<Self> {
         let (near, name) = (format!("client{number}"), UniqueName::new());
         let link = Link::named(client, &near, server, name.as_str(), number)?;
         // Frames from an end with TSO bypass the peer's NAPI, unless that has an XDP program.
         client.offload(&near, "tso off")?;
         let napi = NapiThread::start(server, &name, cpu)?;
-        Ok(Self { sender: PacketSender::open(client, &near)?, napi, cpu, link })
+        let card = row.as_from_card.then(|| Card::feeding(client, &near)).transpose()?;
+        let sender = PacketSender::open(client, card.as_ref().map_or(&near, |card| &card.inlet))?;
+        Ok(Self { sender, napi, cpu, link, _card: card })
     }
 }

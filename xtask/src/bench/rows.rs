@@ -27,11 +27,18 @@ pub struct Row {
     pub mode: Mode,
     /// Whether to report this agent's memory and start-up time.
     pub footprint: bool,
-    pub charted: bool,
+    /// Frames arrive [as from a card](super::card), and the figure is a packet's whole cost. Otherwise it is what
+    /// the limiter adds to a baseline.
+    pub as_from_card: bool,
 }
 
 impl Row {
     pub fn title(&self) -> String {
+        let start = if self.as_from_card { "whole cost, " } else { "" };
+        start.to_owned() + &self.case()
+    }
+
+    pub fn case(&self) -> String {
         match self.family {
             Family::V4 => self.name.to_owned(),
             Family::V6 => format!("{}, IPv6", self.name),
@@ -63,12 +70,6 @@ pub enum Fate {
     Ignored,
 }
 
-impl Fate {
-    pub fn baseline(self) -> &'static str {
-        if self == Self::Refused { "bare drop" } else { "bare pass" }
-    }
-}
-
 /// How a case differs from one rule, with default settings, on one CPU.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Variant {
@@ -90,9 +91,10 @@ pub enum Variant {
 }
 
 pub fn all() -> Vec<Row> {
-    let ipv4 = MAIN.map(|row| Row { charted: true, ..row });
-    let ipv6 = MAIN.map(|row| Row { family: Family::V6, footprint: false, ..row });
-    ipv4.into_iter().chain(ipv6).chain(OTHERS).collect()
+    let in_ipv6 = |row| Row { family: Family::V6, footprint: false, ..row };
+    let whole = [REFUSED, TEN_THOUSAND, MILLION, ADMITTED, in_ipv6(REFUSED), in_ipv6(TEN_THOUSAND)]
+        .map(|row| Row { as_from_card: true, footprint: false, ..row });
+    whole.into_iter().chain(MAIN).chain(MAIN.map(in_ipv6)).chain(OTHERS).collect()
 }
 
 pub const REFUSED: Row = Row {
@@ -104,13 +106,36 @@ pub const REFUSED: Row = Row {
     variant: Variant::Plain,
     mode: Mode::Native,
     footprint: false,
-    charted: false,
+    as_from_card: false,
+};
+
+const TEN_THOUSAND: Row = Row {
+    name: "refused, 10,000 sources",
+    sources: Sources::Known(10_000),
+    footprint: true,
+    ..REFUSED
+};
+
+const MILLION: Row = Row {
+    name: "refused, 1,000,000 sources, with `--max-keys 1048576`",
+    sources: Sources::Known(1_000_000),
+    variant: Variant::MaxKeys(1_048_576),
+    footprint: true,
+    ..REFUSED
+};
+
+const ADMITTED: Row = Row {
+    name: "admitted, 1,000 known clients",
+    sources: Sources::Known(1000),
+    limit: Limit { rate: "1000/second", burst: 1000 },
+    fate: Fate::Admitted,
+    ..REFUSED
 };
 
 const FIVE_AN_HOUR: Limit = Limit { rate: "5/hour", burst: 5 };
 
 /// These are measured in both families.
-const MAIN: [Row; 8] = [
+const MAIN: [Row; 9] = [
     REFUSED,
     Row {
         name: "refused, 1 source, rule of 1000/s",
@@ -118,19 +143,8 @@ const MAIN: [Row; 8] = [
         limit: Limit { rate: "1000/second", burst: 1 },
         ..REFUSED
     },
-    Row {
-        name: "refused, 10,000 sources",
-        sources: Sources::Known(10_000),
-        footprint: true,
-        ..REFUSED
-    },
-    Row {
-        name: "refused, 1,000,000 sources, with `--max-keys 1048576`",
-        sources: Sources::Known(1_000_000),
-        variant: Variant::MaxKeys(1_048_576),
-        footprint: true,
-        ..REFUSED
-    },
+    TEN_THOUSAND,
+    MILLION,
     Row {
         name: "refused, 10,000 sources, behind a deny list of 500,000 and three more rules",
         sources: Sources::Known(10_000),
@@ -138,12 +152,13 @@ const MAIN: [Row; 8] = [
         ..REFUSED
     },
     Row {
-        name: "admitted, 1,000 known clients",
-        sources: Sources::Known(1000),
-        limit: Limit { rate: "1000/second", burst: 1000 },
-        fate: Fate::Admitted,
-        ..REFUSED
+        name: "admitted, 1 busy client",
+        sources: Sources::Known(1),
+        // The most that hashlimit takes. Its burst lasts for all the rounds.
+        limit: Limit { rate: "1000000/second", burst: 1_000_000 },
+        ..ADMITTED
     },
+    ADMITTED,
     Row {
         name: "admitted, every source new, table full, with `--max-keys 262144`",
         sources: Sources::NewAfter(300_000),

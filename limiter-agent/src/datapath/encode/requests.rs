@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use limiter_common::{
-    http::{Digest, Pattern, Patterns, Response},
+    http::{HeaderName, Pattern, Patterns, Response},
     rule::{RuleSet, Slot},
 };
 use limiter_policy::{Action, Policy, Requests, Rule};
@@ -34,7 +34,7 @@ pub fn patterns(policy: &Policy) -> Patterns {
         ..Patterns::zeroed()
     };
     for (place, name) in patterns.headers.iter_mut().zip(headers(policy)) {
-        *place = Digest::of(name);
+        *place = HeaderName::of(name);
     }
     for (position, rule) in policy.rules.iter().enumerate() {
         let (Some(requests), rule) = (&rule.requests, RuleSet::only(position)) else { continue };

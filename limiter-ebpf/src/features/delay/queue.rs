@@ -69,12 +69,14 @@ fn attended_queue(now: Moment) -> Option<&'static Queue<Word>> {
 pub fn lacks_room(rule: &Rule, state: State, units: u32, now: Moment) -> bool {
     let would_wait =
         is_leaky(rule) && Moment(state.0) > now && rule.meter.admits(state, units, now);
-    would_wait
-        && attended_queue(now).is_some_and(|queue| {
-            let left = queue.left.get();
-            queue.entered.get().wrapping_sub(left) >= MOST_BYTES
-                || HELD.backlog() >= u64::from(RING_BYTES) - RING_RESERVE
-        })
+    would_wait && attended_queue(now).is_some_and(is_full)
+}
+
+#[inline(always)]
+fn is_full(queue: &Queue<Word>) -> bool {
+    let left = queue.left.get();
+    queue.entered.get().wrapping_sub(left) >= MOST_BYTES
+        || HELD.backlog() >= u64::from(RING_BYTES) - RING_RESERVE
 }
 
 /// Whether an admitted packet passes or must wait. `before` is its bucket's state ahead of the charge.
@@ -120,7 +122,7 @@ pub fn hold(
     packet: &Packet,
     counters: &mut Counters,
 ) -> Verdict {
-    if !settings().holds || delay.rules.is_empty() {
+    if !settings().holds || delay.due == Moment::UNSET {
         return verdict;
     }
     let (counted, verdict) = match verdict {
@@ -178,6 +180,11 @@ global_fn!(
             counters.fail(Failure::NotHeld, packet.segments);
             return Handover::NoAgent;
         };
+        // The later datagrams of a QUIC attempt come here without having asked for room.
+        if packet.kind == PacketKind::QuicInitial && is_full(queue) {
+            counters.fail(Failure::QueueFull, packet.segments);
+            return Handover::NoRoom;
+        }
         let held = Held {
             due,
             ticket,

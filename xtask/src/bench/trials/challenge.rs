@@ -13,7 +13,7 @@ use super::{Figure, FiguresOfBuilds};
 use crate::bench::batch::{self, TURN};
 use crate::bench::measure::{median, median_difference};
 use crate::bench::rig::Rig;
-use crate::bench::rows::{PORT, REFUSED};
+use crate::bench::rows::{PORT, REFUSED, Row};
 use crate::bench::{order, traffic};
 
 const RULE: &str = "--port 8080 --unit connections --rate 1000000";
@@ -40,9 +40,10 @@ fn kernel_cookies(server: &Namespace) -> Result<()> {
     server.sysctl("net/ipv4/tcp_syncookies", "2")
 }
 
-/// From receiving it to sending the cookie, by the batch method and above a bare drop.
+/// From receiving it to sending the cookie, by the batch method, with frames as from a card, and above a bare drop.
 pub fn forged_syn(builds: &[&Path]) -> Result<FiguresOfBuilds> {
-    let rigs = (0..builds.len() + 3).map(|_| Rig::new(&REFUSED)).collect::<Result<Vec<_>>>()?;
+    let row = Row { as_from_card: true, ..REFUSED };
+    let rigs = (0..builds.len() + 3).map(|_| Rig::new(&row)).collect::<Result<Vec<_>>>()?;
     let mut attachments = Vec::new();
     for rig in &rigs {
         rig.server.ip(&format!("route add 11.0.0.0/8 via {}", rig.link().client_ip(V4, 0)))?;
@@ -137,7 +138,6 @@ pub fn throughput(binary: &Path) -> Result<Vec<Figure>> {
 
 pub fn forged_flood(binary: &Path) -> Result<Vec<Figure>> {
     let ours = |pair: &Pair| {
-        pair.client.offload("client0", "gro on")?;
         limiter(binary, &pair.server, "server0", "--mode native --challenge always").map(Some)
     };
     let nftables = |pair: &Pair| synproxy(&pair.server).map(|()| None);

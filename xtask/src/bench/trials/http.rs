@@ -11,7 +11,7 @@ use limiter_testbed::{Agent, Family::V4, Namespace, Nginx, PacketSender, Pair, c
 use nix::unistd::gettid;
 
 use super::Figure;
-use crate::bench::{measure::median, rows::PORT, sysfs, traffic};
+use crate::bench::{card::Card, measure::median, rows::PORT, sysfs, traffic};
 
 const SECONDS: u32 = 3;
 const NO_LOG: &str = "access_log off;";
@@ -151,7 +151,7 @@ pub struct Flood {
 
 pub type Protect<'a> = &'a (dyn Fn(&Pair) -> Result<Option<Agent>> + Sync);
 
-const TURNS: u32 = 7;
+const TURNS: u32 = 3;
 const FLOOD_RATE: u32 = 300_000;
 const FLOOD_SOURCES: u32 = 16;
 
@@ -161,6 +161,16 @@ fn flooded(Flood { rate, sources, keeps_alive }: Flood, protect: Protect) -> Res
         let pair = Pair::new()?;
         // So that the server can answer the flood, as it could in life.
         pair.server.ip(&format!("route add 11.0.0.0/8 via {}", pair.link.client_ip(V4, 0)))?;
+        // The client's frames come through the card too. A card finishes their checksums and cuts them to size.
+        let card = Card::feeding(&pair.client, "client0")?;
+        pair.client.offload(&card.inlet, "tx off")?;
+        pair.server.offload("server0", "gro on")?;
+        pair.client.offload("client0", "gro on")?;
+        let server = pair.link.server_ip(V4);
+        pair.client.ip(&format!(
+            "route add {server} dev {0} src {1}\nneighbour add {server} lladdr {2} dev {0} nud permanent",
+            card.inlet, pair.link.client_ip(V4, 0), frames::mac_text(frames::SERVER_MAC)
+        ))?;
         steer(&pair.client, "client0", cpus.client)?;
         steer(&pair.server, "server0", cpus.server)?;
         cpus::pin(cpus.server)?;
@@ -172,7 +182,7 @@ fn flooded(Flood { rate, sources, keeps_alive }: Flood, protect: Protect) -> Res
         let syns: Vec<_> = (0..60_000)
             .map(|number| frames::tcp_syn(from(number), pair.link.server(V4, PORT)))
             .collect();
-        let sender = PacketSender::open(&pair.client, "client0")?;
+        let sender = PacketSender::open(&pair.client, &card.inlet)?;
         thread::scope(|scope| {
             let flood = scope.spawn(|| {
                 cpus::pin(cpus.server)?;
