@@ -257,7 +257,7 @@ pub struct Extension<Word> {
 /// How many of the last keys to enter the table are remembered, as the first that may be evicted.
 #[inline(always)]
 pub fn latecomers(max_keys: u32) -> u32 {
-    max_keys / 8 + 1
+    max_keys / 16 + 1
 }
 
 /// The keys in one set of the probation table.

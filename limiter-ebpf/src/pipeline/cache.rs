@@ -36,11 +36,17 @@ use crate::{
     wire::packet::Packet,
 };
 
+/// After this many misses with no refusal among them, a CPU stops looking in the cache until it next refuses a
+/// packet. So on a day with no attack the cache costs nothing.
+const MISSES_TO_REST: u64 = 256;
+
 /// What one CPU keeps of the cache for itself.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct CpuCache {
     working_set: WorkingSet,
+    /// How many lookups have missed since a rule last refused a packet in a way that can be cached.
+    misses: u64,
     last_miss: Probe,
     /// It spares a single source's flood the hashing.
     last_hit: Hit,
@@ -98,6 +104,10 @@ impl CpuCache {
 
     #[inline(always)]
     pub fn look_up(&mut self, packet: &Packet) -> Lookup<'_> {
+        if self.misses >= MISSES_TO_REST {
+            self.last_miss.rule = RuleSet::NONE;
+            return Lookup::Miss(Moment::UNSET);
+        }
         let epoch = signals().cache_epoch.get();
         // Each family gets its own copy of the search, and IPv4's has half as much to hash.
         match reread(packet).family {
@@ -127,7 +137,7 @@ impl CpuCache {
         if !is_live(own, tag, step) {
             core::hint::cold_path();
             if !line.iter().any(|word| is_live(word.get(), tag, step)) {
-                self.last_miss.reading = reading;
+                (self.last_miss.reading, self.misses) = (reading, self.misses + 1);
                 return Lookup::Miss(if in_jiffies { Moment::UNSET } else { Moment(reading) });
             }
         }
@@ -159,7 +169,11 @@ impl CpuCache {
     /// Caches the refusal of the packet that missed, if it may be. `seen` is how many packets this CPU has had.
     #[inline(always)]
     pub fn remember(&mut self, Refusal { rule, holds_for }: Refusal, facts: &Facts, seen: u64) {
-        if rule.is_in(self.last_miss.rule) && holds_for != Span::ZERO {
+        if holds_for == Span::ZERO {
+            return;
+        }
+        self.misses = 0;
+        if rule.is_in(self.last_miss.rule) {
             add_entry(self, rule, facts.clock.now(), holds_for, seen);
         }
     }

@@ -4,7 +4,7 @@
 use bytemuck::Zeroable;
 use limiter_common::counters::Counters;
 
-use super::{cache::CpuCache, rules::Admission};
+use super::{cache::CpuCache, rules::Admission, usual::Failures};
 use crate::{
     facts::Facts,
     features::conn_limit::Visit,
@@ -26,6 +26,7 @@ pub struct Context {
     pub visit: Visit,
     /// What the rules have granted the packet so far.
     pub admission: Admission,
+    pub failures: Failures,
     pub facts: Facts,
     pub cache: CpuCache,
 }

@@ -8,7 +8,7 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::charge;
+use super::{charge, usual::{self, Failures, Outcome}};
 use crate::{
     facts::Facts,
     features::{
@@ -52,7 +52,7 @@ pub fn apply(
     frame: impl Frame,
     rules: RuleSet,
     facts: &Facts,
-    admission: &mut Admission,
+    (admission, failures): (&mut Admission, &mut Failures),
     visit: &mut Visit,
     counters: &mut Counters,
 ) -> Option<Refusal> {
@@ -74,7 +74,7 @@ pub fn apply(
                     return conclude_visit(rule, ruling, visit, packet, counters);
                 }
             }
-            charge_and_delay(rule, facts, delay, counters)
+            charge_and_delay(rule, facts, delay, Some(failures), counters)
         },
     );
     if refusal.is_some() {
@@ -107,7 +107,7 @@ pub fn apply_rates(
     first_refusal(
         rules,
         #[inline(always)]
-        |rule| charge_and_delay(rule, facts, delay, counters),
+        |rule| charge_and_delay(rule, facts, delay, None, counters),
     )
 }
 
@@ -168,12 +168,17 @@ fn charge_and_delay(
     rule: RuleRef,
     facts: &Facts,
     delay: &mut Delay,
+    failures: Option<&mut Failures>,
     counters: &mut Counters,
 ) -> Ruling {
     if let Some(ruling) = refusal_before_bucket(rule, facts, false, counters) {
         return ruling;
     }
-    let ruling = charge_rule(rule, facts, counters);
+    let ruling = match failures.map(#[inline(always)] |failures| usual::try_charge(rule, facts, failures, counters)) {
+        Some(Outcome::Admitted) => return Ruling::PASS,
+        Some(Outcome::RefusedByNetwork) => conclude_refusal(rule, Ruling::REFUSE_ONCE, facts, counters),
+        Some(Outcome::Unusual) | None => charge_rule(rule, facts, counters),
+    };
     if settings().holds && ruling.is_delay() {
         *delay = delay.and(rule, facts.clock.now() + ruling.span());
     }

@@ -48,6 +48,12 @@ pub fn find(key: &Key, salt: u64) -> Option<StoredBucket> {
         .map(|bucket| StoredBucket { bucket, is_on_probation: false })
 }
 
+/// Looks only in the map that the table starts with, and without the filter. It suits a key that is likely there.
+#[inline(always)]
+pub fn find_in_first(key: &Key) -> Option<&'static LiveBucket> {
+    lookup(&BUCKETS, key)
+}
+
 #[inline(always)]
 fn in_filter(key: &Key) -> Option<(&'static Word, u64)> {
     let (index, bits) = filter::locate(&settings().seeds, key, signals().filter_words.get() as u32);

@@ -10,7 +10,7 @@ use limiter_common::{
     settings::{PacketKind, Settings},
     time::Span,
 };
-use limiter_policy::{Action, Addresses, Challenge, Policy, Protocol, Rule, Unit};
+use limiter_policy::{Action, Addresses, Challenge, KeyBy, Policy, Protocol, Rule, Unit};
 use nix::time::{ClockId, clock_getres};
 
 use super::{
@@ -73,6 +73,9 @@ pub fn for_policy(policy: &Policy, ranges: &RangeTables, common: &Settings) -> S
         rules_by_source_port: rules_where(policy, |rule| rule.source_ports.is_some()),
         rules_by_length: rules_where(policy, |rule| rule.lengths.is_some()),
         blocking_rules: rules_where(policy, |rule| rule.block.is_some()),
+        plain_rules: rules_where(policy, |rule| {
+            rule.key == KeyBy::Source && rule.shared.is_none() && !rule.holds()
+        }),
         quic_rules: rules_where(policy, Rule::counts_quic),
         request_rules: rules_where(policy, |rule| rule.requests.is_some()),
         challenge_rules,
