@@ -51,8 +51,24 @@ fn build() -> Result<()> {
         .output()?;
     ensure!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
     let object = build_folder(&out).join(TARGET).join("bpf/liblimiter_ebpf.so");
-    fs::copy(&object, out.join("limiter.o")).with_context(|| object.display().to_string())?;
-    Ok(())
+    let object = fs::read(&object).with_context(|| object.display().to_string())?;
+    Ok(fs::write(out.join("limiter.o"), without_dwarf(&object)?)?)
+}
+
+/// The linker has made BTF of the debug information, which is nine tenths of the object and of no further use.
+fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
+    let mut elf = object::build::elf::Builder::read(object)?;
+    for section in &mut elf.sections {
+        section.delete =
+            section.name.starts_with(b".debug_") || section.name.starts_with(b".rel.debug_");
+    }
+    // LLVM keeps the sections' names among the symbols', and the writer wants them apart.
+    let names = elf.sections.add();
+    (names.name, names.sh_type) = (".shstrtab".into(), object::elf::SHT_STRTAB);
+    names.data = object::build::elf::SectionData::SectionString;
+    let mut stripped = Vec::new();
+    elf.write(&mut stripped)?;
+    Ok(stripped)
 }
 
 /// Beside the profiles' folders, so that debug, release and clippy builds compile `core` once.

@@ -113,8 +113,8 @@ pub struct Settings {
     pub rules_by_length: RuleSet,
     /// The rules that refuse all that they match.
     pub blocking_rules: RuleSet,
-        /// They have a bucket for each source, which no fleet shares and which holds no packet.
-        pub plain_rules: RuleSet,
+    /// They have a bucket for each source, which no fleet shares and which holds no packet.
+    pub plain_rules: RuleSet,
     /// The rules that count QUIC's connections.
     pub quic_rules: RuleSet,
     /// The rules that count requests, which only the HTTP program applies.

@@ -14,7 +14,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     origin::{Country, Origin, as_number},
-    source::file::read_bytes,
+    source::bytes::read_bytes,
     text::Printable,
     values::Parsed,
 };

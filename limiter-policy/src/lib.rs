@@ -4,7 +4,7 @@
 //! setting means the same wherever it is written. A new setting of a rule is declared in
 //! `settings/of_rule.rs`, and `rule/effects.rs` then fails to compile until it says what the setting does.
 //!
-//! The crate reads only what the settings name: the configuration file, its list and `geo` files,
+//! The crate reads only what the settings name: the configuration files, their list and `geo` files,
 //! `LIMITER_REDIS`, the port of a service's name, and the address of a host name in `metrics`. It does not inspect the host and
 //! does not log. The caller passes in [`HostPorts`], and gets warnings back as values.
 //!
@@ -22,8 +22,10 @@ mod model;
 mod origin;
 mod prefix_set;
 mod prefixes;
+mod recovery;
 mod redis_url;
 mod rule;
+mod schema;
 mod scope;
 mod services;
 mod settings;
@@ -57,6 +59,7 @@ pub use self::{
         protocols::{Protocol, Protocols},
         requests::Requests,
     },
+    schema::schema,
     scope::Scope,
     services::Services,
     settings::{Setting, of_rule::OF_RULE as RULE_SETTINGS},

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, io::Read, net::IpAddr, path::PathBuf};
 use ipnet::IpNet;
 
 use super::{
-    error::ConfigError,
+    error::{ConfigError, Mistakes},
     geo::Geo,
     lists::{self, List, MOST_PREFIXES, parse_prefix},
     origin::Origin,
     source::{
-        file::{decode, read_text},
+        bytes::{decode, read_text},
         section::Item,
     },
     values::Parsed,
@@ -61,27 +61,37 @@ pub struct Reader {
     /// How many prefixes each list has, by a name that is safe to print.
     pub sizes: Vec<(String, usize)>,
     pub warnings: Vec<String>,
-    count: usize,
+    /// How many prefixes have been read.
+    pub count: usize,
+    /// A `geo` file could not be read, so nothing can be said of a country.
+    lacks_geo: bool,
 }
 
 impl Reader {
     /// `geo` are the items of that setting.
-    pub fn new(geo: &[Item]) -> Result<Self, ConfigError> {
+    pub fn new(geo: &[Item], mistakes: &mut Mistakes) -> Self {
         let mut reader = Self::default();
         for item in geo {
             for path in item.parts().map(|path| item.resolve(path)) {
-                reader.geo.open(&path).map_err(|cause| item.error(cause))?;
+                reader.lacks_geo |= mistakes
+                    .note(reader.geo.open(&path).map_err(|cause| item.error(cause)))
+                    .is_none();
                 reader.files.push(path);
             }
         }
-        Ok(reader)
+        reader
     }
 
     pub fn addresses(&mut self, items: &[Item]) -> Result<Addresses, ConfigError> {
-        let (mut addresses, mut origins) = (Addresses::default(), Vec::new());
+        let (mut addresses, mut origins, mut mistakes) =
+            (Addresses::default(), Vec::new(), Mistakes::default());
         for item in items {
-            if let Some(list) = item.text.trim().strip_prefix('@') {
-                let list = self.read_list(item, list)?;
+            if mistakes.is_full() || self.count > MOST_PREFIXES {
+                break;
+            } else if let Some(list) = item.text.trim().strip_prefix('@') {
+                let list =
+                    self.read_list(item, list).map_err(|error| error.in_setting(item.setting));
+                let Some(list) = mistakes.note(list) else { continue };
                 addresses.prefixes.extend(list.prefixes);
                 origins.extend(list.origins.into_iter().map(|origin| (origin, item)));
                 continue;
@@ -90,17 +100,23 @@ impl Reader {
                 if let Some(group) = self.groups.iter().position(|group| group.name == text) {
                     addresses.groups.push(group);
                 } else if let Some(origin) = Origin::parse(text) {
-                    origins.push((origin.map_err(|cause| item.error(cause))?, item));
+                    let origin = mistakes.note(origin.map_err(|cause| item.error(cause)));
+                    origins.extend(origin.map(|origin| (origin, item)));
                 } else {
-                    self.add(text, &mut addresses.prefixes).map_err(|cause| item.error(cause))?;
+                    mistakes.note(
+                        self.add(text, &mut addresses.prefixes).map_err(|cause| item.error(cause)),
+                    );
                 }
             }
         }
-        if let Some(&(_, first)) = origins.first() {
+        if let Some(&(_, first)) = origins.first().filter(|_| !self.lacks_geo) {
             let named = origins.iter().map(|&(origin, _)| origin);
-            self.add_origins(named, &mut addresses.prefixes).map_err(|cause| first.error(cause))?;
+            mistakes.note(
+                self.add_origins(named, &mut addresses.prefixes)
+                    .map_err(|cause| first.error(cause)),
+            );
         }
-        Ok(addresses)
+        mistakes.finish().map(|()| addresses)
     }
 
     fn add_origins(
@@ -153,7 +169,7 @@ impl Reader {
         };
         let text = read_text(&path, LARGEST_LIST_MIB).map_err(|cause| item.error(cause))?;
         let [name, file] = [&whole, &path].map(|it| Printable(&it.to_string_lossy()).to_string());
-        let mut list = lists::parse(&text, &file, field, MOST_PREFIXES - self.count)?;
+        let mut list = lists::parse(&text, &file, field, MOST_PREFIXES.saturating_sub(self.count))?;
         self.count += list.prefixes.len();
         if self.sizes.iter().all(|(known, _)| *known != name) {
             let is_empty = list.prefixes.is_empty() && list.origins.is_empty();

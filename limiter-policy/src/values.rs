@@ -9,10 +9,13 @@ use crate::text::{listed, nearest, quoted};
 
 pub type Parsed<T> = Result<T, String>;
 
+pub const TRUE: [&str; 4] = ["true", "yes", "on", "1"];
+pub const FALSE: [&str; 4] = ["false", "no", "off", "0"];
+
 pub fn switch(text: &str) -> Parsed<bool> {
     match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
+        word if TRUE.contains(&word) => Ok(true),
+        word if FALSE.contains(&word) => Ok(false),
         _ => Err(format!("{} is neither true nor false", quoted(text))),
     }
 }

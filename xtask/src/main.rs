@@ -1,8 +1,10 @@
 //! `cargo xtask`: everything that is done to this project other than `cargo build`.
 
+mod architecture;
 mod bench;
 mod debian;
 mod demo;
+mod foreign;
 mod host;
 mod layers;
 mod lint;
@@ -10,6 +12,7 @@ mod package;
 mod releases;
 mod services;
 mod setup;
+mod shipped;
 mod soak;
 mod stack;
 mod test;
@@ -22,6 +25,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 
+use crate::architecture::Architecture;
 use crate::setup::Purpose;
 
 /// Each command first installs what it needs and is missing, and says so.
@@ -44,13 +48,15 @@ enum Task {
     },
     /// Run the kernel tests on Debian's 6.1 and 6.12, under QEMU
     Vm(vm::Options),
-    /// Build a .deb and a tarball
+    /// Build a static binary, a .deb, an .rpm and a tarball, for x86-64 and for arm64
     Package {
         #[command(flatten)]
         agent: AgentChoice,
         #[command(flatten)]
         options: package::Options,
     },
+    /// Run the main job from each package, and from the container image
+    Shipped(shipped::Options),
     /// Boot Debian under QEMU, and take the .deb from its installation to its purge
     Debian {
         #[command(flatten)]
@@ -94,19 +100,33 @@ impl AgentChoice {
     /// Returns the agent's path once this process is root. Building comes first, as the user; then
     /// the same command starts again under sudo, and is told what was built.
     fn build_then_become_root(self, purpose: Purpose) -> Result<PathBuf> {
+        self.obtain_then_become_root(purpose, build_agent)
+    }
+
+    fn obtain_then_become_root(
+        self,
+        purpose: Purpose,
+        build: fn() -> Result<PathBuf>,
+    ) -> Result<PathBuf> {
         setup::install_packages(purpose)?;
         let was_given = self.agent.is_some();
-        let agent = self.agent.map_or_else(build_agent, Ok)?;
-        if host::is_root() {
-            return Ok(agent);
-        }
-        let mut again = host::as_root(std::env::current_exe()?);
-        again.args(std::env::args_os().skip(1));
-        if !was_given {
-            again.arg("--agent").arg(agent);
-        }
-        Err(again.exec()).context("running sudo")
+        let agent = self.agent.map_or_else(build, Ok)?;
+        become_root((!was_given).then_some(&agent))?;
+        Ok(agent)
     }
+}
+
+/// Unless this process is root, the same command starts again under sudo, with `--agent` if one was `built`.
+fn become_root(built: Option<&PathBuf>) -> Result<()> {
+    if host::is_root() {
+        return Ok(());
+    }
+    let mut again = host::as_root(std::env::current_exe()?);
+    again.args(std::env::args_os().skip(1));
+    if let Some(agent) = built {
+        again.arg("--agent").arg(agent);
+    }
+    Err(again.exec()).context("running sudo")
 }
 
 fn build_agent() -> Result<PathBuf> {
@@ -128,13 +148,16 @@ fn main() -> Result<()> {
         }
         Task::Test { filter } => test::run(&filter),
         Task::Vm(options) => vm::run(&options),
-        Task::Package { agent, options } => {
-            setup::install_packages(Purpose::Packaging)?;
-            package::run(&agent.agent.map_or_else(build_agent, Ok)?, options)
+        Task::Package { agent, options } => package::run(agent.agent, options),
+        Task::Shipped(options) => {
+            setup::install_packages(Purpose::Shipped)?;
+            become_root(None)?;
+            shipped::run(options)
         }
         Task::Debian { agent } => {
             releases::build_missing()?;
-            debian::run(&agent.build_then_become_root(Purpose::Debian)?)
+            let build = || Architecture::own()?.build_agent();
+            debian::run(&agent.obtain_then_become_root(Purpose::Debian, build)?)
         }
         Task::Lint => lint::run(),
         Task::Stack => stack::run(),

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::Purpose::{Bench, Debian, Demo, Fleet, Packaging, Replies, Test, Vm, Web};
+use self::Purpose::{
+    ArmVm, Bench, Debian, Demo, Fleet, Packaging, Replies, Shipped, Static, Test, Vm, Web,
+};
 use crate::{host, services};
 
 /// This version borrows rustc's LLVM. Later ones need one on the system.
@@ -22,7 +24,13 @@ pub enum Purpose {
     Fleet,
     Bench,
     Vm,
+    /// A guest with an arm64 processor.
+    ArmVm,
+    /// Building with musl.
+    Static,
     Packaging,
+    /// Running each package.
+    Shipped,
     Debian,
 }
 
@@ -38,7 +46,7 @@ const PACKAGES: &[Package] = &[
     Package {
         name: "iproute2",
         program: "ip",
-        needed_for: &[Test, Demo, Replies, Web, Fleet, Bench, Vm],
+        needed_for: &[Test, Demo, Replies, Web, Fleet, Bench, Vm, Shipped],
     },
     Package { name: "ethtool", program: "ethtool", needed_for: &[Test, Replies, Web, Bench, Vm] },
     Package { name: "tcpdump", program: "tcpdump", needed_for: &[Test] },
@@ -60,12 +68,29 @@ const PACKAGES: &[Package] = &[
     Package { name: "wireguard-tools", program: "wg", needed_for: &[Vm] },
     Package { name: "iptables", program: "iptables", needed_for: &[Test, Bench] },
     Package { name: "qemu-system-x86", program: "qemu-system-x86_64", needed_for: &[Vm, Debian] },
-    Package { name: "busybox-static", program: "busybox", needed_for: &[Vm] },
+    Package { name: "busybox-static", program: "busybox", needed_for: &[Vm, Shipped] },
     Package { name: "kmod", program: "depmod", needed_for: &[Vm] },
     Package { name: "dpkg-dev", program: "dpkg-shlibdeps", needed_for: &[Test, Packaging, Debian] },
     Package { name: "debootstrap", program: "debootstrap", needed_for: &[Debian] },
     Package { name: "e2fsprogs", program: "mke2fs", needed_for: &[Debian] },
     Package { name: "systemd", program: "systemd-analyze", needed_for: &[Test] },
+    Package { name: "qemu-system-arm", program: "qemu-system-aarch64", needed_for: &[ArmVm] },
+    Package { name: "musl-tools", program: "musl-gcc", needed_for: &[Static] },
+    #[cfg(target_arch = "x86_64")]
+    Package {
+        name: "gcc-aarch64-linux-gnu",
+        program: "aarch64-linux-gnu-gcc",
+        needed_for: &[Static],
+    },
+    #[cfg(target_arch = "aarch64")]
+    Package {
+        name: "gcc-x86-64-linux-gnu",
+        program: "x86_64-linux-gnu-gcc",
+        needed_for: &[Static],
+    },
+    Package { name: "rpm", program: "rpmbuild", needed_for: &[Test, Packaging, Shipped] },
+    Package { name: "podman", program: "podman", needed_for: &[Shipped] },
+    Package { name: "runc", program: "runc", needed_for: &[Shipped] },
     Package { name: "cpio", program: "cpio", needed_for: &[Vm] },
 ];
 

@@ -13,7 +13,7 @@ const UNIT: &str = "lib/systemd/system/limiter.service";
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn both_packages_work_away_from_the_checkout() -> Result<()> {
+fn the_deb_and_the_tarball_work_away_from_the_checkout() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
     // `cargo test --workspace` has built it.
@@ -22,13 +22,16 @@ fn both_packages_work_away_from_the_checkout() -> Result<()> {
     package.arg("package").arg("--agent").arg(built("limiter-agent"));
     package.arg("--output").arg(folder);
     let made = quietly(&mut package)?;
-    let [deb, tarball] = made.lines().collect::<Vec<_>>()[..] else { panic!("made: {made}") };
+    let [_, deb, _, tarball] = made.lines().collect::<Vec<_>>()[..] else { panic!("made: {made}") };
     let shell = |script: &str| {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).env("DEB", deb).env("TARBALL", tarball);
         quietly(shell.current_dir(folder))
     };
 
+    assert_eq!(shell("sha256sum --check SHA256SUMS")?.lines().count(), 4);
+    let settings = shell("rpm --dbpath \"$PWD/rpmdb\" --query --configfiles --package *.rpm")?;
+    assert_eq!(settings, "/etc/limiter/limiter.toml\n");
     shell(r#"dpkg-deb --raw-extract "$DEB" deb; mkdir -p tar/usr/local"#)?;
     shell(r#"tar -xf "$TARBALL" --strip-components=1 -C tar/usr/local"#)?;
     assert!(shell(r#"dpkg-deb --field "$DEB" Depends"#)?.contains("libc6 (>= "));

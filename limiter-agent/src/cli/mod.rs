@@ -51,6 +51,8 @@ struct Cli {
 enum Command {
     /// Validate the rules and say each in words; needs no root
     Check(check::Check),
+    /// Print the configuration's JSON Schema, for editors and CI
+    Schema,
     /// Say whether it can run here, in which mode, and if not, the remedy
     Doctor(doctor::Doctor),
     /// Show what the rules would do to a capture, attached to nothing
@@ -79,6 +81,10 @@ impl Cli {
         match self.command {
             None => daemon::run(self.flags, supervisor),
             Some(Command::Check(check)) => check.run(),
+            Some(Command::Schema) => {
+                Ok(io::stdout()
+                    .write_all(format!("{:#}\n", limiter_policy::schema()).as_bytes())?)
+            }
             Some(Command::Detach(detach)) => detach.run(),
             Some(Command::Doctor(doctor)) => doctor.run(),
             Some(Command::Manual { folder }) => manual::write(Self::command(), &folder),

@@ -23,6 +23,7 @@ mod object;
 mod open;
 mod options;
 mod pin;
+mod probes;
 mod receivers;
 mod regulars;
 mod resizer;
@@ -58,6 +59,7 @@ pub use self::{
     open::{Approach, Multipath, OpenTables, OwnSegments, Prober, ServerRecord},
     options::Options,
     pin::{Detached, detach},
+    probes::{Feature, missing_features},
     regulars::{RegularMaps, regular_key},
     resizer::{RESIZE_EVERY, Resizer},
     rules::Rules,

@@ -13,16 +13,20 @@ use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
     maps::Map,
-    programs::{SchedClassifier, TcAttachType, tc},
+    programs::{
+        LinkOrder, SchedClassifier, TcAttachType,
+        tc::{self, NlOptions, TcAttachOptions},
+    },
 };
 use limiter_common::settings::{Frozen, Settings};
 
 use super::{
     declared::{Maps, POLICY},
     folding::fold,
+    probes::missing_features,
     sys,
 };
-use crate::host::kernel::Kernel;
+use crate::host::kernel::has_tcx;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/limiter.o"));
 
@@ -52,7 +56,9 @@ impl Object {
             loader.map_max_entries(map, entries);
         }
         loader.override_global(POLICY.symbol, &*policy, true);
-        let own = loader.load(OBJECT).context("cannot create the kernel's maps")?;
+        let own = loader
+            .load(OBJECT)
+            .with_context(|| format!("cannot create the kernel's maps{}", lacking()))?;
         Ok(Self {
             own,
             shared: BTreeMap::new(),
@@ -69,9 +75,11 @@ impl Object {
     pub fn link(&self) -> Result<Programs> {
         let mut object = aya_obj::Object::parse(OBJECT)?;
         let features = aya::features();
-        let types = features.btf().context("this kernel has no BTF; limiter needs Linux 6.1")?;
+        let types =
+            features.btf().with_context(|| format!("cannot load the types{}", lacking()))?;
         let types = object.fixup_and_sanitize_btf(types)?.context("the program has no BTF")?;
-        let types = sys::load_btf(&types.to_bytes()).context("the kernel refused the types")?;
+        let types = sys::load_btf(&types.to_bytes())
+            .with_context(|| format!("the kernel refused the types{}", lacking()))?;
 
         let definitions = std::mem::take(&mut object.maps);
         let maps = definitions.keys().map(|name| Ok(self.map(name)?.try_clone_to_owned()?));
@@ -98,15 +106,19 @@ impl Object {
 
     /// Attaches a TC program, with this object's own maps, to a device that ends with this process.
     pub fn attach_to_own_device(&mut self, name: &str, device: &str) -> Result<()> {
-        if Kernel::running() < Kernel::WITH_TCX {
+        // aya would choose by the kernel's version.
+        let options = if has_tcx() {
+            TcAttachOptions::TcxOrder(LinkOrder::default())
+        } else {
             tc::qdisc_add_clsact(device)?;
-        }
+            TcAttachOptions::Netlink(NlOptions::default())
+        };
         let program = self.own.program_mut(name).with_context(|| format!("no program {name}"))?;
         let program = <&mut SchedClassifier>::try_from(program)?;
         if program.fd().is_err() {
             program.load()?;
         }
-        program.attach(device, TcAttachType::Ingress)?;
+        program.attach_with_options(device, TcAttachType::Ingress, options)?;
         Ok(())
     }
 
@@ -160,7 +172,8 @@ impl Programs {
         match load(&mut []) {
             Ok(program) => Ok(loaded.get_or_init(|| program.into()).clone()),
             Err(error) => bail!(
-                "the kernel refused {name} ({error}); limiter needs Linux 6.1 or later\n{}",
+                "the kernel refused {name} ({error}){}\n{}",
+                lacking(),
                 reason(|log| drop(load(log)))
             ),
         }
@@ -171,6 +184,11 @@ impl Programs {
         let cost = |name| Ok(sys::program_info(self.get(name)?.as_fd())?.verified_insns);
         self.by_name.keys().map(|name| cost(name).map(|cost| (name.clone(), cost))).collect()
     }
+}
+
+/// A clause for each feature that the kernel lacks, to follow an error.
+fn lacking() -> String {
+    missing_features().iter().map(|feature| format!("; {feature}")).collect()
 }
 
 /// The verifier's log runs to megabytes, and its reason is at the end.

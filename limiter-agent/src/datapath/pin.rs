@@ -42,7 +42,7 @@ use super::{
     sys::{self, Open, Table},
     transaction::Transaction,
 };
-use crate::host::{interfaces::Filters, kernel::Kernel, lock::Lock};
+use crate::host::{interfaces::Filters, kernel::has_tcx, lock::Lock};
 
 /// Changes with the meaning or size of anything in the folder. A release that changes it must still
 /// adopt every earlier one.
@@ -109,7 +109,7 @@ pub fn end(links: &[PinnedLink], splices: Option<&Splices>) -> Result<u64> {
     let closed =
         splices.map_or(Ok(0), |splices| splices.close(|index| interfaces.contains(&index)));
     links.iter().flat_map(|link| link.extras.values()).try_for_each(Hook::detach)?;
-    if Kernel::running() < Kernel::WITH_TCX {
+    if !has_tcx() {
         interfaces.into_iter().for_each(Filters::remove);
     }
     closed

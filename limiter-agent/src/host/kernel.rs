@@ -1,10 +1,16 @@
-//! What the running kernel is.
+//! What the running kernel is, and what it can do.
+//!
+//! Its version says little: Red Hat's 5.14 has most of the BPF of 6.6. So the version is used only for advice.
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    io::Read,
+    sync::OnceLock,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use aya::programs::{ProgramError, SchedClassifier, TcAttachType};
 use limiter_policy::Mode;
-use std::io::Read;
 
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Kernel(pub u32, pub u32);
@@ -13,12 +19,18 @@ impl Kernel {
     pub const OLDEST: Self = Self(6, 1);
     pub const WITH_TCX: Self = Self(6, 6);
 
-    pub fn running() -> Self {
+    /// What it calls itself.
+    pub fn named() -> Self {
         let names = rustix::system::uname();
         let release = names.release().to_string_lossy();
         let mut numbers = release.split(|character: char| !character.is_ascii_digit());
         let mut next = || numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
         Self(next(), next())
+    }
+
+    /// The version whose features it has, as far as TCX tells. A kernel that was given TCX has newer drivers too.
+    pub fn effective() -> Self {
+        if has_tcx() { Self::named().max(Self::WITH_TCX) } else { Self::named().min(Self(6, 5)) }
     }
 
     /// The better of the two modes that need no support from the driver.
@@ -31,6 +43,22 @@ impl Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "Linux {}.{}", self.0, self.1)
     }
+}
+
+/// Whether TC programs can be attached by a link, which ends with the agent.
+pub fn has_tcx() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| match SchedClassifier::query_tcx("lo", TcAttachType::Ingress) {
+        Ok(_) => true,
+        Err(ProgramError::SyscallError(error)) if error.call != "bpf_prog_query" => true,
+        Err(ProgramError::SyscallError(error))
+            if error.io_error.raw_os_error() == Some(libc::EINVAL) =>
+        {
+            false
+        }
+        // The kernel answers only a process that may attach programs. Any other only gives advice.
+        Err(_) => Kernel::named() >= Kernel::WITH_TCX,
+    })
 }
 
 /// Each CPU has one context, which is safe only while nothing interrupts a program with another run.

@@ -1,10 +1,14 @@
 //! Keeping the process small, and finding how much memory it may use.
 //!
 //! aya parses the kernel's type information at every load, some 20 MB that we never use, and a long
-//! list takes far more while it is sorted. Left alone, glibc would keep all of that.
+//! list takes far more while it is sorted. Left alone, the allocator would keep all of that.
 #![expect(unsafe_code, reason = "calls into the C allocator")]
 
 use std::{fs, path::Path};
+
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The bytes of memory that the host has, or the limit of the agent's cgroup if that is less.
 pub fn limit() -> u64 {
@@ -42,6 +46,11 @@ pub fn release_freed() {
     // SAFETY: this touches only memory that is free.
     unsafe {
         libc::malloc_trim(0);
+    }
+    #[cfg(target_env = "musl")]
+    // SAFETY: as above.
+    unsafe {
+        libmimalloc_sys::mi_collect(true);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Settings made of likely pieces in an unlikely order. Each is read, or refused in one clean line.
+//! Settings made of likely pieces in an unlikely order. Each is read, or refused in a clean line for each mistake.
 
 use limiter_policy::{Config, Flags, RULE_SETTINGS};
 use proptest::{collection::vec, prelude::*, sample::select};
@@ -9,7 +9,11 @@ fn load(words: &[&str]) -> Result<Option<Config>, TestCaseError> {
         Ok(config) => Ok(Some(config)),
         Err(error) => {
             let message = error.to_string();
-            prop_assert!(message.len() < 600 && !message.contains(char::is_control), "{message:?}");
+            let is_clean = |line: &str| line.len() < 600 && !line.contains(char::is_control);
+            prop_assert!(message.split('\n').all(is_clean), "{message:?}");
+            // Users' text starts no line of its own, and a stand-in for a missing value is never blamed.
+            let has_place = |line: &str| line.starts_with('/') || line.starts_with("--");
+            prop_assert!(message.split('\n').skip(1).all(has_place), "{message:?}");
             Ok(None)
         }
     }

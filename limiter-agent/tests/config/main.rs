@@ -1,9 +1,11 @@
 //! Configuration as people write it, through `limiter-agent check`. None of this needs root.
 
 mod fuzz;
+mod include;
 mod lists;
 mod matching;
 mod mistakes;
+mod schema;
 mod settings;
 mod spellings;
 
@@ -22,6 +24,7 @@ impl Folder {
 
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, contents).unwrap();
         path
     }

@@ -123,3 +123,63 @@ fn a_million_rules_are_refused_in_little_memory() {
     assert_eq!(output.status.code(), Some(2));
     assert_mentions(&String::from_utf8_lossy(&output.stderr), &["limit of 64 rules"]);
 }
+
+/// The lines of `limiter.toml` that an error names.
+fn blamed(config: &str) -> Vec<usize> {
+    let error = Folder::new().check(config).expect_err(config);
+    let number = |line: &str| line.split_once("limiter.toml:")?.1.split(':').next()?.parse().ok();
+    error.lines().filter_map(number).collect()
+}
+
+#[test]
+fn one_run_reports_every_mistake_and_invents_none() {
+    let config = "\
+        mode = 'fast'  # wrong
+        max_keys = 0  # wrong
+        deny = [
+          '10.0.0.300',  # wrong
+          '10.0.0.1',
+          '@absent.txt',  # wrong
+        ]
+        geo = 'absent.mmdb'  # wrong
+        allow = 'country:DE'
+        [groups]
+        partners = 'nonsense'  # wrong
+        [[rule]]
+        name = 'a'
+        port = 99999  # wrong
+        rate = 'fast'  # wrong
+        burst = 'many'  # wrong
+        from = 'partners'
+        penalty = 10  # wrong
+        acton = 'drop'  # wrong
+        [[rule]]
+        name = 'a'  # wrong
+        port = 80
+        rate = '10/min'
+        unit = 'requets'  # wrong
+        path = '/login'
+        action = 'respond'
+        [[rule]]
+        port = 80
+        rate = '20MB/sek'  # wrong
+        burst = '1MB'
+        [[rule]]
+        prot = 'icmp'  # wrong
+        rte = 5  # wrong
+        [[rule]]
+        port = 80
+        rate = 1
+        path = '/login'  # wrong
+        regular_after = '1h'  # wrong
+        cluster = true  # wrong";
+    let wrong = config.lines().zip(1..).filter(|(line, _)| line.ends_with("wrong"));
+    assert_eq!(blamed(config), Vec::from_iter(wrong.map(|(_, number)| number)));
+    assert_eq!(blamed("[[rule]]\nname = 'lacks a port and a rate'"), [1, 1]);
+    assert_eq!(blamed("[[rule]]\nport = 80\nrate = 10/s\npenalty = 1min\n"), [3, 4]);
+    assert_eq!(
+        blamed(&format!("deny = [{}]", String::from_iter((0..9999).map(|it| format!("'x{it}',")))))
+            .len(),
+        50
+    );
+}

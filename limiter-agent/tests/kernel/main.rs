@@ -17,6 +17,7 @@ mod growth;
 mod heads;
 mod leaky;
 mod lists;
+mod main_job;
 mod matching;
 mod model;
 mod nat64;

@@ -7,6 +7,7 @@
 mod common;
 
 mod atomicity;
+mod backports;
 mod ban_scopes;
 mod bans;
 mod commands;

@@ -70,7 +70,8 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
         }
         Lookup::Miss(reading) => {
             core::hint::cold_path();
-            let Context { draft, visit, admission, failures, facts, cache, counters } = reread_mut(context);
+            let Context { draft, visit, admission, failures, facts, cache, counters } =
+                reread_mut(context);
             facts.clock = PacketClock::new(reading);
 
             // 3. Match. An ACK that brings back one of our cookies is judged as the SYN it stands for.
@@ -116,7 +117,9 @@ pub fn judge(hook: Hook<impl Frame>, context: &mut Context) -> Verdict {
 
                 // 7. The rules, in order, until one refuses. A SYN that needs a cookie pays nothing yet.
                 let refusal = match challenger {
-                    None => rules::apply(frame, rules, facts, (admission, failures), visit, counters),
+                    None => {
+                        rules::apply(frame, rules, facts, (admission, failures), visit, counters)
+                    }
                     Some(_) => rules::consult(frame, rules, facts, visit, counters),
                 };
                 quic::note_paid(refusal.map(|refusal| refusal.rule), facts, &mut admission.delay);

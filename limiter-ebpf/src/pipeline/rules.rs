@@ -8,7 +8,10 @@ use limiter_common::{
     time::{Moment, Span},
 };
 
-use super::{charge, usual::{self, Failures, Outcome}};
+use super::{
+    charge,
+    usual::{self, Failures, Outcome},
+};
 use crate::{
     facts::Facts,
     features::{
@@ -174,9 +177,14 @@ fn charge_and_delay(
     if let Some(ruling) = refusal_before_bucket(rule, facts, false, counters) {
         return ruling;
     }
-    let ruling = match failures.map(#[inline(always)] |failures| usual::try_charge(rule, facts, failures, counters)) {
+    let ruling = match failures.map(
+        #[inline(always)]
+        |failures| usual::try_charge(rule, facts, failures, counters),
+    ) {
         Some(Outcome::Admitted) => return Ruling::PASS,
-        Some(Outcome::RefusedByNetwork) => conclude_refusal(rule, Ruling::REFUSE_ONCE, facts, counters),
+        Some(Outcome::RefusedByNetwork) => {
+            conclude_refusal(rule, Ruling::REFUSE_ONCE, facts, counters)
+        }
         Some(Outcome::Unusual) | None => charge_rule(rule, facts, counters),
     };
     if settings().holds && ruling.is_delay() {

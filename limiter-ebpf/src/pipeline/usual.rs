@@ -44,7 +44,12 @@ pub enum Outcome {
 }
 
 #[inline(always)]
-pub fn try_charge(rule: RuleRef, facts: &Facts, failures: &mut Failures, counters: &mut Counters) -> Outcome {
+pub fn try_charge(
+    rule: RuleRef,
+    facts: &Facts,
+    failures: &mut Failures,
+    counters: &mut Counters,
+) -> Outcome {
     if settings().plain_rules.is_empty() || !rule.is_in(settings().plain_rules) {
         return Outcome::Unusual;
     }
@@ -67,7 +72,8 @@ global_fn!(
         }
         let seen = bucket.state.get();
         match limits.meter.charge(State(seen), keys::units(limits, packet), now) {
-            Decision::Admit { next, .. } if bucket.state.compare_and_swap(seen, next.0) == seen => {}
+            Decision::Admit { next, .. } if bucket.state.compare_and_swap(seen, next.0) == seen => {
+            }
             _ => return Outcome::Unusual,
         }
         if networks::may_have_bucket(rule, packet) && !networks::spend(rule, facts) {

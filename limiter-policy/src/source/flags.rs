@@ -40,12 +40,13 @@ fn section(settings: &[&Setting], matches: &ArgMatches) -> Section {
         let texts = matches.get_raw(setting.name).into_iter().flatten();
         let items = texts.map(|text| Item {
             text: text.to_string_lossy().into_owned(),
+            setting: setting.name,
             place: format!("--{}", setting.flag()),
             file: None,
         });
         (setting.name, items.collect())
     });
-    Section { place: None, items: items.collect() }
+    Section { items: items.collect(), ..Section::default() }
 }
 
 impl Args for Flags {

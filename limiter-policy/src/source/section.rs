@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    error::ConfigError,
+    error::{ConfigError, Mistakes},
     settings::Setting,
     values::{self, Parsed},
 };
@@ -16,6 +16,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Item {
     pub text: String,
+    /// The name of its setting, or of the table that it is in.
+    pub setting: &'static str,
     /// `--rate`, or `limiter.toml:7: rate`.
     pub place: String,
     /// The file that it is in.
@@ -28,13 +30,18 @@ impl Item {
         self.text.split(',').map(str::trim).filter(|text| !text.is_empty())
     }
 
+    /// Its place without the setting's name: `limiter.toml:7`.
+    pub fn line(&self) -> &str {
+        self.place.rsplit_once(": ").map_or(&self.place, |(line, _)| line)
+    }
+
     /// A relative path in a file starts from that file's folder.
     pub fn resolve(&self, path: &str) -> PathBuf {
         self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
     }
 
     pub fn error(&self, cause: impl Display) -> ConfigError {
-        ConfigError::at(&self.place, cause)
+        ConfigError::at(&self.place, cause).in_setting(self.setting)
     }
 }
 
@@ -44,6 +51,8 @@ pub struct Section {
     /// Where it starts in a file. `None` for flags.
     pub place: Option<String>,
     pub items: BTreeMap<&'static str, Vec<Item>>,
+    /// The settings that are left out of `items`, because of a mistake that has been noted.
+    pub unread: Vec<&'static str>,
 }
 
 impl Section {
@@ -59,10 +68,9 @@ impl Section {
     pub fn narrowing(&self, setting: &Setting) -> Result<Option<&[Item]>, ConfigError> {
         let items = self.items(setting);
         if self.has(setting) && items.iter().all(|item| item.parts().next().is_none()) {
-            return Err(self.error(
-                setting,
-                "an empty list would match nothing; leave the key out to match all",
-            ));
+            return Err(
+                items[0].error("an empty list would match nothing; leave the key out to match all")
+            );
         }
         Ok(self.has(setting).then_some(items))
     }
@@ -95,13 +103,13 @@ impl Section {
         setting: &Setting,
         mut parse: impl FnMut(&str) -> Parsed<T>,
     ) -> Result<Vec<T>, ConfigError> {
-        let mut parsed = Vec::new();
+        let (mut parsed, mut mistakes) = (Vec::new(), Mistakes::default());
         for item in self.items(setting) {
             for text in item.parts() {
-                parsed.push(parse(text).map_err(|cause| item.error(cause))?);
+                parsed.extend(mistakes.note(parse(text).map_err(|cause| item.error(cause))));
             }
         }
-        Ok(parsed)
+        mistakes.finish().map(|()| parsed)
     }
 
     pub fn path(&self, setting: &Setting) -> Result<Option<PathBuf>, ConfigError> {
@@ -115,12 +123,13 @@ impl Section {
         Ok(self.one(setting, values::switch)?.unwrap_or(false))
     }
 
-    /// An error about `setting`, at the best place known.
+    /// An error about `setting` that depends on the other settings, at the best place known.
     pub fn error(&self, setting: &Setting, cause: impl Display) -> ConfigError {
-        match (self.items(setting).first(), &self.place) {
-            (Some(item), _) => item.error(cause),
-            (None, Some(place)) => ConfigError::at(format!("{place}: {}", setting.name), cause),
-            (None, None) => ConfigError::at(format!("--{}", setting.flag()), cause),
-        }
+        let place = match (self.items(setting).first(), &self.place) {
+            (Some(item), _) => item.place.clone(),
+            (None, Some(place)) => format!("{place}: {}", setting.name),
+            (None, None) => format!("--{}", setting.flag()),
+        };
+        ConfigError::at(place, cause).in_setting(setting.name).into_conflict()
     }
 }

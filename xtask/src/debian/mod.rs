@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use limiter_testbed::{Process, Release};
 
 use crate::vm::guest;
-use crate::{host, package};
+use crate::{architecture::Architecture, host, package};
 
 const TIME_LIMIT: Duration = Duration::from_mins(30);
 const LAST_WORDS: &str = "all steps passed";
@@ -27,7 +27,7 @@ pub fn run(agent: &Path) -> Result<()> {
     fs::write(job.join("run"), include_str!("life.sh"))?;
     image::make_disk(&job, &work.join("job.img"), "512M")?;
 
-    let mut qemu = guest::machine();
+    let mut qemu = guest::machine(Architecture::X86);
     // Nothing is written to the disks' files, and a reboot still finds what was written.
     qemu.current_dir(work).arg("-snapshot");
     for disk in [system.join("root.img"), work.join("job.img")] {

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use object::Object;
 
-use super::{copy, copy_folder, normalise_modes};
-use crate::host;
+use super::{copy, copy_folder, normalise_modes, sortable};
+use crate::{architecture::Architecture, host};
 
 /// `packaging` is a checkout's folder of that name.
 pub fn build(
     prefix: &Path,
     packaging: &Path,
-    version: &str,
+    (version, architecture): (&str, Architecture),
     work: &Path,
     output: &Path,
 ) -> Result<PathBuf> {
@@ -23,22 +24,33 @@ pub fn build(
     copy_folder(&source("debian"), &root.join("DEBIAN"))?;
     copy(&source("limiter.toml"), &root.join("etc/limiter/limiter.toml"))?;
 
-    let architecture = host::output(Command::new("dpkg").arg("--print-architecture"))?;
-    let depends = libraries(&prefix.join("bin/limiter-agent"), work)?;
-    // In Debian, it is a tilde that sorts a pre-release before its release.
-    let version = version.replace('-', "~");
     let fixed = fs::read_to_string(source("debian/control"))?;
-    let control =
-        format!("{fixed}Version: {version}\nArchitecture: {architecture}\nDepends: {depends}\n");
+    let mut control = format!(
+        "{fixed}Version: {}\nArchitecture: {}\n",
+        sortable(version),
+        architecture.in_debian()
+    );
+    if needs_libraries(&prefix.join("bin/limiter-agent"))? {
+        control += &format!("Depends: {}\n", libraries(&prefix.join("bin/limiter-agent"), work)?);
+    }
     fs::write(root.join("DEBIAN/control"), control)?;
     normalise_modes(&root)?;
 
-    let deb = output.join(format!("limiter_{version}_{architecture}.deb"));
+    let deb = output.join(file_name(version, architecture));
     let mut build = Command::new("dpkg-deb");
     host::output(
         build.args(["--root-owner-group", "-Zgzip", "-z6", "--build"]).args([&root, &deb]),
     )?;
     Ok(deb)
+}
+
+pub fn file_name(version: &str, architecture: Architecture) -> String {
+    format!("limiter_{}_{}.deb", sortable(version), architecture.in_debian())
+}
+
+/// A binary that `--agent` names may be linked against glibc.
+fn needs_libraries(binary: &Path) -> Result<bool> {
+    Ok(object::File::parse(&*fs::read(binary)?)?.section_by_name(".interp").is_some())
 }
 
 /// The packages, and their least versions, that hold the symbols which `binary` uses.

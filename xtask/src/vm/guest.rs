@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::initramfs;
 use super::kernel::Kernel;
+use crate::architecture::Architecture;
 
 const BOOT_LIMIT: Duration = Duration::from_secs(120);
 /// Emulation is as slow as the host is busy, so a guest may take any time while its tests end.
@@ -60,23 +61,30 @@ pub fn run(kernel: &Kernel, script: &str) -> Result<String> {
 }
 
 /// With no device, and so no network.
-pub fn machine() -> Command {
-    let mut qemu = Command::new("qemu-system-x86_64");
+pub fn machine(architecture: Architecture) -> Command {
+    let mut qemu = Command::new(format!("qemu-system-{}", architecture.name()));
     qemu.stdin(Stdio::null());
-    if kvm_is_usable() {
-        qemu.args(["-accel", "kvm"]);
-    }
-    // QEMU takes the first accelerator that starts.
-    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2G"]);
+    match architecture {
+        // QEMU takes the first accelerator that starts.
+        Architecture::X86 if kvm_is_usable() => qemu.args(["-accel", "kvm", "-cpu", "max"]),
+        Architecture::X86 => qemu.args(["-cpu", "max"]),
+        // The processor of Graviton2 and of Ampere Altra.
+        Architecture::Arm64 => qemu.args(["-machine", "virt", "-cpu", "neoverse-n1"]),
+    };
+    qemu.args(["-accel", "tcg", "-smp", "2", "-m", "2G"]);
     qemu.args(["-nodefaults", "-display", "none", "-nic", "none"]);
     qemu
 }
 
 fn qemu(kernel: &Kernel, share: &Path) -> Command {
-    let mut qemu = machine();
+    let mut qemu = machine(kernel.architecture);
     qemu.current_dir(share).args(["-no-reboot", "-serial", "stdio"]);
     qemu.arg("-kernel").arg(kernel.image());
-    qemu.args(["-initrd", "initramfs", "-append", KERNEL_OPTIONS]);
+    let options = match kernel.architecture {
+        Architecture::X86 => KERNEL_OPTIONS.to_owned(),
+        Architecture::Arm64 => KERNEL_OPTIONS.replace("ttyS0", "ttyAMA0"),
+    };
+    qemu.args(["-initrd", "initramfs", "-append", &options]);
     for export in ["path=/,mount_tag=host,readonly=on", "path=.,mount_tag=share"] {
         qemu.args(["-virtfs", &format!("local,{export},security_model=none,multidevs=remap")]);
     }

@@ -8,12 +8,12 @@ for module in /modules/*; do
     /busybox insmod "$module"
 done
 
-# The host's root is read-only. A layer in memory makes room for mount points that it lacks.
+# The host's files are read-only, and so is the system among them. A layer in memory makes room for mount points that it lacks.
 over_9p=trans=virtio,version=9p2000.L,msize=512000
 /busybox mount -t 9p -o "$over_9p,ro,cache=loose" host /host
 /busybox mount -t tmpfs tmpfs /changes
 /busybox mkdir /changes/upper /changes/work
-/busybox mount -t overlay -o lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work root /guest
+/busybox mount -t overlay -o "lowerdir=/host$SYSTEM,upperdir=/changes/upper,workdir=/changes/work" root /guest
 
 # Takes the guest's path, then mount's other arguments.
 mount_at() {

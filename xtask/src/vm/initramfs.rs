@@ -21,12 +21,13 @@ pub fn write(kernel: &Kernel, archive: &Path) -> Result<()> {
 
     let tree = tempfile::tempdir()?;
     let tree = tree.path();
-    fs::copy(BUSYBOX, tree.join("busybox"))?;
+    fs::copy(kernel.system()?.join(&BUSYBOX[1..]), tree.join("busybox"))?;
     fs::write(tree.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(tree.join("init"), Permissions::from_mode(0o755))?;
 
     let mut settings = String::new();
     for (name, folder) in [
+        ("SYSTEM", kernel.system()?),
         ("MODULES", kernel.modules_folder()),
         ("WORKSPACE", host::workspace().to_owned()),
         ("TARGET", host::target_folder()?),

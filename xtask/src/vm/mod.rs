@@ -7,7 +7,7 @@ mod shell;
 
 use std::env::consts::ARCH;
 use std::fs;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use self::kernel::Kernel;
 use self::shell::quote;
+use crate::architecture::Architecture;
 use crate::host;
 use crate::setup::{self, Purpose};
 
@@ -38,8 +39,11 @@ pub struct Options {
     /// The kernel to boot. It is fetched once and kept in target/vm
     #[arg(long = "kernel", value_name = "SERIES", value_parser = SERIES, default_values = SERIES)]
     series: Vec<String>,
-    /// A test binary of limiter-agent; repeat for several
-    #[arg(long = "test", value_name = "NAME", default_values = DEFAULT_TESTS)]
+    /// The guest's processor. An arm64 guest runs the static build
+    #[arg(long = "arch", value_name = "NAME", default_value = "x86-64")]
+    architecture: Architecture,
+    /// A test binary of limiter-agent; repeat for several [default: kernel, and on x86-64 also devices and open]
+    #[arg(long = "test", value_name = "NAME")]
     tests: Vec<String>,
     /// Also run the slow tests that are left out by default
     #[arg(long)]
@@ -53,16 +57,26 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(ARCH == "x86_64", "the guests run this machine's programs, so it must be x86-64");
     setup::install_toolchain()?;
     setup::install_packages(Purpose::Vm)?;
-    let binaries = build_tests(&options.tests)?;
+    // With the whole workspace, dependencies have the features that `cargo xtask test` built them with.
+    let (mut start, mut cargo, mut usual) =
+        (String::new(), host::cargo("test --workspace"), DEFAULT_TESTS);
+    if options.architecture == Architecture::Arm64 {
+        setup::install_packages(Purpose::ArmVm)?;
+        start = format!("export LIMITER_AGENT={}\n", quote(options.architecture.build_agent()?)?);
+        // The others need more programs than the guest's small Debian has.
+        (cargo, usual) = (options.architecture.cargo("test")?, &DEFAULT_TESTS[..1]);
+    }
+    let chosen: Vec<_> = options.tests.iter().map(String::as_str).collect();
+    let binaries = build_tests(cargo, if chosen.is_empty() { usual } else { &chosen })?;
     let cache = host::target_folder()?.join("vm");
     fs::create_dir_all(&cache)?;
 
     let mut failed = Vec::new();
     for series in &options.series {
-        let kernel = Kernel::obtain(series, &cache)?;
+        let kernel = Kernel::obtain(series, options.architecture, &cache)?;
         eprintln!("Booting Linux {}", kernel.release);
         let started = Instant::now();
-        match guest::run(&kernel, &script(&binaries, options, series)?)
+        match guest::run(&kernel, &(start.clone() + &script(&binaries, options, series)?))
             .and_then(|output| count_passed(&output))
         {
             Ok(count) => eprintln!("Linux {series}: {count} passed in {:.0?}", started.elapsed()),
@@ -77,10 +91,9 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Returns the binaries' paths.
-fn build_tests(names: &[String]) -> Result<Vec<String>> {
-    let mut cargo = host::cargo("test --no-run --message-format json-render-diagnostics");
-    // With the whole workspace, dependencies have the features that `cargo xtask test` built them with.
-    cargo.arg("--workspace").args(names.iter().flat_map(|name| ["--test", name]));
+fn build_tests(mut cargo: Command, names: &[&str]) -> Result<Vec<String>> {
+    cargo.args(["--no-run", "--message-format", "json-render-diagnostics"]);
+    cargo.args(names.iter().flat_map(|name| ["--test", name]));
     let messages = host::output(cargo.stderr(Stdio::inherit()))?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     Ok(artifacts

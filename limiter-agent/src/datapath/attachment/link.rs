@@ -21,7 +21,7 @@ use crate::{
             Direction::{Egress, Ingress},
             Filters, Framing, Interface,
         },
-        kernel::Kernel,
+        kernel::has_tcx,
     },
 };
 
@@ -96,7 +96,7 @@ impl Link {
                     if !reasons.is_empty() {
                         log::info!("{name}: using {mode} mode, because {}", reasons.join("; and "));
                     }
-                    if generation.splices.is_none() && Kernel::running() < Kernel::WITH_TCX {
+                    if generation.splices.is_none() && !has_tcx() {
                         // An agent that crashed may have left them.
                         Filters::remove(interface.index);
                     }
@@ -149,8 +149,7 @@ impl Link {
         let (framing, is_gone) = (self.interface.framing, self.main.interface()?.is_none());
         let main = self.main.with(main_program(generation, self.mode, framing)?);
         let mut next = Self { main, extras: Extras::new(), filters: None, ..self.clone() };
-        let has_tcx = Kernel::running() >= Kernel::WITH_TCX;
-        for extra in Extra::ALL.into_iter().filter(|&extra| has_tcx || extra == Extra::Http) {
+        for extra in Extra::ALL.into_iter().filter(|&extra| has_tcx() || extra == Extra::Http) {
             let hook = match (extra_program(generation, extra, framing)?, self.extras.get(&extra)) {
                 (Some(program), Some(hook)) if hook.interface()?.is_some() => hook.with(program),
                 (Some(program), _) if !is_gone => next.attach_extra(extra, program)?,
@@ -158,7 +157,7 @@ impl Link {
             };
             next.extras.insert(extra, hook);
         }
-        if !has_tcx && !is_gone && generation.splices.is_some() {
+        if !has_tcx() && !is_gone && generation.splices.is_some() {
             next.filters =
                 Some(self.filters.clone().map_or_else(|| self.install_filters(generation), Ok)?);
         }

@@ -20,7 +20,7 @@ use crate::{
     datapath::{object::Program, sys},
     host::{
         interfaces::{Direction::Egress, Interface},
-        kernel::Kernel,
+        kernel::has_tcx,
         lock::Lock,
         privileges,
     },
@@ -45,7 +45,7 @@ pub struct Keeper {
 impl Keeper {
     /// Also returns the maps that a crashed agent has left on one of `interfaces`. Call it before privileges are shed.
     pub fn new(interfaces: &[Interface]) -> (Self, Option<SpliceMaps>) {
-        let can_use_program = Kernel::running() >= Kernel::WITH_TCX && privileges::has_sys_admin();
+        let can_use_program = has_tcx() && privileges::has_sys_admin();
         let found = interfaces.iter().find_map(|Interface { index, .. }| {
             let by_program = can_use_program.then(|| find_program(*index)).flatten();
             Some((*index, by_program.or_else(|| find_folder(*index))?))

@@ -8,6 +8,7 @@ mod call;
 mod link;
 mod mapped;
 mod per_cpu;
+mod probe;
 mod program;
 mod ring;
 mod slots;
@@ -21,6 +22,7 @@ pub use self::{
     },
     mapped::{Atomic, Mapped, MappedWords},
     per_cpu::PerCpuArray,
+    probe::{Instruction, try_map, try_program},
     program::{load_btf, load_program, program_info, test_run, test_run_on},
     ring::Ring,
     slots::Slots,

@@ -75,7 +75,7 @@ impl Facts {
         let tc = SchedClassifier::query_tcx(&interface.name, TcAttachType::Ingress);
         let tc = tc.map(|(_, programs)| programs).unwrap_or_default();
         Ok(Self {
-            kernel: Kernel::running(),
+            kernel: Kernel::effective(),
             page_size: rustix::param::page_size() as u32,
             name,
             driver: driver.unwrap_or_else(|| "none".to_owned()),

@@ -11,9 +11,9 @@ use super::{
     report::{DoctorReport, Status},
 };
 use crate::{
-    datapath::{Options, Simulator},
+    datapath::{Options, Simulator, missing_features},
     host::{
-        kernel::{self, Kernel},
+        kernel::{self, Kernel, has_tcx},
         privileges,
     },
 };
@@ -23,20 +23,30 @@ pub fn check_kernel(report: &mut DoctorReport) {
         let fix = "boot a kernel that is not a real-time one";
         report.add(Status::Problem, [Problem::new(error.to_string(), fix)]);
     }
-    let kernel = Kernel::running();
-    if kernel >= Kernel::OLDEST {
-        return report.ok(kernel.to_string());
+    let missing = missing_features();
+    if missing.is_empty() {
+        report.ok(Kernel::named().to_string());
     }
-    // Vendors backport, so whether the programs load has the last word.
-    let cause = format!("{kernel} is older than any that is supported");
-    report.add(Status::Warning, [Problem::new(cause, format!("use {} or later", Kernel::OLDEST))]);
+    for feature in missing {
+        let status = if feature.is_always_needed { Status::Problem } else { Status::Warning };
+        report.add(
+            status,
+            [Problem::new(
+                feature.to_string(),
+                format!("use a kernel that has it, such as {}", Kernel::OLDEST),
+            )],
+        );
+    }
 }
 
 /// `policy` is `None` if the rules are not known.
 pub fn check_requests(report: &mut DoctorReport, policy: Option<&Policy>) {
-    if Kernel::running() < Kernel::WITH_TCX && policy.is_none_or(Policy::counts_requests) {
+    if !has_tcx() && policy.is_none_or(Policy::counts_requests) {
         let problem = Problem::new(
-            format!("unit = \"requests\" needs {} or later", Kernel::WITH_TCX),
+            format!(
+                "unit = \"requests\" needs {} or later: this kernel lacks TCX",
+                Kernel::WITH_TCX
+            ),
             "upgrade the kernel, or count connections",
         );
         report.add(if policy.is_some() { Status::Problem } else { Status::Warning }, [problem]);

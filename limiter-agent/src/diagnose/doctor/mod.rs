@@ -28,7 +28,7 @@ use crate::host::{
 /// A clause that gives the cause and the remedy, when the agent was given `wanted` and `mode` failed.
 pub fn why_refused(interface: &Interface, [wanted, mode]: [Mode; 2], error: &io::Error) -> String {
     let facts = Facts::of(interface, wanted).unwrap_or_else(|_| Facts {
-        kernel: Kernel::running(),
+        kernel: Kernel::effective(),
         name: Printable(&interface.name).to_string(),
         ..Facts::default()
     });
@@ -43,7 +43,7 @@ pub fn cautions(interface: &Interface, mode: Mode, policy: &Policy) -> Vec<Strin
     let replies = policy.answers().then(|| interface.loses_replies(mode)).flatten();
     let replies = replies.map(|why| format!("{name}: the rules send replies, and {why}"));
     let driver = interfaces::driver(&interface.name).unwrap_or_default();
-    let facts = Facts { kernel: Kernel::running(), name, driver, ..Facts::default() };
+    let facts = Facts { kernel: Kernel::effective(), name, driver, ..Facts::default() };
     let reset = drivers::reset(&facts).filter(|_| mode == Mode::Native);
     replies.into_iter().chain(reset.map(|problem| problem.to_string())).collect()
 }

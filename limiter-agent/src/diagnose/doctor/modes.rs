@@ -10,7 +10,7 @@ use crate::host::kernel::Kernel;
 pub fn obstacles(facts: &Facts, mode: Mode) -> Vec<Problem> {
     match (mode, occupied(facts)) {
         (Mode::Tc, _) if facts.kernel < Kernel::WITH_TCX => vec![Problem {
-            cause: "before Linux 6.6 a tc program would outlive the agent, so there is no tc mode"
+            cause: "this kernel lacks TCX, which came with Linux 6.6 and is needed for tc mode"
                 .into(),
             remedy: (!facts.is_auto).then(|| "upgrade the kernel, or use another mode".into()),
         }],

@@ -13,7 +13,7 @@ use super::{
     details::Devices,
     ioctl::{self, driver},
 };
-use crate::host::kernel::Kernel;
+use crate::host::kernel::{Kernel, has_tcx};
 
 /// What comes before the IP header of a packet that arrives.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -72,8 +72,7 @@ impl Interface {
     /// A veth's packets come from a network stack, often as 64 KiB at once. For either XDP mode the kernel must
     /// first cut them up and copy them, which takes two thirds off all bulk TCP there.
     pub fn prefers_tc(&self) -> bool {
-        Kernel::running() >= Kernel::WITH_TCX
-            && driver(&self.name).is_ok_and(|driver| driver == "veth")
+        has_tcx() && driver(&self.name).is_ok_and(|driver| driver == "veth")
     }
 
     /// Why a reply may not leave it in `mode`, with the remedy.
@@ -83,12 +82,12 @@ impl Interface {
             (Mode::Native, _) if self.hides_tags() => Some(format!(
                 "in native mode they would leave this VLAN trunk untagged, since the card strips the tags. To \
                  keep native mode, run `ethtool -K {name} rxvlan off`; otherwise use --mode {}",
-                Kernel::running().driverless_mode()
+                Kernel::effective().driverless_mode()
             )),
             (Mode::Native, "veth") => Some(format!(
                 "a veth loses them in native mode unless its peer has GRO on. To keep native mode, run \
                  `ethtool -K PEER gro on` and give --mode native; otherwise use --mode {}",
-                Kernel::running().driverless_mode()
+                Kernel::effective().driverless_mode()
             )),
             (Mode::Native | Mode::Generic, "wireguard") => {
                 Some("WireGuard loses them in the XDP modes; use --mode tc".to_owned())
