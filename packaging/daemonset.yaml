@@ -1,4 +1,4 @@
-# Checked against Kubernetes' schema, and never run on a cluster. docs/deploy.md says how to build the image.
+# docs/deploy.md says how to build the image, and how far this file has been tested.
 apiVersion: v1
 kind: ConfigMap
 metadata:
