@@ -1,4 +1,8 @@
 //! The kernel's half of what [`limiter_common::queue`] describes.
+//!
+//! Ordering: the queue's words change by `SeqCst` accesses, and so in the order of the calls. A route needs
+//! none: the program that reads it runs inside the write to the TAP device, or behind one of the kernel's
+//! queues.
 
 use std::{
     io,

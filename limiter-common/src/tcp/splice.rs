@@ -19,6 +19,12 @@ pub const SEEN: u64 = 1 << 32;
 /// A word that the kernel shares, or the agent's copy of one.
 pub trait Load {
     fn load(&self) -> u64;
+
+    /// Like `load`, and no other read is moved across it.
+    #[inline(always)]
+    fn load_in_order(&self) -> u64 {
+        self.load()
+    }
 }
 
 impl Load for u64 {
@@ -128,7 +134,7 @@ impl<Word: Load> Splice<Word> {
 
     #[inline(always)]
     pub fn pending(&self) -> Option<Handshake> {
-        Some(self.pending.load()).filter(|&word| word != 0).map(cast)
+        Some(self.pending.load_in_order()).filter(|&word| word != 0).map(cast)
     }
 
     /// Whether neither end has sent data since the server's SYN-ACK.

@@ -1,4 +1,7 @@
 //! What is different about a bucket that a fleet shares. No packet waits for any of it.
+//!
+//! Ordering: a bucket is charged before `unsynced` grows, and the agent takes `unsynced` before it reads
+//! the state. Both are atomics, so the state includes every unit that is collected.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use limiter_common::{

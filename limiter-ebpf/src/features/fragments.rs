@@ -3,6 +3,9 @@
 //! A fragment that comes before its first is an *orphan*. It has to pass, since it may be for another
 //! service. But it waits in the host's memory, so each source has a budget for orphans. If the table
 //! here forgets a datagram, its later fragments merely count as orphans.
+//!
+//! Ordering: there is none among a datagram's words. A fragment that races with another of its datagram
+//! either counts as an orphan, as if it had come a moment earlier, or passes without paying.
 
 use aya_ebpf::{macros::map, maps::Array};
 use bytemuck::{NoUninit, Zeroable};

@@ -2,6 +2,9 @@
 //!
 //! The network is asked before the packet's key is charged, and is charged after it. So a refusal by either
 //! costs the other nothing.
+//!
+//! Ordering: a way changes hands by three atomics, with the new tag last. The state is read after the tag,
+//! so a network is not refused for what the way's former network has spent.
 
 use limiter_common::{
     meter::{Decision, State},
@@ -15,7 +18,10 @@ use super::fleet;
 use crate::{
     facts::Facts,
     matching::keys,
-    raw::{atomic::Word, global::global_fn},
+    raw::{
+        atomic::{Word, order_accesses},
+        global::global_fn,
+    },
     shared::{
         maps::NETWORKS,
         policy::{RuleRef, settings},
@@ -68,6 +74,8 @@ global_fn!(
         else {
             return Moment::UNSET;
         };
+        // Not an atomic on the state, which every CPU reads while its network floods.
+        order_accesses();
         match rule.per_network.charge(
             State(state.get()),
             cost(&rule, &facts.packet),
@@ -89,7 +97,7 @@ global_fn!(
         };
         // The tag is read after the state. So if the way changes hands meanwhile, either the tag shows it or
         // the swap fails, and this packet is not charged to another network.
-        let seen = state.get();
+        let seen = state.get_in_order();
         if own.get() != tag {
             return true;
         }

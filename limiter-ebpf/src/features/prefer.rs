@@ -1,6 +1,9 @@
 //! Keeping half of a shared bucket for preferred sources, and reporting the sources that may become regulars.
 //!
 //! This only looks at the bucket. A packet that it lets by is then charged as usual, so the rule's bound holds.
+//!
+//! Ordering: a digest is one word. On arm64 one may pair a new epoch with the former list of regulars, so a
+//! source that has just left the list stays preferred until the digest's period ends.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use limiter_common::{

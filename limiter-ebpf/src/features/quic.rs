@@ -1,4 +1,8 @@
 //! Counting QUIC connections, as [`limiter_common::quic`] describes it.
+//!
+//! Ordering: there is none among an attempt's words. While an entry changes hands, a datagram may meet the
+//! former attempt's `paid` or `due`, or miss the entry. It then passes unpaid, waits as that attempt does,
+//! or pays as a new attempt.
 
 use limiter_common::{
     hash::place,

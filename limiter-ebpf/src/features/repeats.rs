@@ -2,6 +2,8 @@
 //!
 //! It is still charged, or a client could open one connection after another with the same SYN. Noting a
 //! SYN only writes to the table, so a flood never waits for that memory.
+//!
+//! Ordering: each digest is one word, which vouches for no other. A race can only lose one.
 
 use limiter_common::{
     hash::place,

@@ -2,6 +2,10 @@
 //!
 //! An entry says three things: no list names a source, a certain rule is the first to match it, and that
 //! rule refuses it. The entry's tag covers everything about a packet on which those depend.
+//!
+//! Ordering: whoever changes a list or gives tokens back changes the epoch afterwards, by an atomic. A
+//! search reads the epoch before any list or bucket, so a stale refusal never gets a new epoch. An entry is
+//! one word, and the rest is each CPU's own.
 
 use bytemuck::Zeroable;
 use limiter_common::{
@@ -22,6 +26,7 @@ use crate::{
     features::{quic, repeats},
     matching::{self, keys},
     raw::{
+        atomic::order_accesses_with,
         bounds::{opaque, reread, reread_mut},
         global::global_fn,
     },
@@ -124,6 +129,7 @@ impl CpuCache {
             self.last_miss.rule = RuleSet::NONE;
             return Lookup::Miss(Moment::UNSET);
         };
+        order_accesses_with(&mut self.misses);
         let (source, units) = (hash_source(packet.source, family), keys::units(&rule, packet));
         let tag = source.wrapping_add(epoch).wrapping_add(hash_the_rest(packet, rules, units));
         let way = place(source, self.working_set.ways);

@@ -1,4 +1,8 @@
 //! The policy's lists, the bans and allowances made by command, and what is exempt from them.
+//!
+//! Ordering: the agent writes the filter and the trie, then the signals, and the cache's epoch last. A
+//! packet that sees only some of a new entry is judged as before it, and the epoch voids a refusal that it
+//! caches.
 
 use aya_ebpf::{
     macros::map,

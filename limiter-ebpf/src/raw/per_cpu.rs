@@ -1,4 +1,6 @@
 //! Values that each CPU has for itself, for what does not fit in the 512 bytes of stack.
+//!
+//! Ordering: a CPU sees its own accesses in order, so only the compiler has to be held back.
 
 use aya_ebpf::maps::PerCpuArray;
 use bytemuck::Zeroable;

@@ -1,4 +1,8 @@
 //! The words by which the agent steers a running program.
+//!
+//! Ordering: a stale signal gives a packet the verdict of a moment ago. Those that vouch for other memory
+//! are the cache's epoch and the words of the key filter, which `pipeline::cache` and `store::table`
+//! describe.
 
 use limiter_common::{hash::SPREAD, state::Signals};
 

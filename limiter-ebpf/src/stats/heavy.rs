@@ -1,4 +1,7 @@
 //! Keeping the table of heavy keys that [`limiter_common::heavy`] describes.
+//!
+//! Ordering: the agent may read a tally with a key that is torn or stale. That can spoil one line of one
+//! report, and no verdict.
 
 use limiter_common::{
     counters::Counters,

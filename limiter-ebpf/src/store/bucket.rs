@@ -1,4 +1,8 @@
 //! Spending from a bucket exactly, however many CPUs do so at once.
+//!
+//! Ordering: a charge is an atomic on the state alone, so it needs no order. A read of a whole bucket may
+//! mix old words with new, each of which held a moment ago. The atomic on the state comes before the one on
+//! `unsynced`, and a refund before the change of the cache's epoch.
 
 use limiter_common::{
     meter::{Decision, Meter, State},

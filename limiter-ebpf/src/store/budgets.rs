@@ -1,4 +1,7 @@
 //! The buckets that belong to no key. They sit in arrays, where nothing evicts them.
+//!
+//! Ordering: a budget is one word. While a [`SourceBudget`] changes hands, another CPU may judge one packet
+//! by the former owner's state, on any machine.
 
 use limiter_common::{
     meter::{Decision, Meter, State},

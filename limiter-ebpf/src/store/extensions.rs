@@ -1,6 +1,9 @@
 //! The hash maps that the agent adds when the table has to grow.
 //!
 //! A bucket never moves between the maps, so growing loses no charge and needs no new program.
+//!
+//! Ordering: `keys` and `room` only say where to try. A stale one sends a key to probation, or to a map
+//! that refuses it. The agent waits for running programs before it removes a map.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use limiter_common::state::{self, Bucket, Extension, Key};

@@ -5,6 +5,10 @@
 //! one packet has that packet's time as its rank. A key that has sent more has the time at which its
 //! bucket is full again, which is in the future. So forged sources replace each other, and a key that
 //! keeps sending stays.
+//!
+//! Ordering: a tag changes by a compare-and-swap, after its bucket is ready. [`find`] reads the tags before
+//! whatever follows. So a key is not judged by the bucket of the way's former key, and one that has just
+//! left is found in the table. A stale rank only changes which key is replaced.
 
 use limiter_common::{
     hash::place,
@@ -88,7 +92,9 @@ pub fn find(key: &Key, salt: u64) -> Option<Way> {
     for way in [0, 3, 6] {
         set.buckets[way].state.get();
     }
-    Some(Way::new(set, search(set, tag)?, tag))
+    let index = search(set, tag);
+    set.ranks[0].order_accesses();
+    Some(Way::new(set, index?, tag))
 }
 
 /// Returns whether the key that it replaced still owed something, or `None` if another CPU came
@@ -106,13 +112,14 @@ pub fn insert(
     for _ in 0..ATTEMPTS {
         let way = Way::new(set, lowest_ranked(set), tag);
         let (former, old) = (set.tags[way.index].get(), way.bucket().get());
-        // In this order, two CPUs with one key either pick the same way, or the later sees the tag.
+        // In this order, two CPUs with one key either pick the same way, or the later sees the tag. On arm64
+        // each may get a way, which admits one more packet.
         if search(set, tag).is_some() {
             return None;
         }
         // Two CPUs may both get this far with one stranger, so it is charged only once it has the way.
         let ready = if is_stranger { Bucket::default() } else { bucket };
-        if set.tags[way.index].get() == former
+        if set.tags[way.index].get_in_order() == former
             && way.bucket().replace(old, ready)
             && set.tags[way.index].compare_and_swap(former, tag) == former
         {

@@ -1,5 +1,12 @@
 //! The hash map of buckets. When it is full, new keys go on [`probation`], and evict nobody until
 //! they are drained.
+//!
+//! Ordering: the kernel orders the entries of a hash map. A key's bits enter the filter by atomics on both
+//! sides of its insertion, and the agent waits for running programs before it calls a new filter whole. A
+//! promoted key leaves probation after it is in the table, and [`probation::find`] keeps the two lookups in
+//! order. The words of the occupancy each stand alone: a stale one sends a key to probation early, or
+//! admits one more packet. A latecomer's key may be read torn, but is evicted only if it is in the table
+//! and light.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use bytemuck::{NoUninit, Zeroable};

@@ -4,7 +4,10 @@
 use std::{
     io,
     os::fd::BorrowedFd,
-    sync::atomic::Ordering::{Relaxed, SeqCst},
+    sync::atomic::{
+        Ordering::{Relaxed, SeqCst},
+        fence,
+    },
 };
 
 use limiter_common::{
@@ -51,11 +54,19 @@ impl Filter {
         signals.filter_words.store(length.into(), SeqCst);
         wait();
         self.words[..length as usize].iter().for_each(|word| word.store(0, SeqCst));
+        // The kernel reads the table with plain loads, which arm64 may move ahead of those stores. A key that a
+        // program adds meanwhile would then lose its bits and be missed here too.
+        fence(SeqCst);
         store.keys.table.for_each(|key, _| {
             let (index, bits) = locate(&self.seeds, &key, length);
             self.words[index as usize].fetch_or(bits, Relaxed);
             io::Result::Ok(())
         })?;
+        // On arm64 a program may read its word of the filter before it reads the signal. After this wait, any
+        // that sees the signal began when the filter was whole.
+        if !cfg!(target_arch = "x86_64") {
+            wait();
+        }
         signals.is_filter_whole.store(1, SeqCst);
         Ok(())
     }

@@ -1,4 +1,6 @@
 //! Reading the buckets of `per_network`.
+//!
+//! Ordering: a way that changes hands during a read may show another network's state in one answer.
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},

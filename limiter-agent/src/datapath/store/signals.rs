@@ -1,4 +1,7 @@
 //! The words by which the agent steers the running programs.
+//!
+//! Ordering: the epoch changes by a `SeqCst` addition, which comes after all that this thread has written,
+//! in system calls too.
 
 use std::{
     ops::Deref,

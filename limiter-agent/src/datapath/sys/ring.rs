@@ -1,4 +1,7 @@
 //! Reading what the kernel puts in a ring buffer.
+//!
+//! Ordering: aya reads the kernel's position and each record's header with `Acquire`, and frees a record's
+//! room with `Release`.
 
 use std::{marker::PhantomData, os::fd::BorrowedFd, time::Duration};
 

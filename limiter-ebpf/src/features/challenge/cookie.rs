@@ -1,4 +1,7 @@
 //! Making and checking a packet's cookie. [`limiter_common::tcp::cookie`] has its layout.
+//!
+//! Ordering: the agent replaces a secret two epochs before its use, so no cookie is made from half of one.
+//! The issuer's other words each stand alone.
 
 use limiter_common::tcp::cookie::{self, Epoch, Handshake};
 

@@ -2,6 +2,8 @@
 //!
 //! Such a client repeats the data at once, in the segment that brings its cookie back. Anyone else's data is
 //! not checked for a cookie, since that would cost two hashes, and some would pass by chance.
+//!
+//! Ordering: each word stands alone, and is written a round trip before the ACK that needs it.
 
 use aya_ebpf::{macros::map, maps::Array};
 use limiter_common::{hash::place, tcp::cookie::Epoch};

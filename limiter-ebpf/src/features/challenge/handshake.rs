@@ -116,7 +116,7 @@ global_fn!(
         let Some(splice) = splices::find(facts.packet.ends()) else { return };
         splice.heard.set(syn_due.0);
         splice.syns_sent.set(0);
-        splice.pending.set(cast(facts.handshake));
+        splice.pending.set_in_order(cast(facts.handshake));
     }
 );
 

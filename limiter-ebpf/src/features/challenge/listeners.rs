@@ -2,6 +2,10 @@
 //!
 //! A cookie goes out before the server has had its say, and an MSS cannot be lowered afterwards. So it names
 //! what that address and port asked for before. For one that is unknown, it names the size that all must take.
+//!
+//! Ordering: a tag and its size are one word. A stale value in the other three can only make a size change
+//! early or late, or make the agent's correction of one client needless or missing. Two CPUs that write at
+//! once can cause the same on any machine.
 
 use limiter_common::{
     hash::SPREAD,

@@ -2,6 +2,9 @@
 //!
 //! Its client takes itself to be connected, and may be waiting for the server to speak. So the agent has to make
 //! it try again, or repeat its reset.
+//!
+//! Ordering: `pending` is written last, as in a splice. A race can lose a count of a source's refusals,
+//! which only lets it have one more entry.
 
 use aya_ebpf::{macros::map, maps::Array};
 use bytemuck::cast;
@@ -40,7 +43,7 @@ global_fn!(
             refused.heard.set(now.0);
         }
         refused.has_server_reset.set(is_reset.into());
-        refused.pending.set(cast(facts.handshake));
+        refused.pending.set_in_order(cast(facts.handshake));
         true
     }
 );

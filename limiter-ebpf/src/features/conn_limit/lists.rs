@@ -1,4 +1,9 @@
 //! Each key's list of connections. Nothing here evicts one that counts.
+//!
+//! Ordering: programs read and write links and a holder's count only under the list's [`Lock`]. Without it,
+//! they use a connection's deadline, flags and backend, and a holder's `full_until`. A stale one of those
+//! makes a slot count a little longer or shorter, or sends a segment to a lookup of its socket, and cannot
+//! break a list.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::Array};
 use bytemuck::{NoUninit, Zeroable, cast};

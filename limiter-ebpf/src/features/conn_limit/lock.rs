@@ -1,4 +1,7 @@
 //! A spin lock for each list. The kernel's own may not be held across a call, and so across a lookup.
+//!
+//! Ordering: the compare-and-swap that takes a lock and the swap that frees it are full barriers. An
+//! attempt that fails orders nothing, and touches no list.
 
 use limiter_common::{
     hash::{place, scatter},

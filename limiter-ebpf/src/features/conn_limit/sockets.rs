@@ -1,4 +1,7 @@
 //! Finding a connection's socket, on this host or in one of its containers.
+//!
+//! Ordering: a backend that is read while the agent changes it may be torn. The lookup then misses, as it
+//! would for a backend that is not yet known.
 
 use aya_ebpf::bindings::{BPF_TCP_LISTEN, BPF_TCP_NEW_SYN_RECV, BPF_TCP_TIME_WAIT};
 use bytemuck::{Zeroable, cast};

@@ -1,4 +1,8 @@
 //! What makes a leaky bucket more than a token bucket: an admitted packet may wait, with the agent.
+//!
+//! Ordering: the ring orders the frames, and the kernel reads its backlog before what follows. On arm64,
+//! [`would_overtake`] may pair a new `drained_at` with an old `next_due`. One packet that is due then
+//! passes ahead of an earlier one, and none is lost. The queue's other words each stand alone.
 
 use core::mem::offset_of;
 
@@ -75,7 +79,8 @@ pub fn lacks_room(rule: &Rule, state: State, units: u32, now: Moment) -> bool {
 #[inline(always)]
 fn is_full(queue: &Queue<Word>) -> bool {
     let left = queue.left.get();
-    queue.entered.get().wrapping_sub(left) >= MOST_BYTES
+    // Signed, because arm64 may read `entered` first, and `left` can then be ahead of it.
+    queue.entered.get().wrapping_sub(left) as i64 >= MOST_BYTES as i64
         || HELD.backlog() >= u64::from(RING_BYTES) - RING_RESERVE
 }
 

@@ -2,6 +2,8 @@
 //!
 //! Only the release program issues a [`Ticket`], just before the frame comes by. An exact copy from
 //! outside could use it in that instant, but the released frame would then be judged in its place.
+//!
+//! Ordering: each change is a compare-and-swap of one word, which vouches for no other.
 
 use limiter_common::{
     hash::{SPREAD, place},

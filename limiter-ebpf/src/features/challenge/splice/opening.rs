@@ -57,7 +57,7 @@ global_fn!(
             ];
             endings.iter().for_each(|word| word.set(0));
             splice.opened.set(opened);
-            splice.shift.set(cast(shift));
+            splice.shift.set_in_order(cast(shift));
         }
         splice.heard.set(clock::coarse_now().0);
         splice.pending.compare_and_swap(opened, 0);

@@ -83,7 +83,7 @@ pub fn translate(frame: TcFrame, is_l3: bool, scratch: &mut Scratch) -> Action {
         } else if is_bare_ack {
             // The entry stays with no shift, so that a retransmission does not pass for a cookie again.
             splice.opened.set(cast(pending));
-            splice.pending.set(0);
+            splice.pending.set_in_order(0);
         }
     }
     let Some(shift) = shift else { return Action::Pass };

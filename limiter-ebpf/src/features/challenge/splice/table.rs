@@ -1,6 +1,12 @@
 //! The connections whose handshake we answered, and the secrets of their cookies.
 //!
 //! Nothing here evicts a splice. The agent removes those that are over, a little later.
+//!
+//! Ordering: `pending` and `shift` are written after the words that they vouch for, and `pending` is read
+//! in order, ahead of `shift`. So no CPU finds an opening splice with neither, which would make it pass a
+//! segment unshifted or remove the entry. Each of the other words stands alone, and the connection's next
+//! segment renews it. The agent's copy may mix old words with new, so it reads `heard` again before it
+//! removes an entry.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::Array};
 use bytemuck::cast;
