@@ -40,7 +40,7 @@ groups:
             Read its log.
             {{ if eq $labels.cause "refused_overflow" -}}
             Refused keys alone fill the table, so further ones may get a fresh burst.
-            Raise max_keys, or key by a shorter prefix.
+            Raise max_keys, or lower ipv4_prefix or ipv6_prefix.
             {{- else -}}
             For table_full, raise max_keys.
             {{- end }}
@@ -92,7 +92,7 @@ groups:
           severity: critical
         annotations:
           summary: "The agent on {{ $labels.instance }} refuses clients that passed their challenge."
-          description: Its table of spliced connections is full. Raise max_keys.
+          description: Its table of challenged connections is full. Raise max_keys.
 
       - alert: LimiterCapBlind
         expr: limiter_max_open_blind == 1

@@ -108,7 +108,7 @@ tests:
           - exp_labels: { instance: a, cause: splices_full, severity: critical }
             exp_annotations:
               summary: The agent on a refuses clients that passed their challenge.
-              description: Its table of spliced connections is full. Raise max_keys.
+              description: Its table of challenged connections is full. Raise max_keys.
 
   - interval: 1m
     input_series:
@@ -123,7 +123,7 @@ tests:
               summary: The agent on a keeps failing with refused_overflow.
               description: >-
                 Read its log. Refused keys alone fill the table, so further ones may get a fresh burst.
-                Raise max_keys, or key by a shorter prefix.
+                Raise max_keys, or lower ipv4_prefix or ipv6_prefix.
 
   - interval: 1m
     input_series:

@@ -34,7 +34,7 @@ pub struct Config {
     /// What a reload will read.
     pub files: Vec<PathBuf>,
     pub sizes: ListSizes,
-    /// About the list files.
+    /// About the included files and the list files.
     pub warnings: Vec<String>,
 }
 
@@ -74,7 +74,7 @@ impl Config {
             files: flags.config.iter().cloned().chain(document.included).chain(files).collect(),
             sizes: ListSizes::new(&policy, sizes),
             policy,
-            warnings,
+            warnings: [document.warnings, warnings].concat(),
         })
     }
 

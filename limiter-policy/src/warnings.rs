@@ -37,7 +37,7 @@ impl Policy {
     /// A sentence for each thing that may surprise the user on a host with these `ports`.
     pub fn warnings(&self, has_pin: bool, ports: &HostPorts) -> Vec<String> {
         let about_rules = self.rules.iter().flat_map(|rule| {
-            let warnings = about(rule, ports).into_iter();
+            let warnings = about(self, rule, ports).into_iter();
             warnings.map(|warning| format!("rule {}: {warning}", quoted(&rule.name)))
         });
         let idle = self.rules.is_empty() && self.deny.is_empty();
@@ -54,13 +54,19 @@ impl Policy {
             .collect()
     }
 
+    /// If so, a rule for packets on that port is no mistake for one that counts connections.
+    pub fn limits_connections_to(&self, port: u16) -> bool {
+        let counts = |rule: &Rule| rule.limit.is_some_and(|limit| limit.unit == Unit::Connections);
+        self.rules.iter().any(|rule| counts(rule) && rule.ports.contains(port))
+    }
+
     fn unguarded_reserves(&self) -> impl Iterator<Item = String> {
         self.rules.iter().enumerate().filter_map(|(position, rule)| {
             let guards = |earlier: &Rule| {
                 earlier.key == KeyBy::Source && earlier.limit.is_some() && !earlier.dry_run && earlier.ports.overlaps(&rule.ports)
             };
             (rule.regular_after().is_some() && !self.rules[..position].iter().any(guards)).then(|| {
-                format!("rule {}: one regular could use the whole bucket; put a rule with key = \"source\" before it", quoted(&rule.name))
+                format!("rule {}: one regular client could use the whole bucket; put a rule with key = \"source\" before it", quoted(&rule.name))
             })
         })
     }
@@ -105,13 +111,20 @@ fn own_queries(rule: &Rule, ephemeral: &RangeInclusive<u16>) -> Option<String> {
     })
 }
 
-fn about(rule: &Rule, HostPorts { listening, ephemeral }: &HostPorts) -> Vec<String> {
+fn about(
+    policy: &Policy,
+    rule: &Rule,
+    HostPorts { listening, ephemeral }: &HostPorts,
+) -> Vec<String> {
     let mut warnings = Vec::new();
     let unit = rule.unit();
     if unit == Unit::Packets
         && rule.block.is_none()
         && rule.protocols.contains(Protocol::Tcp)
-        && let Some(port) = rule.ports.iter().find(|port| listening.contains(port))
+        && let Some(port) = rule
+            .ports
+            .iter()
+            .find(|&port| listening.contains(&port) && !policy.limits_connections_to(port))
     {
         warnings.push(format!("TCP listens on port {port}, {ACKS_COUNT}"));
     }

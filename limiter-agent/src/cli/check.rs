@@ -58,7 +58,7 @@ impl Check {
         warnings.extend(policy.warnings(agent.pin.is_some(), &audit::host_ports()));
         match on_this_host(&agent, &policy) {
             Ok(found) => warnings.extend(found),
-            Err(error) => log::warn!("cannot hold the rules against this host: {error:#}"),
+            Err(error) => log::warn!("cannot check the rules against this host: {error:#}"),
         }
         let rules = policy
             .rules

@@ -67,7 +67,7 @@ enum Command {
     List(lists::Where),
     #[command(flatten)]
     Change(lists::Change),
-    /// End pinned enforcement, with or without an agent
+    /// Stop the limiting that --pin keeps running, with or without an agent
     Detach(detach::Detach),
     /// Write the man pages and shell completions
     #[command(hide = true)]

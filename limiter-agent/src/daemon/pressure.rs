@@ -69,14 +69,14 @@ pub async fn warn(monitor: Monitor) -> Result<Infallible> {
         sizes = [sizes[1], max_keys];
         if forgetting.one_begins(losses[0] - cured[0]) {
             warn(format!(
-                "the table of {max_keys} keys is full: busy sources stay limited, but light ones are \
+                "the table of {max_keys} keys is full: busy sources stay limited, but those that send little are \
                  forgotten early. Set new_key_rate, or raise max_keys"
             ));
         }
         if overflowing.one_begins(losses[1] - cured[1]) {
             warn(format!(
                 "refused keys alone overflow the table of {max_keys}, so further ones may get a fresh \
-                 burst. Raise max_keys, or key by a shorter prefix"
+                 burst. Raise max_keys, or lower ipv4_prefix or ipv6_prefix"
             ));
         }
         if unspliced.one_begins(stats.failures(Failure::SplicesFull)) {

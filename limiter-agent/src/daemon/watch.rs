@@ -57,7 +57,7 @@ pub async fn audit(monitor: Monitor) -> Result<Infallible> {
             })
         };
         if let Err(error) = blocking(look).await {
-            log::debug!("cannot hold the rules against this host: {error:#}");
+            log::debug!("cannot check the rules against this host: {error:#}");
         }
         took = started.elapsed();
     }

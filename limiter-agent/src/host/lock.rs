@@ -49,7 +49,7 @@ fn create(path: &Path) -> io::Result<File> {
 /// It is made if need be, for its folder's owner: a command run by root must not lock out an agent that
 /// runs as another user.
 pub fn open_private(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    let file = options.create(true).mode(0o600).open(path)?;
+    let file = options.create(true).mode(0o600).custom_flags(caution(path)).open(path)?;
     give_to_owner_above(&file, path);
     Ok(file)
 }
@@ -57,15 +57,56 @@ pub fn open_private(path: &Path, options: &mut OpenOptions) -> io::Result<File> 
 /// A folder, likewise.
 pub fn make_private_subfolder(path: &Path) -> io::Result<()> {
     make_private_folder(path)?;
-    File::open(path).map(|folder| give_to_owner_above(&folder, path))
+    File::options()
+        .read(true)
+        .custom_flags(caution(path))
+        .open(path)
+        .map(|folder| give_to_owner_above(&folder, path))
 }
 
 /// Only root can, and only root needs to.
 fn give_to_owner_above(file: &File, path: &Path) {
-    let owner = path.parent().and_then(|folder| folder.metadata().ok()).map(|folder| folder.uid());
-    fchown(file, owner, None).ok();
+    fchown(file, owner_above(path), None).ok();
+}
+
+fn owner_above(path: &Path) -> Option<u32> {
+    Some(path.parent()?.metadata().ok()?.uid())
+}
+
+/// The flags for opening `path`. Another user could put a symbolic link into their own folder, and so have root
+/// overwrite any file, or give it to them.
+fn caution(path: &Path) -> i32 {
+    let is_others =
+        owner_above(path).is_some_and(|owner| owner != rustix::process::geteuid().as_raw());
+    if is_others { libc::O_NOFOLLOW } else { 0 }
 }
 
 fn make_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs,
+        os::unix::fs::{chown, symlink},
+    };
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_link_in_another_users_folder_is_not_followed() {
+        let [theirs, ours] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (secret, file, folder) =
+            (ours.path().join("secret"), theirs.path().join("file"), theirs.path().join("folder"));
+        fs::write(&secret, "kept").unwrap();
+        symlink(&secret, &file).unwrap();
+        symlink(&ours, &folder).unwrap();
+        chown(&theirs, Some(65534), None).unwrap();
+        assert!(open_private(&file, File::options().write(true).truncate(true)).is_err());
+        assert!(make_private_subfolder(&folder).is_err());
+        assert_eq!(fs::read_to_string(&secret).unwrap(), "kept");
+        assert_eq!([&*secret, ours.path()].map(|path| path.metadata().unwrap().uid()), [0, 0]);
+    }
 }

@@ -1,5 +1,7 @@
 //! `include`.
 
+use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
+
 use crate::{Folder, RULE, assert_mentions};
 
 const MAIN: &str = "include = 'conf.d/*.toml'\n";
@@ -64,6 +66,25 @@ fn a_folder_a_bad_pattern_and_too_many_files_are_refused() {
         assert_mentions(
             &folder.check(format!("include = '{pattern}'")).unwrap_err(),
             &["limiter.toml:1: include", cause],
+        );
+    }
+}
+
+#[test]
+fn no_file_is_left_out_in_silence() {
+    let folder = Folder::new();
+    let part = folder.write("conf.d/a.toml", rule("first"));
+    fs::write(part.with_file_name(OsStr::from_bytes(b"caf\xe9.toml")), rule("second")).unwrap();
+    folder.write("empty.toml", "");
+    let said = folder.check("include = 'conf.d/*.toml, typo.toml, empty.toml'").unwrap();
+    assert_mentions(
+        &said,
+        &["first", "second", "there is no file \"typo.toml\"", "empty.toml is empty"],
+    );
+    for pattern in ["*.{toml,conf}", "conf.d\\*.toml", "**/*.toml"] {
+        assert_mentions(
+            &folder.check(format!("include = '{pattern}'")).unwrap_err(),
+            &["not a pattern"],
         );
     }
 }

@@ -1,6 +1,7 @@
 //! Configuration as people write it, through `limiter-agent check`. None of this needs root.
 
 mod fuzz;
+mod guides;
 mod include;
 mod lists;
 mod matching;

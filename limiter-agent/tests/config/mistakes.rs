@@ -62,7 +62,7 @@ fn a_mistake_in_a_rule_is_shown_where_it_is() {
 fn a_mistake_in_the_files_shape_is_named() {
     let mistakes = [
         ("".to_owned(), ":1: the file has no settings"),
-        ("\nport = 80".into(), ":2: port is a rule's key"),
+        ("\nport = 80".into(), ":2: port is a rule's setting"),
         ("[[rules]]".into(), "did you mean rule?"),
         ("\n[[rule]]\nport = 80".into(), ":2: rate: a rule needs a rate"),
         ("[[rule]]\nport = 80\nmax_open = 5\nburst = 9".into(), ":4: burst: this needs a rate"),
@@ -176,7 +176,8 @@ fn one_run_reports_every_mistake_and_invents_none() {
     let wrong = config.lines().zip(1..).filter(|(line, _)| line.ends_with("wrong"));
     assert_eq!(blamed(config), Vec::from_iter(wrong.map(|(_, number)| number)));
     assert_eq!(blamed("[[rule]]\nname = 'lacks a port and a rate'"), [1, 1]);
-    assert_eq!(blamed("[[rule]]\nport = 80\nrate = 10/s\npenalty = 1min\n"), [3, 4]);
+    assert_eq!(blamed("[[rule]]\nport = 80\nrate = 10/s\npenalty = 1min\nkey = 'x'\n"), [3, 4, 5]);
+    assert_eq!(blamed("deny = ['::1',\n[[rule]]\nport = 80\nrate = 1\n").len(), 1);
     assert_eq!(
         blamed(&format!("deny = [{}]", String::from_iter((0..9999).map(|it| format!("'x{it}',")))))
             .len(),

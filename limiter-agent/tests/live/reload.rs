@@ -29,7 +29,7 @@ fn a_bad_file_changes_nothing_and_a_good_one_frees_a_source() -> Result<()> {
     let mut scene = Scene::configured(&rule("rate = '1/day'"), &[])?;
     scene.send(V4, 0, 3)?;
     for (bad, cause) in [
-        (rule("rate = 100") + "[[rule]]\nprot = 1", "limiter.toml:6: unknown key"),
+        (rule("rate = 100") + "[[rule]]\nprot = 1", "limiter.toml:6: unknown setting"),
         (format!("max_keys = 9\n{}", rule("rate = 100")), "max_keys changed"),
     ] {
         reload(&mut scene.agent, &bad)?;
@@ -63,5 +63,21 @@ fn through_a_thousand_reloads_under_a_flood_the_bound_holds_and_memory_is_flat()
     assert!(passed as f64 <= 10.0 + 50.0 * started.elapsed().as_secs_f64());
     assert!(late.0 < early.0 + 4_000_000, "resident memory grew from {} to {}", early.0, late.0);
     assert_eq!((late.1, late.2), (early.1, early.2));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_reload_finds_a_new_included_file_in_another_users_folder() -> Result<()> {
+    let pair = limiter_testbed::Pair::new()?;
+    let sandbox = limiter_testbed::Sandbox::new(env!("CARGO_BIN_EXE_limiter-agent"), &pair.server)?;
+    sandbox.exec("/usr/bin/install", "-d -o nobody -g nogroup -m 700 /run/app /run/app/conf.d")?;
+    sandbox.write("/run/limiter.toml", "iface = 'server0'\ninclude = 'app/conf.d/*.toml'")?;
+    let agent = limiter_testbed::Agent::start_in(&sandbox, "--config /run/limiter.toml")?;
+    sandbox.write("/run/app/conf.d/a.toml", "[[rule]]\nname = 'late'\nport = 80\nrate = 1")?;
+    sandbox.run("reload")?.success()?;
+    assert_eq!(agent.report("status")?["rules"][0]["name"], "late");
+    let refused = sandbox.run_unprivileged("check --config /run/limiter.toml")?;
+    assert!(refused.stderr.contains("Permission denied"), "{refused:?}");
     Ok(())
 }

@@ -41,8 +41,8 @@ use crate::{
     wire::packet::Packet,
 };
 
-/// After this many misses with no refusal among them, a CPU stops looking in the cache until it next refuses a
-/// packet. So on a day with no attack the cache costs nothing.
+/// After this many misses in which no rule has refused a packet, a CPU stops looking in the cache until a rule
+/// next does. So on a day with no attack the cache costs nothing.
 const MISSES_TO_REST: u64 = 256;
 
 /// What one CPU keeps of the cache for itself.

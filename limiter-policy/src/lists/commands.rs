@@ -18,7 +18,7 @@ pub fn nginx(body: &str, has_ended: &mut bool) -> Parsed<Entries> {
             Some(("deny", entry)) if entry != "all" => entries.push(ListItem::parse(entry)?),
             _ => {
                 return Err(format!(
-                    "{} is not `deny PREFIX;`, and a list has no order or exceptions; use the key allow for those",
+                    "{} is not `deny PREFIX;`, and a list has no order or exceptions; use the setting allow for those",
                     quoted(directive)
                 ));
             }

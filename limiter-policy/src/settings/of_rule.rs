@@ -48,8 +48,8 @@ macro_rules! rule_settings {
             HTTP_BODY = "http_body" One "TEXT" "The body with which to respond [default: the status in words]";
             PENALTY = "penalty" One "DURATION" "Keep refusing a key for this long once it goes over"
                 => penalty: Option<Duration> = one(values::duration);
-            NEW_KEY_RATE = "new_key_rate" One "RATE" "One cap on packets whose key has no bucket yet";
-            CHALLENGE = "challenge" One "always|RATE" "Answer SYNs with a cookie: all, or those over a rate" default "off";
+            NEW_KEY_RATE = "new_key_rate" One "RATE" "One cap on all packets from sources that are not tracked yet";
+            CHALLENGE = "challenge" One "always|RATE" "Make TCP clients prove their address with a SYN cookie: always, or above this rate of SYNs" default "off";
             DRY_RUN = "dry_run" Switch "" "Count and report, but refuse nothing"
                 => dry_run: bool = switch();
             CLUSTER = "cluster" Switch "" "Share the limit with every node that uses the same Redis";

@@ -1,6 +1,7 @@
 //! Settings from a TOML file.
 
 use std::{
+    borrow::Cow,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -39,45 +40,66 @@ pub struct Document {
     pub rules: Vec<Section>,
     /// The patterns in its `include`.
     pub patterns: Vec<Item>,
-    /// The files that those have brought in.
+    /// The files that those have brought in, and the folders in which more may appear.
     pub included: Vec<PathBuf>,
+    pub warnings: Vec<String>,
     /// It has only comments and blank lines.
     pub is_blank: bool,
 }
 
-/// Fails if `text` is not TOML. A setting that is unknown or misshapen goes to `mistakes`, and the rest is read.
+/// A setting that is unknown or misshapen goes to `mistakes`, and the rest is read. So does a slip in the syntax that
+/// surely ends with its line, such as `rate = 10/s` without quotes. Any other slip is an error.
 pub fn parse(path: &Path, text: &str, mistakes: &mut Mistakes) -> Result<Document, ConfigError> {
-    let source = Source {
-        path: path.into(),
-        line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
-    };
-    source.check_size(text)?;
-    let (table, errors) = DeTable::parse_recoverable(text);
-    let (mut syntax, mut lines) = (Mistakes::default(), Vec::new());
-    for error in errors {
-        let offset = error.span().map_or(0, |span| span.start);
-        // One slip can upset the parser several times over in its line.
-        if !syntax.is_full() && !lines.contains(&source.line(offset)) {
-            lines.push(source.line(offset));
-            let line = text.lines().nth(source.line(offset) - 1).unwrap_or_default();
-            let cause =
-                format!("this is not TOML: {}, in {}", error.message(), quoted(line.trim()));
-            syntax.add(ConfigError::at(source.place(offset), cause));
-        }
+    /// The text is parsed again after each slip, which must stay quick.
+    const MOST_PARSED_AGAIN: usize = 4 << 20;
+    let (mut text, mut slips) = (Cow::from(text), Vec::new());
+    loop {
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let source = Source { path: path.into(), line_ends, slips: &slips };
+        source.check_size(&text)?;
+        let (offset, message) = match DeTable::parse(&text) {
+            Ok(table) => return Ok(source.document(table.get_ref(), mistakes)),
+            Err(error) => (error.span().map_or(0, |span| span.start), error.message().to_owned()),
+        };
+        let (number, place) = (source.line(offset), source.place(offset));
+        let mut lines: Vec<_> = text.split('\n').collect();
+        let cause = format!("this is not TOML: {message}, in {}", quoted(lines[number - 1].trim()));
+        let may_go_on = !mistakes.is_full() && text.len() * (slips.len() + 1) <= MOST_PARSED_AGAIN;
+        let Some(mended) = mend(lines[number - 1]).filter(|_| may_go_on) else {
+            mistakes.add(ConfigError::at(
+                place,
+                format!("{cause}; the rest can be checked only once that is fixed"),
+            ));
+            return Err(mistakes.finish().expect_err("one was just added"));
+        };
+        mistakes.add(ConfigError::at(&place, &cause));
+        lines[number - 1] = &mended;
+        text = lines.join("\n").into();
+        slips.push((number, cause));
     }
-    syntax.finish()?;
-    Ok(source.document(table.get_ref(), mistakes))
+}
+
+/// The line with a value that is TOML and that no setting takes, if its own value is all that is wrong with it.
+fn mend(line: &str) -> Option<String> {
+    let (name, value) = line.split_once('=')?;
+    let may_go_on = value.matches('[').count() > value.matches(']').count()
+        || ["\'\'\'", "\"\"\"", "{"].iter().any(|it| value.contains(it));
+    let mended = format!("{name}= {{}}");
+    (!may_go_on && DeTable::parse(line.trim_end()).is_err() && DeTable::parse(&mended).is_ok())
+        .then_some(mended)
 }
 
 /// A setting's name, and the key as it is written.
 type Label<'a> = (&'static str, &'a str);
 
-struct Source {
+struct Source<'a> {
+    /// The number of each line that was mended, and what was wrong with it.
+    slips: &'a [(usize, String)],
     path: Arc<Path>,
     line_ends: Vec<usize>,
 }
 
-impl Source {
+impl Source<'_> {
     fn line(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
@@ -196,6 +218,10 @@ impl Source {
     }
 
     fn items(&self, label: Label, value: &Spanned<DeValue>) -> Result<Vec<Item>, ConfigError> {
+        let start = value.span().start;
+        if let Some((_, cause)) = self.slips.iter().find(|(line, _)| *line == self.line(start)) {
+            return Err(ConfigError::at(self.place(start), cause));
+        }
         let items = one_or_many(value).iter().map(|value| {
             let item = |text: &str| self.item(label, text, value.span().start);
             match value.get_ref() {
@@ -225,16 +251,16 @@ fn one_or_many<'a, 'text>(value: &'a Spanned<DeValue<'text>>) -> &'a [Spanned<De
 fn unknown_setting(name: &str, known: &[&Setting]) -> String {
     let is_in = |settings: &[&Setting]| settings.iter().any(|setting| setting.name == name);
     if is_in(OF_AGENT) || name == INCLUDE {
-        return format!("{name} is not a rule's key; move it to the top of the file");
+        return format!("{name} is not a rule's setting; move it to the top of the file");
     }
     if is_in(OF_RULE) {
-        return format!("{name} is a rule's key; put it under a line [[rule]]");
+        return format!("{name} is a rule's setting; put it under a line [[rule]]");
     }
     let names = known.iter().map(|setting| setting.name);
     match nearest(name, names.clone().chain([RULE, GROUPS, INCLUDE])) {
-        Some(meant) => format!("unknown key {}; did you mean {meant}?", quoted(name)),
+        Some(meant) => format!("unknown setting {}; did you mean {meant}?", quoted(name)),
         None => format!(
-            "unknown key {}; the keys are {}",
+            "unknown setting {}; the settings are {}",
             quoted(name),
             crate::text::listed(names, "and")
         ),

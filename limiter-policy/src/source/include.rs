@@ -5,12 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use glob::{MatchOptions, Pattern};
-
 use super::{
     bytes::read_text,
     file::{self, Document, LARGEST_CONFIG_MIB},
     section::Item,
+    wildcards::{has_wildcard, matches},
 };
 use crate::{
     error::{ConfigError, Mistakes},
@@ -30,10 +29,10 @@ pub fn read(path: &Path, mistakes: &mut Mistakes) -> Result<Document, ConfigErro
         let place = format!("{}:1", Printable(&path.to_string_lossy()));
         return Err(ConfigError::at(place, "the file has no settings"));
     }
-    let (mut size, mut is_whole) = (text.len(), true);
+    let (mut count, mut size, mut is_whole) = (0, text.len(), true);
     let mut seen = BTreeSet::from_iter(path.canonicalize());
     for pattern in std::mem::take(&mut main.patterns) {
-        let matches = mistakes.note(matches(&pattern));
+        let matches = mistakes.note(find(&pattern, &mut main));
         is_whole &= matches.is_some();
         for path in matches.into_iter().flatten() {
             // `*.toml` matches the main file too, and two patterns may match one file.
@@ -41,10 +40,15 @@ pub fn read(path: &Path, mistakes: &mut Mistakes) -> Result<Document, ConfigErro
                 continue;
             }
             let text = read_text(&path, LARGEST_CONFIG_MIB).map_err(|cause| pattern.error(cause));
+            count += 1;
             size += text.as_ref().map_or(0, String::len);
-            if main.included.len() == MOST_FILES || size as u64 > LARGEST_CONFIG_MIB << 20 {
+            if count > MOST_FILES || size as u64 > LARGEST_CONFIG_MIB << 20 {
                 let limit = format!("{MOST_FILES} files, of {LARGEST_CONFIG_MIB} MiB in all");
                 return Err(pattern.error(format!("that is over the limit of {limit}")));
+            }
+            if text.as_ref().is_ok_and(String::is_empty) {
+                // It may be half saved.
+                main.warnings.push(format!("{} is empty", Printable(&path.to_string_lossy())));
             }
             let part = text.and_then(|text| file::parse(&path, &text, mistakes));
             match mistakes.note(part) {
@@ -60,19 +64,18 @@ pub fn read(path: &Path, mistakes: &mut Mistakes) -> Result<Document, ConfigErro
     Ok(main)
 }
 
-/// In name order. As in a shell, `*` does not match a hidden file, such as an editor's copy.
-fn matches(pattern: &Item) -> Result<Vec<PathBuf>, ConfigError> {
-    let folder = PathBuf::from(Pattern::escape(&pattern.resolve("").to_string_lossy()));
-    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-    let found = glob::glob_with(&folder.join(pattern.text.trim()).to_string_lossy(), options)
-        .map_err(|error| {
-            pattern.error(format!("{} is not a pattern: {}", quoted(&pattern.text), error.msg))
-        })?;
-    // One more than the limit may be the main file, and the next is enough to refuse.
-    let found = found.take(MOST_FILES + 2).collect::<Result<Vec<_>, _>>();
-    let mut found = found.map_err(|error| pattern.error(Printable(&error.to_string())))?;
-    found.sort();
-    Ok(found)
+/// The files that one item of `include` names.
+fn find(item: &Item, main: &mut Document) -> Result<Vec<PathBuf>, ConfigError> {
+    let mut files = Vec::new();
+    for pattern in item.parts() {
+        let found = matches(&item.resolve(""), pattern, &mut main.included)
+            .map_err(|cause| item.error(cause))?;
+        if found.is_empty() && !has_wildcard(pattern) {
+            main.warnings.push(format!("{}: there is no file {}", item.place, quoted(pattern)));
+        }
+        files.extend(found);
+    }
+    Ok(files)
 }
 
 fn join(main: &mut Document, part: Document, mistakes: &mut Mistakes) {

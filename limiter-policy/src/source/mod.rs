@@ -5,3 +5,4 @@ pub mod file;
 pub mod flags;
 pub mod include;
 pub mod section;
+mod wildcards;

@@ -68,9 +68,8 @@ impl Section {
     pub fn narrowing(&self, setting: &Setting) -> Result<Option<&[Item]>, ConfigError> {
         let items = self.items(setting);
         if self.has(setting) && items.iter().all(|item| item.parts().next().is_none()) {
-            return Err(
-                items[0].error("an empty list would match nothing; leave the key out to match all")
-            );
+            return Err(items[0]
+                .error("an empty list would match nothing; leave the setting out to match all"));
         }
         Ok(self.has(setting).then_some(items))
     }

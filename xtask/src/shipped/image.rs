@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use limiter_testbed::{MainJob, Process, Sandbox};
+use limiter_testbed::{MainJob, Process, Sandbox, wait_until};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -38,8 +38,17 @@ fn run_with(binary: &Path, arguments: &str, more: &str) -> Result<String> {
     sandbox.exec("/bin/mount", "-t cgroup2 cgroup2 /sys/fs/cgroup")?;
     let podman = |args: &str| sandbox.command_for("/usr/bin/podman", &format!("{PODMAN} {args}"));
     Process::spawn(podman("build --network host --tag limiter /run/image"))?.wait()?.success()?;
-    // The "host" whose network it shares is the job's namespace. The limits are for a machine whose own are low.
-    job.run(podman(&format!("run --rm --ulimit host {arguments}")))
+    // The "host" whose network it shares is the job's namespace. It sets no limits, which not every machine can.
+    let group = format!("limiter-{}", std::process::id());
+    let said = job.run(podman(&format!(
+        "run --rm --ulimit host --pids-limit 0 --cgroup-parent /{group} {arguments}"
+    )));
+    // podman leaves its own cgroup behind, once its helper has ended.
+    let remove = format!("/sys/fs/cgroup -depth -type d -path /sys/fs/cgroup/{group}* -delete");
+    wait_until("podman's cgroup to be removed", || {
+        Ok(sandbox.exec("/usr/bin/find", &remove).is_ok())
+    })?;
+    said
 }
 
 fn in_manual() -> Result<String> {

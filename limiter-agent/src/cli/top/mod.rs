@@ -44,7 +44,7 @@ pub struct Options {
     /// What to rank the keys by
     #[arg(long, value_enum, default_value = "refused")]
     by: By,
-    /// What to add the packets up by. It needs no rule of that shape
+    /// How to group the packets, whatever the rules' keys are
     #[arg(long, value_enum, default_value = "key")]
     per: Per,
     /// Show at most this many rows [default: 20, or as many as fit the screen]

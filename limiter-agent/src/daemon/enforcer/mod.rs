@@ -202,7 +202,7 @@ impl Enforcer {
                 misses = self.monitor.look_for_misses(&host);
             }
             Err(error) => {
-                warnings.push(format!("cannot hold the rules against this host: {error:#}"))
+                warnings.push(format!("cannot check the rules against this host: {error:#}"))
             }
         }
         warnings.iter().for_each(|warning| log::warn!("{warning}"));

@@ -176,7 +176,7 @@ impl Link {
             Extra::Outbound => sys::create_tcx_link(program.as_fd(), *index, Egress, None),
         };
         let link = link.with_context(|| match extra {
-            Extra::Http => format!("cannot attach the HTTP program to {name}; unit = \"requests\" needs Linux 6.6 or later"),
+            Extra::Http => format!("cannot attach the HTTP program to {name}; unit = \"requests\" needs Linux 6.6 or later, or another kernel with TCX"),
             _ => format!("cannot attach the programs that a challenge needs to {name}"),
         })?;
         Ok(Hook::new(link, program))

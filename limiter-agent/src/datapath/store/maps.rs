@@ -29,8 +29,8 @@ use crate::datapath::{
     sys::{self, Mapped, Table},
 };
 
-/// With the table's 113 bytes a key, the cache's 16, the latecomers' 3 and the filter's one, this
-/// makes 146.
+/// Probation holds 5/16 as many keys as the table, in 40 bytes each. docs/performance.md has the memory for a key
+/// in all the maps together.
 pub fn probation_sets(max_keys: u32) -> u32 {
     const FEWEST: u32 = 16;
     (max_keys / 16 * 5).div_ceil(PROBATION_WAYS as u32).max(FEWEST)

@@ -24,7 +24,7 @@ pub fn misses(host: &Host, policy: &Policy) -> Vec<String> {
 }
 
 pub fn cautions(host: &Host, policy: &Policy) -> Vec<String> {
-    let acks = policy.rules.iter().filter_map(|rule| forwarded_acks(host, rule));
+    let acks = policy.rules.iter().filter_map(|rule| forwarded_acks(host, policy, rule));
     acks.chain(stacked(host)).collect()
 }
 
@@ -56,14 +56,15 @@ fn inner_ports(host: &Host, rule: &Rule) -> Vec<String> {
     ports.into_iter().map(sentence).collect()
 }
 
-fn forwarded_acks(host: &Host, rule: &Rule) -> Option<String> {
+fn forwarded_acks(host: &Host, policy: &Policy, rule: &Rule) -> Option<String> {
     if rule.unit() != Unit::Packets
         || rule.block.is_some()
         || !rule.protocols.contains(Protocol::Tcp)
     {
         return None;
     }
-    let forward = host.forwards().iter().find(|it| it.is_tcp && rule.ports.contains(it.outer))?;
+    let is_surprise = |port| rule.ports.contains(port) && !policy.limits_connections_to(port);
+    let forward = host.forwards().iter().find(|it| it.is_tcp && is_surprise(it.outer))?;
     // A listener has earned the rule this warning already.
     let is_news = !listening_ports(Protocol::Tcp).iter().any(|&port| rule.ports.contains(port));
     is_news.then(|| {

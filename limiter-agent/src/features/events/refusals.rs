@@ -324,7 +324,7 @@ impl Recorder {
         let rules: Vec<_> = remainder.packets.into_keys().collect();
         let message = format!(
             "left out about {}, of which {} refused {}",
-            counted(keys, "lighter key"),
+            counted(keys, "less active key"),
             listed(rules.iter().map(|rule| format!("rule {}", quoted(rule))), "and"),
             counted(packets, "packet")
         );

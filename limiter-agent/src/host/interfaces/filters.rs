@@ -67,7 +67,9 @@ fn installed(interface: u32, direction: Direction) -> io::Result<Vec<Installed>>
         let name =
             name.and_then(|name| parse_string(name).ok()).map(|name| format!(" {}", quoted(&name)));
         // Each priority starts with a message that has no handle. Packets start in chain 0.
-        let chain = find(rest, &[libc::TCA_CHAIN]).and_then(|chain| parse_u32(chain).ok());
+        // The libc crate has it only for glibc.
+        const TCA_CHAIN: u16 = 11;
+        let chain = find(rest, &[TCA_CHAIN]).and_then(|chain| parse_u32(chain).ok());
         (u32::from(header.handle) != 0 && chain.unwrap_or(0) == 0).then(|| Installed {
             priority,
             is_ours: kind == TcFilterBpf::KIND && u32::from(header.handle) == HANDLE,

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::host::netlink::{Netlink, find};
 
+/// The libc crate has it only for glibc.
+const NDA_MASTER: u16 = 9;
+
 type Mac = [u8; 6];
 
 /// What these do with a frame shows in the devices' addresses and the forwarding database.
@@ -70,7 +73,7 @@ fn forwarding_database() -> std::io::Result<Vec<Forwarding>> {
         (!is_group).then(|| Forwarding {
             mac,
             device: header.ifindex,
-            bridge: find(rest, &[libc::NDA_MASTER]).and_then(|it| parse_u32(it).ok()),
+            bridge: find(rest, &[NDA_MASTER]).and_then(|it| parse_u32(it).ok()),
             is_local: header.state == NeighbourState::Permanent,
         })
     };

@@ -31,10 +31,16 @@ pub fn answer(
         || !is_for_this_host(frame, &facts.packet)
     {
         false
-    } else if settings().truncates && rule.action == Action::Truncate {
-        truncate::truncate(frame, facts, draft, counters)
     } else {
-        reject::reject(frame, facts, draft, counters)
+        match rule.action {
+            Action::Truncate if settings().truncates => {
+                truncate::truncate(frame, facts, draft, counters)
+            }
+            // A handshake that finds no room for its splice is reset, whatever the rule's action.
+            Action::Reject | Action::Respond | Action::Truncate | Action::Drop => {
+                reject::reject(frame, facts, draft, counters)
+            }
+        }
     }
 }
 
