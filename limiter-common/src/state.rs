@@ -257,7 +257,8 @@ pub struct Extension<Word> {
 /// How many of the last keys to enter the table are remembered, as the first that may be evicted.
 #[inline(always)]
 pub fn latecomers(max_keys: u32) -> u32 {
-    max_keys / 16 + 1
+    // It must cover the keys that are drained between two of the agent's sweeps, so a small table needs a larger share.
+    (max_keys / 8).min(16_384).max(max_keys / 16) + 1
 }
 
 /// The keys in one set of the probation table.

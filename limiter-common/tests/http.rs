@@ -120,6 +120,7 @@ fn requests_are_told_from_bodies_and_other_protocols() {
         "M-SEARCH /a HTTP/1.1",
         "POST /a HT",
         "PUT http://host/a",
+        &format!("PROPFIND /{}", "a".repeat(5000)),
     ] {
         assert!(scan(request.as_bytes()).is_request(), "{request:?}");
     }

@@ -63,7 +63,7 @@ impl Policy {
     fn unguarded_reserves(&self) -> impl Iterator<Item = String> {
         self.rules.iter().enumerate().filter_map(|(position, rule)| {
             let guards = |earlier: &Rule| {
-                earlier.key == KeyBy::Source && earlier.limit.is_some() && !earlier.dry_run && earlier.ports.overlaps(&rule.ports)
+                earlier.key == KeyBy::Source && earlier.limit.is_some() && (rule.dry_run || !earlier.dry_run) && earlier.ports.overlaps(&rule.ports)
             };
             (rule.regular_after().is_some() && !self.rules[..position].iter().any(guards)).then(|| {
                 format!("rule {}: one regular client could use the whole bucket; put a rule with key = \"source\" before it", quoted(&rule.name))

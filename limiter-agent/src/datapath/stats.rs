@@ -64,9 +64,9 @@ pub struct RuleStats {
 impl RuleStats {
     /// Those that this rule can give.
     pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
-        Verdict::ALL
-            .into_iter()
-            .filter(|&verdict| verdict != Verdict::Challenged || self.handshakes.is_some())
+        Verdict::ALL.into_iter().filter(|&verdict| {
+            verdict != Verdict::Challenged || self.handshakes.is_some() || self.packets(verdict) > 0
+        })
     }
 
     pub fn traffic(&self, verdict: Verdict) -> Traffic {

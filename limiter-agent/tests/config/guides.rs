@@ -20,7 +20,10 @@ fn each_guide_gives_whole_examples_that_pass_check() {
                 files("examples/*.toml").find(|file| fs::read_to_string(file).unwrap() == block);
             let example =
                 example.unwrap_or_else(|| panic!("{guide:?} has no example's text:\n{block}"));
-            check(&["--config", example.to_str().unwrap()]).unwrap();
+            let [real, dry] = [&[][..], &["--dry-run"]].map(|more| {
+                check(&[&["--config", example.to_str().unwrap()], more].concat()).unwrap()
+            });
+            assert!(dry.matches("warning").count() <= real.matches("warning").count(), "{dry}");
         }
     }
 }

@@ -71,7 +71,7 @@ fn through_a_thousand_reloads_under_a_flood_the_bound_holds_and_memory_is_flat()
 fn a_reload_finds_a_new_included_file_in_another_users_folder() -> Result<()> {
     let pair = limiter_testbed::Pair::new()?;
     let sandbox = limiter_testbed::Sandbox::new(env!("CARGO_BIN_EXE_limiter-agent"), &pair.server)?;
-    sandbox.exec("/usr/bin/install", "-d -o nobody -g nogroup -m 700 /run/app /run/app/conf.d")?;
+    sandbox.exec("/usr/bin/install", "-d -o daemon -g daemon -m 700 /run/app /run/app/conf.d")?;
     sandbox.write("/run/limiter.toml", "iface = 'server0'\ninclude = 'app/conf.d/*.toml'")?;
     let agent = limiter_testbed::Agent::start_in(&sandbox, "--config /run/limiter.toml")?;
     sandbox.write("/run/app/conf.d/a.toml", "[[rule]]\nname = 'late'\nport = 80\nrate = 1")?;

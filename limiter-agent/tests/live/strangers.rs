@@ -33,8 +33,9 @@ const ABUSERS: Range<u32> = 0..500;
 const FLOOD: Range<u32> = 100_000..120_000;
 const SECOND_FLOOD: Range<u32> = 200_000..220_000;
 
+/// The IPv6 sources share a few /48s, and it is their own buckets that are tested.
 fn start(mode: Mode, flags: &str) -> Result<Injector> {
-    Injector::new(Scene::new(mode, &format!("--port {FLOOD_PORT} {flags}"))?)
+    Injector::new(Scene::new(mode, &format!("--port {FLOOD_PORT} --per-network off {flags}"))?)
 }
 
 /// Each has a key of its own.

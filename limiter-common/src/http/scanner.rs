@@ -11,6 +11,8 @@ use super::{
 
 /// Of a method that a rule names, or that a client sends with no proxy between.
 pub const LONGEST_METHOD: u32 = 24;
+/// A little less than the smallest segment that TCP has by default.
+const LONG_LINE: u32 = 500;
 const VERSION: &str = "HTTP/";
 /// The method of the line with which HTTP/2 starts, whose target is `*`.
 pub const HTTP2_OPENING: &str = "PRI";
@@ -46,7 +48,8 @@ pub struct Scanner {
     stage: Stage,
     wants_headers: bool,
     method_has_lower_case: bool,
-    method_length: u32,
+    /// Of the method and the target, so far.
+    line_length: u32,
     pub method: Digest,
     /// As much of it as has come.
     version: Digest,
@@ -115,15 +118,16 @@ impl Scanner {
     }
 
     /// Once there are no more bytes. A line that is cut off counts only if it looks quite usual, so
-    /// that a piece of a body is not taken for one. The bodies of a proxy's requests are never read, so there any
-    /// method will do.
+    /// that a piece of a body is not taken for one. A proxy sends a short line in one piece, and may send a
+    /// long one with any method.
     #[inline(always)]
     pub fn is_request(&self) -> bool {
         match self.stage {
             Stage::Method | Stage::BeforeTarget | Stage::NoRequest => false,
             Stage::ProxyLine | Stage::ProxyHeader => false,
             Stage::Path | Stage::Query | Stage::Version => {
-                (self.wants_headers || self.has_usual_method()) && self.path.is_rooted()
+                let is_proxys = self.wants_headers && self.line_length >= LONG_LINE;
+                (is_proxys || self.has_usual_method()) && self.path.is_rooted()
             }
             Stage::Fields | Stage::Done => true,
         }
@@ -137,7 +141,7 @@ impl Scanner {
     #[inline(always)]
     fn expect_method(&mut self) {
         (self.stage, self.method_has_lower_case) = (Stage::Method, false);
-        (self.method, self.method_length) = (Digest(0), 0);
+        (self.method, self.line_length) = (Digest(0), 0);
     }
 
     /// The word goes on with TCP4, TCP6 or UNKNOWN, which are no targets.
@@ -155,14 +159,14 @@ impl Scanner {
     fn feed_method(&mut self, byte: u8) {
         let is_name = byte.is_ascii_alphabetic() || byte == b'-' || byte == b'_';
         // A proxy passes on whatever method its client has made up.
-        if (is_name && self.method_length < LONGEST_METHOD)
+        if (is_name && self.line_length < LONGEST_METHOD)
             || (self.wants_headers && byte.is_ascii_graphic())
         {
             self.method_has_lower_case |= byte.is_ascii_lowercase();
-            (self.method, self.method_length) = (self.method.with(byte), self.method_length + 1);
-        } else if self.method_length == 0 && (is_blank(byte) || byte == b'\r' || byte == b'\n') {
+            (self.method, self.line_length) = (self.method.with(byte), self.line_length + 1);
+        } else if self.line_length == 0 && (is_blank(byte) || byte == b'\r' || byte == b'\n') {
             // Servers skip empty lines before a request.
-        } else if self.method_length == 0 && byte == 0 {
+        } else if self.line_length == 0 && byte == 0 {
             (self.stage, self.proxy) = (Stage::ProxyHeader, ProxyHeader::zeroed());
         } else if is_blank(byte) {
             self.stage = Stage::BeforeTarget;
@@ -175,6 +179,7 @@ impl Scanner {
     #[inline(always)]
     fn feed_target(&mut self, byte: u8) {
         let ends_target = byte <= b' ';
+        self.line_length += 1;
         if self.stage != Stage::Query {
             if ends_target || byte == b'?' || byte == b'#' {
                 self.path.finish();

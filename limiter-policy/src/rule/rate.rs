@@ -104,10 +104,14 @@ impl Rate {
         let text = text.strip_suffix("bps").map_or(text.to_owned(), |start| format!("{start}bit"));
         let (amount, period) = text.split_once('/').unwrap_or((&text, "s"));
         let period = match period.trim() {
-            counted if counted.starts_with(|c: char| c.is_ascii_digit()) => counted.to_owned(),
-            unit => format!("1{unit}"),
+            counted if counted.starts_with(|c: char| c.is_ascii_digit()) => {
+                values::duration(counted)
+            }
+            // The error quotes what the user typed.
+            unit => values::duration(&format!("1{unit}"))
+                .map_err(|cause| cause.replacen("\"1", "\"", 1)),
         };
-        Ok(Self { amount: Amount::parse(amount.trim())?, period: values::duration(&period)? })
+        Ok(Self { amount: Amount::parse(amount.trim())?, period: period? })
     }
 
     /// The same rate as a whole number of units in some period.

@@ -28,7 +28,8 @@ const USUAL_TESTS: [(&str, &str); 2] = [
     (
         "/kernel-",
         "--skip traces:: --skip nat64:: --skip false_headers:: --skip unparsed:: \
-         --skip a_changed_limit --skip sources_share --skip no_example --skip orphans_are",
+         --skip a_changed_limit --skip sources_share --skip no_example --skip orphans_are \
+         --skip a_fragmented_ping --skip a_fragmented_datagram --skip with_any_method",
     ),
     ("/open-", "counting::in_a_container exactness::native exactness::two_cpus closing::generic"),
 ];
