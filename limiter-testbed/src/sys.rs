@@ -1,5 +1,5 @@
 //! The calls that have no safe wrapper: hooks between fork and exec, scheduling, packet sockets,
-//! `bpf` and seccomp.
+//! TAP devices, `bpf` and seccomp.
 #![expect(unsafe_code, reason = "raw system calls, kept together behind safe functions")]
 
 use std::io;
@@ -65,6 +65,22 @@ pub fn bind_packet_socket(socket: BorrowedFd, ifindex: u32) -> nix::Result<()> {
     let length = size_of_val(&address) as libc::socklen_t;
     // SAFETY: the pointer and the length describe `address`, which outlives the call.
     let result = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) };
+    Errno::result(result).map(drop)
+}
+
+/// Makes `tun`, an open `/dev/net/tun`, the wire's side of the TAP device `iface`.
+pub fn join_tap(tun: BorrowedFd, iface: &str) -> nix::Result<()> {
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru {
+            ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as libc::c_short,
+        },
+    };
+    for (place, byte) in request.ifr_name.iter_mut().zip(iface.bytes()) {
+        *place = byte as libc::c_char;
+    }
+    // SAFETY: this command reads and writes one `ifreq`, which outlives the call.
+    let result = unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &raw mut request) };
     Errno::result(result).map(drop)
 }
 

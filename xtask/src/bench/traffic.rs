@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use limiter_testbed::{Family, Link, PacketSender, frames};
+use limiter_testbed::{Family, Link, frames};
 
 use super::batch::TURN;
 use super::rows::{Fate, PORT, Row, Sources, Variant};
@@ -93,14 +93,14 @@ pub fn source(family: Family, number: u32) -> IpAddr {
 
 /// Sends `rate` frames a second, a millisecond's worth at a time.
 pub fn paced<'a>(
-    sender: &PacketSender,
+    send: impl Fn(&[Vec<u8>]) -> Result<()>,
     mut frames: impl Iterator<Item = &'a Vec<u8>>,
     rate: u32,
     seconds: u32,
 ) -> Result<()> {
     let started = Instant::now();
     for tick in 1..=seconds * 1000 {
-        sender.send(&frames.by_ref().take(rate as usize / 1000).cloned().collect::<Vec<_>>())?;
+        send(&frames.by_ref().take(rate as usize / 1000).cloned().collect::<Vec<_>>())?;
         sleep(Duration::from_millis(tick.into()).saturating_sub(started.elapsed()));
     }
     Ok(())

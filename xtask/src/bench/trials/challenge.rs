@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use limiter_testbed::xdp::{Mode, Program};
 use limiter_testbed::{Agent, Family::V4, Listener, Namespace, Pair, frames};
 
-use super::http::{Flood, Protect, polite_client};
+use super::polite::{Flood, Protect, polite_client};
 use super::{Figure, FiguresOfBuilds};
 use crate::bench::batch::{self, TURN};
 use crate::bench::measure::{median, median_difference};

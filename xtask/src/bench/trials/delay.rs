@@ -56,7 +56,7 @@ fn throughput(binary: &Path) -> Result<Vec<Figure>> {
     thread::scope(|scope| {
         let sending = scope.spawn(|| {
             (0..AHEAD).try_for_each(|_| sender.send(&frames))?;
-            traffic::paced(&sender, frames.iter().cycle(), KEYS * RATE, SECONDS)
+            traffic::paced(|batch| sender.send(batch), frames.iter().cycle(), KEYS * RATE, SECONDS)
         });
         while !sending.is_finished() {
             sink.count()?;

@@ -24,12 +24,12 @@ pub fn run(binary: &Path) -> Result<Vec<Figure>> {
     let frames: Vec<_> =
         (0..KEYS).map(|key| frames::udp(from(key), fleet.address_of(0), &[0; 22])).collect();
     let sender = PacketSender::open(&fleet.hub, "client0")?;
-    traffic::paced(&sender, frames.iter().cycle(), KEYS, 2)?;
+    traffic::paced(|batch| sender.send(batch), frames.iter().cycle(), KEYS, 2)?;
 
     let sent = || agent.metric("limiter_redis_reports_total{result=\"sent\"}");
     let (sent_before, agent_before, redis_before) = (sent()?, agent.cpu_time()?, redis.cpu_time()?);
     let started = Instant::now();
-    traffic::paced(&sender, frames.iter().cycle(), KEYS, SECONDS)?;
+    traffic::paced(|batch| sender.send(batch), frames.iter().cycle(), KEYS, SECONDS)?;
     let elapsed = started.elapsed();
     let synced = (sent()? - sent_before) as f64 / elapsed.as_secs_f64();
     let (agent_cpu, redis_cpu) =

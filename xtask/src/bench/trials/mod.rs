@@ -8,8 +8,11 @@ mod http;
 mod modes;
 mod open;
 mod path;
+mod polite;
 mod regulars;
 mod scale;
+mod wire;
+mod wrk;
 
 use std::path::Path;
 
@@ -28,7 +31,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "leaky bucket", run: |builds| each_build(builds, delay::run) },
     Trial { name: "fleet", run: |builds| each_build(builds, fleet::run) },
     Trial { name: "refusing requests", run: |builds| each_build(builds, http::refusals) },
-    Trial { name: "SYN flood", run: |builds| each_build(builds, http::syn_flood) },
+    Trial { name: "SYN flood", run: |builds| each_build(builds, polite::syn_flood) },
     Trial { name: "answering a forged SYN", run: challenge::forged_syn },
     Trial { name: "forged SYN flood", run: |builds| each_build(builds, challenge::forged_flood) },
     Trial { name: "spliced connection", run: |builds| each_build(builds, challenge::throughput) },
