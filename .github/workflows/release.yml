@@ -10,7 +10,7 @@ permissions:
 jobs:
   build:
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 180
     container:
       image: rust:1-bookworm
       options: --privileged
@@ -21,6 +21,7 @@ jobs:
       - run: git config --global --add safe.directory "$PWD"
       - run: cargo xtask package
       - run: cargo xtask shipped
+      - run: cargo xtask vm --kernel 6.1
       - run: cargo xtask vm --arch arm64 --kernel 6.1
       - run: cargo xtask debian
       - uses: actions/upload-artifact@v4
