@@ -113,10 +113,13 @@ pub fn run(agent: &Path, options: &Options) -> Result<()> {
         results.push(step(&row.title(), measure)?);
     }
     let mut tables = report::markdown(&results, options.rounds)?;
-    for trial in trials {
+    let finished = trials.iter().try_for_each(|trial| {
         tables += &report::figures(trial.name, &step(trial.name, || (trial.run)(&builds))?);
-    }
+        anyhow::Ok(())
+    });
+    // A trial that fails does not cost the figures before it.
     println!("\n{tables}");
+    finished?;
     if options.publish {
         publish(&tables, &chart::svg(&results))?;
     }

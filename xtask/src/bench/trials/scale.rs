@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use limiter_testbed::{
-    Agent, Family::V4, PacketSender, Pair, Process, Sandbox, frames, wait_until,
+    Agent, Family::V4, PacketSender, Pair, Process, Sandbox, Signal, frames, wait_until,
 };
 
 use super::Figure;
@@ -35,7 +35,8 @@ pub fn run(binary: &Path) -> Result<Vec<Figure>> {
     (0..2).try_for_each(|_| sender.send(&frames))?;
     let top = time(|| sandbox.run("top --json")?.success())?;
     let scrape = time(|| agent.metrics())?;
-    drop(agent);
+    // At a stop the agent sums the flood up in its event log, which `events` below needs.
+    agent.stop(Signal::SIGTERM)?.success()?;
     let figures = vec![
         Figure::new("ready, with 1,000,000 denied prefixes", start.as_secs_f64(), "s"),
         Figure::new(
