@@ -50,6 +50,8 @@ spec:
               add: [BPF, PERFMON, NET_ADMIN]
             # The runtimes' default profile forbids writing under /sys/fs/bpf.
             appArmorProfile: { type: Unconfined }
+            # Some runtimes' default profile forbids bpf() without SYS_ADMIN.
+            seccompProfile: { type: Unconfined }
           readinessProbe:
             httpGet: { host: 127.0.0.1, port: 9747, path: /healthz }
           volumeMounts:

@@ -68,12 +68,12 @@ pub fn bind_packet_socket(socket: BorrowedFd, ifindex: u32) -> nix::Result<()> {
     Errno::result(result).map(drop)
 }
 
-/// Makes `tun`, an open `/dev/net/tun`, the wire's side of the TAP device `iface`.
-pub fn join_tap(tun: BorrowedFd, iface: &str) -> nix::Result<()> {
+/// Makes `tun`, an open `/dev/net/tun`, the wire's side of `iface`. `kind` is `IFF_TAP` or `IFF_TUN`.
+pub fn join_tap(tun: BorrowedFd, iface: &str, kind: i32) -> nix::Result<()> {
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
         ifr_ifru: libc::__c_anonymous_ifr_ifru {
-            ifru_flags: (libc::IFF_TAP | libc::IFF_NO_PI) as libc::c_short,
+            ifru_flags: (kind | libc::IFF_NO_PI) as libc::c_short,
         },
     };
     for (place, byte) in request.ifr_name.iter_mut().zip(iface.bytes()) {
@@ -193,9 +193,9 @@ pub enum Intercepted {
 /// From now on, this thread's [`Intercepted`] calls wait for [`answer_call`] on the result.
 pub fn intercept_calls() -> io::Result<OwnedFd> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    let mut calls = vec![libc::SYS_bpf, libc::SYS_renameat2, libc::SYS_unlinkat];
+    let calls = [libc::SYS_bpf, libc::SYS_renameat2, libc::SYS_unlinkat];
     #[cfg(target_arch = "x86_64")]
-    calls.extend([libc::SYS_rename, libc::SYS_renameat, libc::SYS_unlink]);
+    let calls = [calls, [libc::SYS_rename, libc::SYS_renameat, libc::SYS_unlink]].concat();
     let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
     for call in calls {

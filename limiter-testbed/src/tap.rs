@@ -21,12 +21,21 @@ impl Tap {
              link set {iface} address {} txqueuelen 10000",
             mac_text(mac)
         ))?;
+        Self::join(namespace, iface, libc::IFF_TAP)
+    }
+
+    /// A TUN device, whose frames are bare IP packets. It is gone once this is dropped.
+    pub fn without_ethernet(namespace: &Namespace, iface: &str) -> Result<Self> {
+        Self::join(namespace, iface, libc::IFF_TUN)
+    }
+
+    fn join(namespace: &Namespace, iface: &str, kind: i32) -> Result<Self> {
         namespace.run(|| {
             // For a file that may block, the driver builds the skb first.
             let mut options = File::options();
             options.read(true).write(true).custom_flags(libc::O_NONBLOCK);
             let file = options.open("/dev/net/tun").context("opening /dev/net/tun")?;
-            sys::join_tap(file.as_fd(), iface)?;
+            sys::join_tap(file.as_fd(), iface, kind)?;
             Ok(Self(file))
         })
     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
 };
@@ -93,10 +94,8 @@ impl SharedMaps {
         }
         sizes.extend(options.fleet.then_some((DIRTY_KEYS.name, DIRTY_RING_BYTES)));
         sizes.extend((!options.diagnostics).then_some((KERNEL_LOG, RING_SIZED_BY_AGENT)));
-        let mut object =
-            Object::load(&sizes, bytemuck::bytes_of(&settings)).with_context(|| {
-                format!("cannot make room for {max_keys} keys; try a lower max_keys")
-            })?;
+        let mut object = Object::load(&sizes, bytemuck::bytes_of(&settings))
+            .map_err(|error| with_remedy(error, max_keys))?;
         let signals = Signals::create()?;
         object.share(SIGNALS.name, signals.as_fd())?;
         for (name, map) in kept.iter().flat_map(|maps| maps.by_name()) {
@@ -183,5 +182,18 @@ impl SharedMaps {
 impl Maps for SharedMaps {
     fn map(&self, name: &str) -> Result<BorrowedFd<'_>> {
         self.by_name.get(name).map(AsFd::as_fd).with_context(|| format!("{name} is not shared"))
+    }
+}
+
+/// Says what to do about a failure to create the maps.
+fn with_remedy(error: anyhow::Error, max_keys: u32) -> anyhow::Error {
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied) {
+        error.context(
+            "the agent may not call bpf(); in a container, give it a seccomp profile that allows that, \
+             such as `--security-opt seccomp=unconfined`, and no user namespace",
+        )
+    } else {
+        error.context(format!("cannot make room for {max_keys} keys; try a lower max_keys"))
     }
 }

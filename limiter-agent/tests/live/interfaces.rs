@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use limiter_testbed::xdp::Mode;
-use limiter_testbed::{Agent, Family, Link, Namespace, Pair, UdpSink, frames};
-use tun_tap::Iface;
+use limiter_testbed::{Agent, Family, Link, Namespace, Pair, Tap, UdpSink, frames};
 
 use crate::common::{BINARY, PORT};
 use crate::scene::{Scene, attached};
@@ -11,8 +10,8 @@ use crate::scene::{Scene, attached};
 in_modes!([generic Generic, tc Tc] tun_is_limited, a_bridge_is_limited, loopback_is_limited);
 
 /// Makes `tun0`, which receives the IP packets that are sent to the result.
-pub fn tun(namespace: &Namespace) -> Result<Iface> {
-    let device = namespace.run(|| Ok(Iface::without_packet_info("tun0", tun_tap::Mode::Tun)?))?;
+pub fn tun(namespace: &Namespace) -> Result<Tap> {
+    let device = Tap::without_ethernet(namespace, "tun0")?;
     namespace.ip("link set tun0 up")?;
     Ok(device)
 }
@@ -24,8 +23,7 @@ fn tun_is_limited(mode: Mode) -> Result<()> {
     limits(pair, "tun0", mode, |Pair { link, .. }, family, port| {
         let from = (link.client_ip(family, 0), 1000).into();
         let frame = frames::udp(from, link.server(family, port), b"hello");
-        device.send(&frame[ETHERNET_HEADER..])?;
-        Ok(())
+        device.deliver(&frame[ETHERNET_HEADER..])
     })
 }
 

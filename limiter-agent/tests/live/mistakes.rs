@@ -4,9 +4,9 @@ use std::net::TcpListener;
 
 use anyhow::Result;
 use limiter_testbed::xdp::{self, Mode, Program};
-use limiter_testbed::{Link, Outcome, Pair};
+use limiter_testbed::{Link, Outcome, Pair, Process};
 
-use crate::common::{Host, assert_mentions};
+use crate::common::{BINARY, Host, assert_mentions};
 use crate::scene::TEN_AN_HOUR;
 
 const FAILED: i32 = 1;
@@ -35,6 +35,16 @@ fn someone_elses_program_is_never_replaced(their_mode: Mode) -> Result<()> {
 fn without_root_it_suggests_sudo() -> Result<()> {
     let Host { pair, sandbox, .. } = Host::new()?;
     assert_refused(&pair, &sandbox.run_unprivileged(TEN_AN_HOUR)?, FAILED, &["sudo"])
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_container_that_forbids_bpf_is_named_as_the_cause() -> Result<()> {
+    let Host { pair, sandbox, .. } = Host::new()?;
+    // In a user namespace the agent has every capability, and the kernel still refuses it.
+    let args = format!("--user --map-root-user {BINARY} {TEN_AN_HOUR}");
+    let outcome = Process::spawn(sandbox.command_for("unshare", &args))?.wait()?;
+    assert_refused(&pair, &outcome, FAILED, &["may not call bpf()", "seccomp"])
 }
 
 #[test]

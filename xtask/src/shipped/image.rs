@@ -14,6 +14,9 @@ use crate::host;
 const PODMAN: &str =
     "--runtime runc --storage-driver vfs --cgroup-manager cgroupfs --events-backend none";
 
+/// podman's own limits are above those of some machines, and need a cgroup controller that others lack.
+const LIMITS: &str = "--ulimit nofile=1024:4096 --ulimit nproc=4096:4096 --pids-limit 0";
+
 pub fn run(binary: &Path) -> Result<()> {
     println!("the image, as the manual runs it: {}", run_with(binary, &in_manual()?, "")?);
     let pin = "pin = '/sys/fs/bpf/limiter'\n";
@@ -38,11 +41,9 @@ fn run_with(binary: &Path, arguments: &str, more: &str) -> Result<String> {
     sandbox.exec("/bin/mount", "-t cgroup2 cgroup2 /sys/fs/cgroup")?;
     let podman = |args: &str| sandbox.command_for("/usr/bin/podman", &format!("{PODMAN} {args}"));
     Process::spawn(podman("build --network host --tag limiter /run/image"))?.wait()?.success()?;
-    // The "host" whose network it shares is the job's namespace. It sets no limits, which not every machine can.
+    // The "host" whose network it shares is the job's namespace.
     let group = format!("limiter-{}", std::process::id());
-    let said = job.run(podman(&format!(
-        "run --rm --ulimit host --pids-limit 0 --cgroup-parent /{group} {arguments}"
-    )));
+    let said = job.run(podman(&format!("run --rm {LIMITS} --cgroup-parent /{group} {arguments}")));
     // podman leaves its own cgroup behind, once its helper has ended.
     let remove = format!("/sys/fs/cgroup -depth -type d -path /sys/fs/cgroup/{group}* -delete");
     wait_until("podman's cgroup to be removed", || {
@@ -55,8 +56,8 @@ fn in_manual() -> Result<String> {
     let manual = fs::read_to_string(host::workspace().join("docs/deploy.md"))?.replace("\\\n", "");
     let line = manual
         .lines()
-        .find_map(|line| line.strip_prefix("docker run "))
-        .context("no `docker run`")?;
+        .find_map(|line| line.strip_prefix("sudo podman run "))
+        .context("no `podman run`")?;
     Ok(line.replace("-v /etc/limiter:", "-v /run/config:"))
 }
 
@@ -75,6 +76,7 @@ fn in_daemonset() -> Result<String> {
         (security["readOnlyRootFilesystem"] == true, "--read-only --read-only-tmpfs=false"),
         (security["allowPrivilegeEscalation"] == false, "--security-opt no-new-privileges"),
         (security["appArmorProfile"]["type"] == "Unconfined", "--security-opt apparmor=unconfined"),
+        (security["seccompProfile"]["type"] == "Unconfined", "--security-opt seccomp=unconfined"),
     ];
     let mut words: Vec<_> =
         switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.to_owned()).collect();
