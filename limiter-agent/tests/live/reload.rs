@@ -47,7 +47,7 @@ fn a_bad_file_changes_nothing_and_a_good_one_frees_a_source() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn through_two_hundred_reloads_under_a_flood_the_bound_holds_and_memory_is_flat() -> Result<()> {
+fn through_a_thousand_reloads_under_a_flood_the_bound_holds_and_memory_is_flat() -> Result<()> {
     let limited = rule("rate = 50\nburst = 10");
     let files = [format!("{OTHER_RULE}{limited}"), limited.clone()];
     let Scene { pair, mut agent, mut sink } = Scene::configured(&limited, &[])?;
@@ -57,11 +57,11 @@ fn through_two_hundred_reloads_under_a_flood_the_bound_holds_and_memory_is_flat(
         anyhow::Ok((agent.resident_bytes()?, agent.kernel_bytes()?, agent.descriptors()?))
     };
     let (sent, (early, late)) =
-        pair.under_flood(PORT, || Ok((usage_after(40)?, usage_after(160)?)))?;
+        pair.under_flood(PORT, || Ok((usage_after(100)?, usage_after(900)?)))?;
     let (passed, dropped) = verdicts(&agent, sent)?;
     assert_eq!((passed + dropped, sink.wait_for(passed)?), (sent, passed));
     assert!(passed as f64 <= 10.0 + 50.0 * started.elapsed().as_secs_f64());
-    assert!(late.0 < early.0 + 2_000_000, "resident memory grew from {} to {}", early.0, late.0);
+    assert!(late.0 < early.0 + 4_000_000, "resident memory grew from {} to {}", early.0, late.0);
     assert_eq!((late.1, late.2), (early.1, early.2));
     Ok(())
 }
